@@ -50,6 +50,9 @@ type Config struct {
 	// Accept is given each connection that a peer has made, ready for use,
 	// and returns who takes its events. If nil, dialers get ErrRefused.
 	Accept func(Conn) Events
+	// Released is the event that follows a Deregister that returned false:
+	// hardware must first take its keys back from the peers that hold them.
+	Released func(*region.Region)
 }
 
 // Backend is one open device.
@@ -91,9 +94,10 @@ type Backend interface {
 	Alloc(size int) (mem []byte, free func(), err error)
 	// Register is told of a region that was just added to Config.Regions.
 	Register(*region.Region) error
-	// Deregister is told of a region that was just removed. Once it returns,
-	// no peer touches that memory.
-	Deregister(*region.Region)
+	// Deregister is told of a region that was just removed. If it returns true,
+	// no peer touches that memory any more. Otherwise that holds only from
+	// Config.Released on, which follows within PeerTimeout, or from Close on.
+	Deregister(*region.Region) (released bool)
 
 	// Close frees everything and raises no event. Connections still open are
 	// cut. It may block briefly, and does not need the lock.
@@ -112,7 +116,8 @@ type Conn interface {
 	// Cancel asks to end op early; Completed still follows. Nothing of op
 	// takes effect after a message or operation posted after Completed.
 	Cancel(op *RMA)
-	// Close stops RMA in both directions at once and raises no more Message.
+	// Close stops RMA in both directions (on hardware, the peer's only by
+	// Ended) and raises no more Message.
 	// Posted operations complete with ErrClosed. Messages already accepted by
 	// Send are still delivered if the peer takes them in time; then comes Ended.
 	Close()
@@ -170,6 +175,9 @@ type RMA struct {
 	Operand uint64
 	// Expect is the value that CompareSwap looks for.
 	Expect uint64
+	// Once says that Ref will not be used again, as after a rendezvous.
+	// Hardware then hands its key back unasked, which spares the owner a wait.
+	Once bool
 
 	// Result is what an atomic found in the word.
 	Result uint64
