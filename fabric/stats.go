@@ -1,0 +1,102 @@
+package fabric
+
+import "time"
+
+// Stats is a snapshot of an endpoint. Activity and Peers are the endpoint's or
+// service's own; the rest is shared by an endpoint and its services.
+type Stats struct {
+	// Backend is the back end's name, as in Config.
+	Backend string
+	// Peers counts the connected peers, and Regions the open regions.
+	Peers, Regions int
+	// Buffered is the part of Limits.Budget in use.
+	Buffered int
+	// Activity and Traffic count past peers too.
+	Activity
+	Traffic
+	// Drops counts discarded packets by reason, such as "bad_checksum".
+	Drops map[string]uint64
+}
+
+// PeerStats is a snapshot of one peer.
+type PeerStats struct {
+	Activity
+	Traffic
+	// Credit is how many more bytes of messages the peer has room for. Each
+	// message also takes a fixed overhead.
+	Credit int
+	// RTT is the smoothed round-trip time, or 0 if it is not measured.
+	RTT time.Duration
+	// Silence is how long ago the peer was last heard.
+	Silence time.Duration
+}
+
+// Activity counts operations.
+type Activity struct {
+	// MessagesSent and MessagesReceived count messages that left and that arrived.
+	MessagesSent, MessagesReceived uint64
+	// Accesses counts the reads, writes and atomics started from this side.
+	Accesses uint64
+	// CreditStalls counts the times that sending had to wait for a slow receiver.
+	CreditStalls uint64
+	// Unreceived counts the messages that have arrived and await a receive.
+	Unreceived int
+	// Pending counts the operations that have not ended. Oldest is the first of them.
+	Pending int
+	Oldest  PendingOp
+}
+
+// PendingOp describes an operation that has not ended. The zero value means none.
+type PendingOp struct {
+	Kind OpKind
+	// Peer is nil for a receive from any peer.
+	Peer *Peer
+	Tag  uint64
+	Len  int
+	Age  time.Duration
+	// Waiting says in words what it waits for, such as "a matching message".
+	Waiting string
+}
+
+// Traffic counts packets by the link that carried them. Hardware back ends leave it zero.
+type Traffic struct {
+	SentXDP, SentKernel         uint64
+	ReceivedXDP, ReceivedKernel uint64
+	Retransmits                 uint64
+	// Direct counts this side's operations that a peer's XDP program answered by itself.
+	Direct uint64
+}
+
+// Path says what carries a peer's traffic now.
+type Path struct {
+	// Device is the interface or device.
+	Device string
+	// Send and Receive name what carries small operations in each direction, and
+	// Bulk what carries long transfers out: "xdp", "udp", "verbs", "ofi:cxi" or "self".
+	Send, Receive, Bulk string
+	// Why says in words why one of them is not the fastest, or is empty.
+	Why string
+	// MTU is the largest IP packet known to get through, or 0.
+	MTU int
+}
+
+// String returns one line, such as "xdp on eth0, bulk by udp".
+func (p Path) String() string {
+	if p.Send == "" {
+		return "none"
+	}
+	s := p.Send
+	if p.Receive != p.Send {
+		s += " out, " + p.Receive + " in"
+	}
+	if p.Device != "" {
+		s += " on " + p.Device
+	}
+	if p.Bulk != p.Send && p.Bulk != "" {
+		s += ", bulk by " + p.Bulk
+	}
+	if p.Why != "" {
+		s += " (" + p.Why + ")"
+	}
+	return s
+}
