@@ -137,4 +137,6 @@ type Transfer struct {
 	Operand, Expect, Result uint64
 	// Scratch is the device's.
 	Scratch uint64
+
+	of *access
 }
