@@ -1,0 +1,108 @@
+package wire
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"hash/crc32"
+)
+
+// The lengths of the trailers.
+const (
+	ChecksumSize = 4
+	TagSize      = 16
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// AppendChecksum ends a packet with its CRC32C.
+func AppendChecksum(packet []byte) []byte {
+	return le.AppendUint32(packet, crc32.Checksum(packet, castagnoli))
+}
+
+// Checked returns the body of a packet that ends with a checksum, if that is right.
+func Checked(packet []byte) (body []byte, ok bool) {
+	end := len(packet) - ChecksumSize
+	if end < HeaderSize || crc32.Checksum(packet[:end], castagnoli) != le.Uint32(packet[end:]) {
+		return nil, false
+	}
+	return packet[HeaderSize:end], true
+}
+
+// epochBits sets how many packets one key protects, which keeps AES-GCM well
+// inside its usage limits. Both ends derive the key from the packet's number.
+const epochBits = 24
+
+// Guard protects the Data packets of one lane in one direction. A nil Guard
+// uses checksums, and any other AES-256-GCM, with the header as associated data.
+type Guard struct {
+	secret [32]byte
+	lane   Lane
+	// keys holds an even and an odd epoch, so that stragglers cost nothing.
+	keys  [2]epochKey
+	nonce [12]byte
+}
+
+type epochKey struct {
+	epoch uint64
+	aead  cipher.AEAD
+}
+
+// NewGuard returns the Guard of a lane, given the handshake's key for the direction.
+func NewGuard(secret [32]byte, lane Lane) *Guard { return &Guard{secret: secret, lane: lane} }
+
+// Overhead is the length of the trailer.
+func (g *Guard) Overhead() int {
+	if g == nil {
+		return ChecksumSize
+	}
+	return TagSize
+}
+
+// Seal ends a packet in place, given room for Overhead. A number is sealed only once.
+func (g *Guard) Seal(packet []byte, number uint64) []byte {
+	if g == nil {
+		return AppendChecksum(packet)
+	}
+	key := g.keyFor(number)
+	g.keys[key.epoch%2] = key
+	header := packet[:HeaderSize]
+	body := packet[HeaderSize:]
+	return packet[:HeaderSize+len(key.aead.Seal(body[:0], g.nonce[:], body, header))]
+}
+
+// Open checks a packet and returns its body, decrypted in place.
+func (g *Guard) Open(packet []byte, number uint64) (body []byte, ok bool) {
+	if g == nil {
+		return Checked(packet)
+	}
+	key := g.keyFor(number)
+	body = packet[HeaderSize:]
+	body, err := key.aead.Open(body[:0], g.nonce[:], body, packet[:HeaderSize])
+	if err != nil {
+		return nil, false
+	}
+	g.keys[key.epoch%2] = key
+	return body, true
+}
+
+// keyFor sets the nonce for a packet and returns its key.
+func (g *Guard) keyFor(number uint64) epochKey {
+	le.PutUint64(g.nonce[4:], number)
+	epoch := number >> epochBits
+	if key := g.keys[epoch%2]; key.epoch == epoch && key.aead != nil {
+		return key
+	}
+	label := le.AppendUint64(append([]byte("xfab 1 packet key"), byte(g.lane)), epoch)
+	block := must(aes.NewCipher(must(hkdf.Expand(sha256.New, g.secret[:], string(label), 32))))
+	return epochKey{epoch, must(cipher.NewGCM(block))}
+}
+
+// must is for calls that fail only on a wrong key length, which is fixed here.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
