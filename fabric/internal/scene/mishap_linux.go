@@ -86,7 +86,10 @@ func (d *director) serve(r *request) {
 }
 
 func (d *director) signal(a *actor, sig syscall.Signal) {
-	a.paused, a.killed = sig == syscall.SIGSTOP, a.killed || sig == syscall.SIGKILL
+	if a.killed || a.exited {
+		return
+	}
+	a.paused, a.killed = sig == syscall.SIGSTOP, sig == syscall.SIGKILL
 	if a.far {
 		pid := string(d.notes.slot(Name(pidNote, a.side)).value)
 		d.shell(d.setup.Far.command("kill", fmt.Sprintf("-%d", sig), pid))

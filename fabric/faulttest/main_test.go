@@ -1,0 +1,81 @@
+//go:build linux
+
+package faulttest
+
+import (
+	"testing"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/fabric/internal/scene"
+	"github.com/xfab-io/xfab/internal/lab"
+	"github.com/xfab-io/xfab/internal/lab/labtest"
+)
+
+func TestMain(m *testing.M) { scene.Main(m, 4) }
+
+var (
+	udp    = scene.Setup{Name: "udp", Backend: "udp", Lab: true}
+	xdp    = scene.Setup{Name: "xdp", Backend: "xdp", Lab: true}
+	auto   = scene.Setup{Name: "auto", Backend: "auto", Lab: true}
+	secret = scene.Setup{Name: "secret", Backend: "auto", Lab: true, Secret: []byte("the fault tests' own secret")}
+)
+
+type side = scene.Side
+
+const (
+	kib = scene.KiB
+	mib = scene.MiB
+)
+
+var pattern = scene.Pattern
+
+// play plays the scene on each link alone, on both together, and encrypted.
+func play(t *testing.T, sc scene.Scene) {
+	setups := []scene.Setup{auto, udp, xdp, secret}
+	if testing.Short() {
+		setups = setups[:1]
+	}
+	scene.PlayAll(t, setups, sc)
+}
+
+// impair applies the faults to a scene, and fails it unless they happened.
+func impair(f labtest.Faults) func(testing.TB, *lab.Network) {
+	return func(t testing.TB, nw *lab.Network) { t.Cleanup(labtest.Impair(t, nw, f).Check) }
+}
+
+// pipeline keeps window operations in flight until next has none left to give,
+// and hands each completion to done.
+func pipeline(s *side, window int, next func(i int) (op fabric.Op, more bool), done func(fabric.Completion)) {
+	q, ready := s.E.NewQueue(), make([]fabric.Completion, window)
+	var batch []fabric.Op
+	for posted, ended, more := 0, 0, true; ; {
+		for batch = batch[:0]; more && posted-ended < window; {
+			var op fabric.Op
+			if op, more = next(posted); more {
+				batch = append(batch, op)
+				posted++
+			}
+		}
+		if posted == ended {
+			return
+		}
+		q.Post(batch...)
+		n, err := q.Wait(s.Ctx, ready)
+		s.Must(err)
+		for _, c := range ready[:n] {
+			done(c)
+		}
+		ended += n
+	}
+}
+
+func dialMany(s *side, n int) []*fabric.Peer {
+	const dialers = 10
+	peers := make([]*fabric.Peer, n)
+	s.Go(dialers, func(first int) {
+		for i := first; i < n; i += dialers {
+			peers[i] = s.Dial()
+		}
+	})
+	return peers
+}

@@ -1,0 +1,192 @@
+//go:build linux
+
+package faulttest
+
+import (
+	"os"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/fabric/internal/scene"
+	"github.com/xfab-io/xfab/rma"
+)
+
+// usage is what a process holds.
+type usage struct{ Memory, Goroutines, Descriptors int }
+
+func measure(s *side) usage {
+	runtime.GC()
+	runtime.GC() // the second empties every sync.Pool
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	fds, err := os.ReadDir("/proc/self/fd")
+	s.Must(err)
+	return usage{int(m.HeapAlloc), runtime.NumGoroutine(), len(fds)}
+}
+
+// returnsTo waits until the process holds no more than it did, but for slack bytes.
+func returnsTo(s *side, before usage, slack int, when string) {
+	s.Helper()
+	var now usage
+	for deadline := time.Now().Add(20 * time.Second); time.Now().Before(deadline); s.Linger() {
+		now = measure(s)
+		if now.Memory <= before.Memory+slack && now.Goroutines <= before.Goroutines && now.Descriptors <= before.Descriptors {
+			s.Logf("%s: %+v, from %+v", when, now, before)
+			return
+		}
+	}
+	_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, 1)
+	s.Fatalf("%s the process holds %+v, and before %+v", when, now, before)
+}
+
+func TestFloodStaysWithinTheBudget(t *testing.T) {
+	const budget = 8 * mib
+	// Empty messages cost only their bookkeeping, and long ones only their announcement.
+	sizes := []int{0, 1, 100, 1025, 9000, 16 * kib, mib}
+	play(t, scene.Scene{Sides: scene.Sides{func(s *side) {
+		s.Config.Budget = budget
+		s.Listen()
+		s.Echo()
+		s.Await("pinging")
+		before := measure(s)
+		s.Say("measured")
+		s.Eventually("the flood has stalled", func() bool {
+			if buffered := s.E.Stats().Buffered; buffered > budget {
+				s.Fatalf("%d bytes are buffered, with a budget of %d", buffered, budget)
+			}
+			return s.Heard("stalled")
+		})
+		grown, stats := measure(s).Memory-before.Memory, s.E.Stats()
+		s.Logf("%d messages wait in %d bytes; the heap grew by %d", stats.Unreceived, stats.Buffered, grown)
+		if grown > budget || stats.Unreceived < len(sizes) {
+			s.Errorf("the heap grew by %d for %d messages, with a budget of %d", grown, stats.Unreceived, budget)
+		}
+	}, func(s *side) {
+		s.Await("measured")
+		s.Open()
+		data := make([]byte, slices.Max(sizes))
+		s.Go(len(sizes), func(i int) {
+			p, q := s.Dial(), s.E.NewQueue()
+			batch := slices.Repeat([]fabric.Op{{Kind: fabric.OpSend, Peer: p, Buf: data[:sizes[i]]}}, 256)
+			ready := make([]fabric.Completion, len(batch))
+			// Send until nothing more leaves, however long the sender waits.
+			for sent := uint64(0); ; {
+				q.Post(batch...)
+				_, err := q.Poll(ready)
+				s.Must(err)
+				if p.Stats().MessagesSent == sent {
+					if s.Linger(); p.Stats().MessagesSent == sent && p.Stats().CreditStalls > 0 {
+						return
+					}
+				}
+				sent = p.Stats().MessagesSent
+			}
+		})
+		s.Say("stalled")
+	}, func(s *side) {
+		p := s.Dial()
+		s.Ping(p)
+		s.Say("pinging")
+		for !s.Heard("stalled") {
+			s.Within(time.Second, "a ping in the flood", func() { s.Ping(p) })
+		}
+		for range s.Count(200) {
+			s.Ping(p)
+		}
+	}}})
+}
+
+// visit uses a peer in every way that makes either side keep state.
+func visit(s *side, p *fabric.Peer, key rma.Key, buf []byte) {
+	s.Ping(p)
+	s.Must(p.Write(s.Ctx, key, 0, buf))
+	s.Must(p.Read(s.Ctx, key, 0, buf))
+	s.FetchAdd(p, key, 0, 1)
+}
+
+func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
+	const peers, each, size = 1000, 64 * kib, 32 * kib
+	weigh := func(s *side, before usage) {
+		s.Await("visited")
+		scene.Equal(s, "the number of peers", len(s.E.Peers()), peers)
+		returnsTo(s, before, peers*each, "with 1,000 idle peers")
+	}
+	play(t, scene.Scene{Sides: scene.Sides{func(s *side) {
+		s.Listen()
+		s.Echo()
+		s.Share("key", make([]byte, size), scene.All)
+		s.Await("warm")
+		before := measure(s)
+		s.Say("measured")
+		weigh(s, before)
+	}, func(s *side) {
+		first, key, buf := s.Dial(), s.Key("key"), make([]byte, size)
+		visit(s, first, key, buf) // opens the link, which is not a peer's cost
+		s.Say("warm")
+		before := measure(s)
+		s.Await("measured")
+		for _, p := range dialMany(s, peers-1) {
+			visit(s, p, key, buf)
+		}
+		s.Say("visited")
+		weigh(s, before)
+	}}})
+}
+
+func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
+	// Tables may stay as large as the first crowd made them. The slack is 256 bytes a peer.
+	const crowd, slack, size = 250, 64 * kib, 32 * kib
+	visitor := func(leave func(s *side)) func(*side) {
+		return func(s *side) {
+			s.Await(scene.Name("turn", s.Index))
+			s.Open()
+			key, buf := s.Key("key"), make([]byte, size)
+			for _, p := range dialMany(s, crowd) {
+				visit(s, p, key, buf)
+				s.Send(p, 0, make([]byte, kib))
+				s.Must(p.Flush(s.Ctx))
+				s.Q.Post(fabric.Op{Kind: fabric.OpSend, Peer: p, Tag: 1, Buf: buf}) // never received
+			}
+			s.Say(scene.Name("leaving", s.Index))
+			leave(s)
+		}
+	}
+	closes := visitor(func(s *side) { s.Must(s.E.Close()) })
+	dies := visitor(func(s *side) { s.Kill(s.Index) })
+	fallsSilent := visitor(func(s *side) {
+		s.Cut(s.Index)
+		s.Kill(s.Index)
+	})
+	play(t, scene.Scene{Cuts: true, Sides: scene.Sides{func(s *side) {
+		s.Impatient()
+		// The first endpoint starts what the runtime keeps for good, such as its poller.
+		s.Open()
+		s.Must(s.E.Close())
+		s.Linger()
+		unopened := measure(s)
+		s.Listen()
+		s.Echo()
+		s.Share("key", make([]byte, size), scene.All)
+		host := func(visitor int) {
+			s.Say(scene.Name("turn", visitor))
+			s.Await(scene.Name("leaving", visitor))
+			s.Eventually("the peers have gone", func() bool { return s.E.Stats().Peers == 0 })
+			for range crowd {
+				s.Expect(fabric.Match{}, make([]byte, kib))
+			}
+			scene.Equal(s, "the number of unreceived messages", s.E.Stats().Unreceived, 0)
+		}
+		host(1)
+		before := measure(s)
+		for i, how := range []string{"closed", "died", "fell silent"} {
+			host(2 + i)
+			returnsTo(s, before, slack, "after the peers "+how)
+		}
+		s.Must(s.E.Close())
+		returnsTo(s, unopened, 8*slack, "after Close")
+	}, closes, closes, dies, fallsSilent}})
+}
