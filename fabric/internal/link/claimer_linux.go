@@ -1,0 +1,232 @@
+package link
+
+import (
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/xfab-io/xfab/internal/agent"
+)
+
+// A claim is the outcome of asking for AF_XDP on an interface. With neither a
+// device nor an error, the answer is yet to come.
+type claim struct {
+	device *device
+	err    error
+	// iface is the interface as it was when we asked.
+	iface iface
+	// routed is whether a route led there by then.
+	routed bool
+}
+
+// claims are by interface index. A published map never changes.
+type claims map[int]claim
+
+// claimer gets AF_XDP sockets from the interfaces' agents, as those come and
+// go. That can take a while, so it has a goroutine of its own.
+//
+// A device passes from the claimer to the port by being published. Once it is
+// no longer published the port gives it back, and only then is it closed.
+type claimer struct {
+	request   agent.Request // all but the interface
+	namespace namespace
+	watcher   *agent.Watcher
+	host      *atomic.Pointer[host]
+	// listens is whether strangers may dial in through an interface.
+	listens func(iface, *host) bool
+	changed func()
+
+	published atomic.Pointer[claims]
+	kick      chan struct{}
+	stop      chan struct{}
+	running   sync.WaitGroup
+
+	mu     sync.Mutex
+	routed map[int]bool // interfaces that routes have led to
+	// polled are the devices that the port has taken and not given back.
+	polled map[*device]bool
+
+	// The rest is the goroutine's own.
+	claims    claims
+	withdrawn map[int]*device
+}
+
+func newClaimer(request agent.Request, h *atomic.Pointer[host], listens func(iface, *host) bool, changed func()) (*claimer, error) {
+	c := &claimer{
+		request: request, host: h, listens: listens, changed: changed,
+		kick: make(chan struct{}, 1), stop: make(chan struct{}),
+		routed: map[int]bool{}, polled: map[*device]bool{},
+		claims: claims{}, withdrawn: map[int]*device{},
+	}
+	c.published.Store(&claims{})
+	var err error
+	if c.namespace, err = currentNamespace(); err != nil {
+		return nil, err
+	}
+	if c.watcher, err = agent.Watch(); err != nil {
+		c.namespace.close()
+		return nil, systemFault("watch for agents", err)
+	}
+	return c, nil
+}
+
+// want asks for a claim on an interface that a route leads to.
+func (c *claimer) want(index int) {
+	c.mu.Lock()
+	c.routed[index] = true
+	c.mu.Unlock()
+	c.wake()
+}
+
+// take returns the present claims. The port may use their devices, and no
+// others, until it next calls take; drop is called for each that it loses.
+func (c *claimer) take(drop func(*device)) *claims {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.published.Load()
+	for d := range c.polled {
+		if (*now)[d.index].device != d {
+			drop(d)
+			delete(c.polled, d)
+			c.wake()
+		}
+	}
+	for _, cl := range *now {
+		if cl.device != nil {
+			c.polled[cl.device] = true
+		}
+	}
+	return now
+}
+
+func (c *claimer) wake() {
+	select {
+	case c.kick <- struct{}{}:
+	default:
+	}
+}
+
+func (c *claimer) run() {
+	for {
+		select {
+		case <-c.stop:
+			return
+		case <-c.kick:
+			c.round(false)
+		case <-c.watcher.C:
+			c.round(true)
+		}
+	}
+}
+
+// round brings the claims up to date. With again, it repeats those that were refused.
+func (c *claimer) round(again bool) {
+	h := c.host.Load()
+	c.withdraw(h)
+	for index, i := range h.interfaces {
+		c.mu.Lock()
+		routed := c.routed[index]
+		c.mu.Unlock()
+		if !routed && !c.listens(i, h) || i.unfit() != "" || c.withdrawn[index] != nil {
+			continue
+		}
+		old := c.claims[index]
+		if old.device != nil || old.err != nil && !again && old.iface == i && old.routed == routed {
+			continue
+		}
+		select {
+		case <-c.stop:
+			return
+		default:
+		}
+		cl := c.ask(i, routed)
+		c.claims[index] = cl
+		if cl.device != nil || routed {
+			c.publish()
+		}
+	}
+}
+
+func (c *claimer) ask(i iface, routed bool) claim {
+	request := c.request
+	// No interface is changed merely because strangers might use it.
+	request.Ifindex, request.Attach = i.index, request.Attach && routed
+	var lease *agent.Lease
+	err := c.namespace.do(func() (err error) {
+		lease, err = agent.Claim(request)
+		return err
+	})
+	if err != nil {
+		return claim{err: err, iface: i, routed: routed}
+	}
+	d := newDevice(i, lease)
+	c.running.Go(func() {
+		select {
+		case <-lease.Gone():
+			c.wake()
+		case <-d.closed:
+		case <-c.stop:
+		}
+	})
+	return claim{device: d, iface: i, routed: routed}
+}
+
+// withdraw unpublishes the devices that no longer serve, and closes those that
+// the port has given back.
+func (c *claimer) withdraw(h *host) {
+	before := len(c.claims)
+	for index, cl := range c.claims {
+		i, exists := h.interfaces[index]
+		d := cl.device
+		if d != nil && (!exists || i.unfit() != "" || d.gone() || i.mtu > cl.iface.mtu && i.mtu > d.mtu()) {
+			c.withdrawn[index] = d
+			delete(c.claims, index)
+		}
+		if !exists {
+			delete(c.claims, index)
+		}
+	}
+	if len(c.claims) != before {
+		c.publish()
+	}
+	for index, d := range c.withdrawn {
+		c.mu.Lock()
+		polled := c.polled[d]
+		c.mu.Unlock()
+		if !polled {
+			_ = d.close() // nothing more can be done for it
+			delete(c.withdrawn, index)
+		}
+	}
+	c.mu.Lock()
+	maps.DeleteFunc(c.routed, func(index int, _ bool) bool { return c.host.Load().interfaces[index].index == 0 })
+	c.mu.Unlock()
+}
+
+// publish leaves out refusals on interfaces that no route has asked for yet:
+// when one does, the answer may differ.
+func (c *claimer) publish() {
+	c.mu.Lock()
+	now := maps.Clone(c.claims)
+	maps.DeleteFunc(now, func(_ int, cl claim) bool { return cl.err != nil && !cl.routed })
+	c.published.Store(&now)
+	c.mu.Unlock()
+	c.changed()
+}
+
+func (c *claimer) close() error {
+	close(c.stop)
+	c.running.Wait()
+	err := c.watcher.Close()
+	for _, cl := range c.claims {
+		if cl.device != nil {
+			err = errors.Join(err, cl.device.close())
+		}
+	}
+	for _, d := range c.withdrawn {
+		err = errors.Join(err, d.close())
+	}
+	c.namespace.close()
+	return err
+}
