@@ -56,15 +56,20 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case errors.Is(err, errReported):
 		return exitFailed
 	case !started || errors.As(err, new(usageError)):
-		fmt.Fprintf(stderr, "xfab: %s; see '%s --help'\n", oneLine(err.Error()), cmd.CommandPath())
+		fmt.Fprintf(stderr, "xfab: %s; see '%s --help'\n", explain(err), cmd.CommandPath())
 		return exitUsage
 	case ctx.Err() != nil && errors.Is(err, context.Canceled):
 		fmt.Fprintln(stderr, "xfab: interrupted")
 		return exitFailed
 	default:
-		fmt.Fprintf(stderr, "xfab: %s\n", oneLine(err.Error()))
+		fmt.Fprintf(stderr, "xfab: %s\n", explain(err))
 		return exitFailed
 	}
+}
+
+// explain returns err as one line, without the library's own "xfab: ".
+func explain(err error) string {
+	return oneLine(strings.Replace(err.Error(), "xfab: ", "", 1))
 }
 
 func newRoot() *cobra.Command {

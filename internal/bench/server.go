@@ -1,0 +1,251 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/rma"
+)
+
+// DefaultMemory bounds what all of a server's clients together make it allocate.
+const DefaultMemory = 1<<30 + 64<<20
+
+// maxClients bounds the connections of a server.
+const maxClients = 256
+
+// Server answers any number of clients at once.
+type Server struct {
+	// Memory replaces DefaultMemory. Log, if not nil, is told as clients come and
+	// go, from many goroutines. Set them before Serve.
+	Memory int
+	Log    func(line string)
+
+	ep       *fabric.Endpoint
+	baseline *tcpListener
+	reserved atomic.Int64
+}
+
+// Listen opens a server's endpoint, and its port for the TCP baseline.
+func Listen(cfg fabric.Config) (*Server, error) {
+	cfg.MaxPeers = maxClients
+	cfg.Admit = func(p *fabric.Peer) ([]byte, error) {
+		if string(p.Hello()) != greeting {
+			return nil, fmt.Errorf("this server speaks %q; connect with the same version of 'xfab bench HOST'", greeting)
+		}
+		return []byte(greeting), nil
+	}
+	ep, err := fabric.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	baseline, err := listenTCP(cfg.Listen, ep.Addr())
+	if err != nil {
+		return nil, errors.Join(err, ep.Close())
+	}
+	return &Server{Memory: DefaultMemory, ep: ep, baseline: baseline}, nil
+}
+
+// Addr is the address for clients to dial.
+func (s *Server) Addr() string { return s.ep.Addr() }
+
+// Serve serves until ctx ends, and then closes the server.
+func (s *Server) Serve(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	var wg sync.WaitGroup
+	defer func() {
+		cancel()
+		s.baseline.close()
+		wg.Wait()
+		_ = s.ep.Close() // what a client missed no longer matters
+	}()
+	wg.Go(s.baseline.serve)
+	for {
+		peer, err := s.ep.Accept(ctx)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		wg.Go(func() {
+			s.logf("%s connected", peer)
+			err := s.converse(ctx, peer)
+			_ = peer.Close() // as above
+			if errors.Is(err, fabric.ErrPeerClosed) {
+				s.logf("%s left", peer)
+			} else if ctx.Err() == nil {
+				s.logf("%s dropped: %v", peer, err)
+			}
+		})
+	}
+}
+
+func (s *Server) logf(format string, args ...any) {
+	if s.Log != nil {
+		s.Log(fmt.Sprintf(format, args...))
+	}
+}
+
+// converse answers one client until something fails.
+func (s *Server) converse(ctx context.Context, peer *fabric.Peer) error {
+	t := &serverTest{Server: s, peer: peer}
+	defer t.release()
+	for {
+		var req request
+		if err := receiveJSON(ctx, s.ep, peer, &req); err != nil {
+			return err
+		}
+		var r reply
+		var refusal, err error
+		switch {
+		case req.Verb == prepare:
+			t.release()
+			if r, refusal = t.prepare(req.Spec, req.Seed); refusal != nil {
+				t.release()
+			}
+		case req.Verb == runPass && t.lanes != nil:
+			if r.Usage, err = t.pass(ctx); err != nil {
+				return err
+			}
+			for _, l := range t.lanes {
+				refusal = cmp.Or(refusal, l.verdict())
+			}
+		case req.Verb == release:
+			t.release()
+		default:
+			return errOutOfStep
+		}
+		if refusal != nil {
+			s.logf("%s: %v", peer, refusal)
+			r.Error = refusal.Error()
+		}
+		if err := sendJSON(ctx, peer, r); err != nil {
+			return err
+		}
+	}
+}
+
+// serverTest is what the server holds for a client's present Spec.
+type serverTest struct {
+	*Server
+	peer    *fabric.Peer
+	held    int64
+	lanes   []answerer
+	region  *rma.Region
+	tickets *tcpTicket
+}
+
+func (t *serverTest) prepare(spec Spec, seed uint64) (r reply, err error) {
+	if err := spec.check(); err != nil {
+		return r, err
+	}
+	if err := t.reserve(spec.serverBytes()); err != nil {
+		return r, err
+	}
+	switch {
+	case spec.TCP:
+		t.tickets = t.baseline.issue(spec.Parallel)
+		r.Port, r.Ticket = t.baseline.port(), t.tickets.text
+	case spec.Op != Send:
+		if t.region, err = t.openRegion(spec); err != nil {
+			return r, err
+		}
+		r.Key = t.region.Key()
+	}
+	for i := range spec.Parallel {
+		t.lanes = append(t.lanes, t.newAnswerer(newLane(t.ep, t.peer, spec, seed, i), i))
+	}
+	return r, nil
+}
+
+func (t *serverTest) reserve(need int64) error {
+	const remedy = "use a smaller --size, --window or --parallel, or raise the server's --memory"
+	mib := func(n int64) int64 { return (n + 1<<20 - 1) >> 20 }
+	for limit := int64(t.Memory); ; {
+		others := t.reserved.Load()
+		switch {
+		case need > limit:
+			return fmt.Errorf("the test needs %d MiB and the limit is %s; %s", mib(need), FormatSize(t.Memory), remedy)
+		case others+need > limit:
+			return fmt.Errorf("the test needs %d MiB and other clients hold %d MiB of %s; try again, %s",
+				mib(need), mib(others), FormatSize(t.Memory), remedy)
+		case t.reserved.CompareAndSwap(others, others+need):
+			t.held = need
+			return nil
+		}
+	}
+}
+
+func (t *serverTest) openRegion(spec Spec) (*rma.Region, error) {
+	size := spec.Parallel * spec.laneBytes()
+	right := map[Op]rma.Access{Write: rma.Write, Read: rma.Read, Atomic: rma.Atomic, Swap: rma.Atomic}[spec.Op]
+	if spec.Register {
+		return t.ep.Register(make([]byte, size), right)
+	}
+	return t.ep.Alloc(size, right)
+}
+
+func (t *serverTest) newAnswerer(l lane, index int) answerer {
+	size := l.spec.laneBytes()
+	switch {
+	case l.spec.TCP:
+		return newTCPAnswerer(l, t.tickets.conns[index])
+	case l.spec.Op == Send && l.spec.streams():
+		return newSink(l)
+	case l.spec.Op == Send:
+		return &echoer{lane: l, buf: touch(make([]byte, l.spec.Size))}
+	}
+	memory := t.region.Bytes()[index*size:][:size]
+	switch {
+	case l.spec.Op == Read && l.spec.Verify:
+		l.data.fill(memory, 0)
+	case !l.spec.Op.onWord():
+		touch(memory)
+	}
+	return &target{lane: l, memory: memory}
+}
+
+func (t *serverTest) pass(ctx context.Context) (usage, error) {
+	var conns []*net.TCPConn
+	for _, l := range t.lanes {
+		if l, ok := l.(*tcpAnswerer); ok {
+			if err := l.start(ctx); err != nil {
+				return usage{}, err
+			}
+			conns = append(conns, l.conn)
+		}
+	}
+	return meter(func() uint64 { return retransmits(t.peer, conns) }, func() error {
+		if err := t.peer.Send(ctx, passTag, nil); err != nil {
+			return err
+		}
+		return eachLane(ctx, len(t.lanes), func(ctx context.Context, i int) error {
+			if err := t.lanes[i].answer(ctx); err != nil {
+				return err
+			}
+			return t.peer.Send(ctx, laneTag+uint64(i), nil)
+		})
+	})
+}
+
+func (t *serverTest) release() {
+	for _, l := range t.lanes {
+		l.close()
+	}
+	_ = t.region.Close() // never fails
+	t.baseline.revoke(t.tickets)
+	held := t.held
+	*t = serverTest{Server: t.Server, peer: t.peer}
+	if held > 32<<20 {
+		// Left to the collector, the garbage could double the server's size.
+		debug.FreeOSMemory()
+	}
+	t.reserved.Add(-held)
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package bench
+
+import (
+	"net"
+	"syscall"
+	"time"
+)
+
+// No endpoint opens on these systems, so nothing is measured.
+
+func cpuTime() time.Duration                       { return 0 }
+func tuneTCP(_, _ string, _ syscall.RawConn) error { return nil }
+func congestionControl(*net.TCPConn) string        { return "" }
+func tcpRetransmits(*net.TCPConn) uint64           { return 0 }
