@@ -6,7 +6,13 @@
 // connection to the agent lasts.
 package agent
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/xfab-io/xfab/bpf"
+)
 
 // The kinds of refusal. An error's own text gives the cause and the remedy.
 var (
@@ -19,3 +25,89 @@ var (
 	// ErrUnsupported means that the kernel or the device cannot do it.
 	ErrUnsupported = errors.New("unsupported")
 )
+
+// refusal is an error of one of those kinds, whose text does not repeat the kind.
+type refusal struct {
+	kind error
+	text string
+}
+
+func (r *refusal) Error() string { return r.text }
+func (r *refusal) Unwrap() error { return r.kind }
+
+func refuse(kind error, format string, args ...any) error {
+	return &refusal{kind, fmt.Sprintf(format, args...)}
+}
+
+// The attach modes.
+const (
+	Auto    = "auto"
+	Native  = "native"
+	Generic = "generic"
+)
+
+// DefaultQuota is how many bytes one user's sockets may lock.
+const DefaultQuota = 256 << 20
+
+// Config describes an agent.
+type Config struct {
+	// Interface is the name of the interface.
+	Interface string
+	// Mode is Auto, which is the default, Native or Generic.
+	Mode string
+	// Group, a name or a number, is served besides root. Empty means nobody.
+	Group string
+	// Quota bounds the memory, in bytes, that the sockets of one user other than
+	// root lock. Zero means DefaultQuota.
+	Quota int
+	// Metrics is where the agent's process serves metrics, for Status to show.
+	Metrics string
+	// Logger is told of claims and refusals. If nil, nothing is logged.
+	Logger *slog.Logger
+
+	// embedded marks an agent that lasts only as long as one endpoint of its process.
+	embedded bool
+	// mapFirst forces the order that kernels before 6.4 need.
+	mapFirst bool
+}
+
+// Status describes a running agent. Its JSON form is part of "xfab status --json".
+type Status struct {
+	Interface string `json:"interface"`
+	Ifindex   int    `json:"ifindex"`
+	Driver    string `json:"driver"`
+	MTU       int    `json:"mtu"`
+	PID       int    `json:"pid"`
+	// Embedded is whether an endpoint attached the program for its own lifetime.
+	Embedded bool `json:"embedded"`
+	// Mode is Native or Generic. Why gives the reason for it, and Cost what it
+	// does to other traffic.
+	Mode string `json:"mode"`
+	Why  string `json:"why"`
+	Cost string `json:"cost"`
+	// Group is served besides root, and Allowed is whether the asker is served.
+	Group   string `json:"group"`
+	Allowed bool   `json:"allowed"`
+	Quota   int    `json:"quota_bytes"`
+	Metrics string `json:"metrics"`
+	// Queues counts the receive queues, and Owners lists those that are held.
+	Queues  int          `json:"queues"`
+	Owners  []Owner      `json:"owners"`
+	Packets bpf.Counters `json:"packets"`
+	// Claims and Refusals count the answers to Claim.
+	Claims   uint64 `json:"claims"`
+	Refusals uint64 `json:"refusals"`
+}
+
+// Owner describes a queue that is held. Of another user's, only root sees more than Queue.
+type Owner struct {
+	Queue    int    `json:"queue"`
+	Hidden   bool   `json:"hidden"`
+	PID      int    `json:"pid"`
+	UID      int    `json:"uid"`
+	Addr     string `json:"addr"`
+	ZeroCopy bool   `json:"zero_copy"`
+	Locked   int    `json:"locked_bytes"`
+	// Dropped counts packets that found the socket full.
+	Dropped uint64 `json:"dropped"`
+}

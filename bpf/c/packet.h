@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//
+// Recognising an xfab packet.
+
+#pragma once
+
+#include <stdbool.h>
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include <linux/udp.h>
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define MAGIC 0xFA
+#define FLAG_KERNEL_LANE 0x01
+#define SHORTEST_PACKET 20 // a header and a checksum
+#define IPV4_FRAGMENT 0x3FFF // "more fragments" and the offset
+
+enum family { IPV4 = 1, IPV6 = 2 };
+
+// An IPv6 address, or an IPv4 address as ::ffff:a.b.c.d.
+struct address {
+	__be32 word[4];
+};
+
+struct header {
+	__u8 magic, version, type, flags;
+	__le64 session;
+	__le32 number;
+} __attribute__((packed));
+
+struct packet {
+	struct ethhdr *eth;
+	struct udphdr *udp;
+	struct header *header;
+	struct address to;
+	enum family family;
+	__u32 frame_len; // by the IP header, so without Ethernet padding
+};
+
+static __always_inline bool parse_ipv4(struct iphdr *ip, void *end, struct packet *p)
+{
+	if ((void *)(ip + 1) > end || ip->version != 4 || ip->ihl != 5)
+		return false;
+	if (ip->protocol != IPPROTO_UDP || ip->frag_off & bpf_htons(IPV4_FRAGMENT))
+		return false;
+	p->udp = (void *)(ip + 1);
+	p->to = (struct address){{0, 0, bpf_htonl(0xFFFF), ip->daddr}};
+	p->family = IPV4;
+	p->frame_len = ETH_HLEN + bpf_ntohs(ip->tot_len);
+	return true;
+}
+
+// Fragments have an extension header, and so are not UDP here.
+static __always_inline bool parse_ipv6(struct ipv6hdr *ip, void *end, struct packet *p)
+{
+	if ((void *)(ip + 1) > end || ip->version != 6 || ip->nexthdr != IPPROTO_UDP)
+		return false;
+	p->udp = (void *)(ip + 1);
+	p->to = *(struct address *)&ip->daddr;
+	p->family = IPV6;
+	p->frame_len = ETH_HLEN + sizeof(*ip) + bpf_ntohs(ip->payload_len);
+	// An IPv4 address in disguise would match that address's entries.
+	return p->to.word[0] || p->to.word[1];
+}
+
+// parse accepts whole UDP datagrams, with no VLAN tag or IP option, that start
+// with the magic byte.
+static __always_inline bool parse(struct xdp_md *ctx, struct packet *p)
+{
+	void *end = (void *)(long)ctx->data_end;
+	bool ok = false;
+
+	p->eth = (void *)(long)ctx->data;
+	if ((void *)(p->eth + 1) > end)
+		return false;
+	if (p->eth->h_proto == bpf_htons(ETH_P_IP))
+		ok = parse_ipv4((void *)(p->eth + 1), end, p);
+	else if (p->eth->h_proto == bpf_htons(ETH_P_IPV6))
+		ok = parse_ipv6((void *)(p->eth + 1), end, p);
+	if (!ok)
+		return false;
+
+	p->header = (void *)(p->udp + 1);
+	if ((void *)p->header + SHORTEST_PACKET > end)
+		return false;
+	return bpf_ntohs(p->udp->len) >= sizeof(*p->udp) + SHORTEST_PACKET && p->header->magic == MAGIC;
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//
+// Steering: a packet goes to the socket of the queue that it arrived on, if
+// that socket's owner has the packet's address and port.
+
+#pragma once
+
+#include "counters.h"
+#include "packet.h"
+
+#define MAX_QUEUES 256
+#define MAX_ADDRESSES 4096
+
+struct mac {
+	__u16 word[3];
+};
+
+// What a queue's owner has bound.
+struct claim {
+	struct address address;
+	__be16 port;
+	__u16 max_frame;
+	__u8 families; // none while the queue is free
+	__u8 any_address;
+};
+
+// The host's addresses, each with the MAC that frames for it carry.
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MAX_ADDRESSES);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, struct address);
+	__type(value, struct mac);
+} addresses SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, MAX_QUEUES);
+	__type(key, __u32);
+	__type(value, struct claim);
+} claims SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_XSKMAP);
+	__uint(max_entries, MAX_QUEUES);
+	__type(key, __u32);
+	__type(value, __u32);
+} sockets SEC(".maps");
+
+// for_this_host is false for what the host would route or bridge.
+static __always_inline bool for_this_host(const struct packet *p)
+{
+	struct address to = p->to;
+	const struct mac *ours = bpf_map_lookup_elem(&addresses, &to);
+	const struct mac *mac = (void *)p->eth->h_dest;
+
+	return ours && ours->word[0] == mac->word[0] && ours->word[1] == mac->word[1] &&
+	       ours->word[2] == mac->word[2];
+}
+
+static __always_inline bool covers(const struct claim *c, const struct packet *p)
+{
+	const __be32 *a = c->address.word, *b = p->to.word;
+
+	if (c->port != p->udp->dest || !(c->families & p->family))
+		return false;
+	return c->any_address || (a[0] == b[0] && a[1] == b[1] && a[2] == b[2] && a[3] == b[3]);
+}
+
+static __always_inline int steer(struct xdp_md *ctx, const struct packet *p)
+{
+	__u32 queue = ctx->rx_queue_index;
+	const struct claim *claim = bpf_map_lookup_elem(&claims, &queue);
+
+	if (!claim || !covers(claim, p))
+		return pass(UNCLAIMED);
+	// The socket would drop it, while the kernel's can take it.
+	if (p->frame_len > claim->max_frame)
+		return pass(TOO_LONG);
+	if (bpf_redirect_map(&sockets, queue, XDP_PASS) != XDP_REDIRECT)
+		return pass(UNCLAIMED);
+	count(REDIRECTED);
+	return XDP_REDIRECT;
+}

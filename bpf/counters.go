@@ -1,0 +1,18 @@
+package bpf
+
+// Counters says what became of the frames that the program saw. Each frame is
+// in one count, and all but the Redirected went on to the kernel.
+type Counters struct {
+	// Redirected packets went to an AF_XDP socket.
+	Redirected uint64 `json:"redirected"`
+	// Foreign frames are not xfab's, or are fragments, tagged or cut short.
+	Foreign uint64 `json:"foreign"`
+	// KernelLane packets were marked for the kernel by their sender.
+	KernelLane uint64 `json:"kernel_lane"`
+	// OtherHost packets are for an address or a MAC that is not this host's.
+	OtherHost uint64 `json:"other_host"`
+	// Unclaimed packets arrived on a queue that their port's owner does not hold.
+	Unclaimed uint64 `json:"unclaimed"`
+	// TooLong packets did not fit the socket's buffers.
+	TooLong uint64 `json:"too_long"`
+}

@@ -1,0 +1,146 @@
+package bpf
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+
+	"github.com/cilium/ebpf"
+)
+
+const (
+	// Name is what the kernel's tools call the program.
+	Name = "xfab"
+	// MaxQueues is how many of a device's queues can be steered.
+	MaxQueues = 256
+	// MaxAddresses is how many of the host's addresses can be steered.
+	MaxAddresses = 4096
+)
+
+// The bits of enum family.
+const (
+	familyIPv4 = 1 << iota
+	familyIPv6
+)
+
+// Program is the loaded program and its tables, for one interface. Counters may
+// be called at any time, and the other methods by one goroutine at a time.
+type Program struct {
+	objects   xdpObjects
+	addresses map[netip.Addr]bool
+}
+
+// Load loads the program, with empty tables. It needs CAP_BPF and CAP_NET_ADMIN.
+func Load() (*Program, error) {
+	p := &Program{addresses: map[netip.Addr]bool{}}
+	if err := loadXdpObjects(&p.objects, nil); err != nil {
+		return nil, fmt.Errorf("load the XDP program: %w", err)
+	}
+	return p, nil
+}
+
+// Close unloads the program, once no Link holds it either.
+func (p *Program) Close() error { return p.objects.Close() }
+
+// SetHost tells the program the interface's MAC and all the host's addresses.
+// Packets for addresses beyond the first MaxAddresses go to the kernel.
+func (p *Program) SetHost(mac net.HardwareAddr, addrs []netip.Addr) error {
+	if len(mac) != 6 {
+		return fmt.Errorf("%q is not an Ethernet address", mac)
+	}
+	wanted := map[netip.Addr]bool{}
+	for _, addr := range addrs[:min(len(addrs), MaxAddresses)] {
+		wanted[addr.Unmap().WithZone("")] = true
+	}
+	for addr := range p.addresses {
+		if wanted[addr] {
+			continue
+		}
+		if err := p.objects.Addresses.Delete(addr.As16()); err != nil {
+			return fmt.Errorf("stop steering %s: %w", addr, err)
+		}
+		delete(p.addresses, addr)
+	}
+	for addr := range wanted {
+		if err := p.objects.Addresses.Put(addr.As16(), [6]byte(mac)); err != nil {
+			return fmt.Errorf("steer %s: %w", addr, err)
+		}
+		p.addresses[addr] = true
+	}
+	return nil
+}
+
+// Binding is what a UDP socket is bound to.
+type Binding struct {
+	// Addr is the address and port. An unspecified address stands for all of the host's.
+	Addr netip.AddrPort
+	// DualStack is whether the unspecified IPv6 address includes IPv4.
+	DualStack bool
+}
+
+// Steer sends a queue's packets for b, in frames of up to maxFrame bytes, to
+// the AF_XDP socket that is bound to that queue.
+func (p *Program) Steer(queue, socket int, b Binding, maxFrame int) error {
+	addr := b.Addr.Addr().Unmap()
+	claim := xdpClaim{
+		Port:     binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, b.Addr.Port())),
+		MaxFrame: uint16(min(maxFrame, 1<<16-1)),
+		Families: familyIPv6,
+	}
+	for i, bytes := 0, addr.As16(); i < len(claim.Address.Word); i++ {
+		claim.Address.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
+	}
+	if addr.IsUnspecified() {
+		claim.AnyAddress = 1
+	}
+	if addr.Is4() {
+		claim.Families = familyIPv4
+	} else if b.DualStack && addr.IsUnspecified() {
+		claim.Families |= familyIPv4
+	}
+	// The program can see a claim half written, so the socket comes last and goes first.
+	err := p.objects.Claims.Put(uint32(queue), claim)
+	if err == nil {
+		err = p.objects.Sockets.Put(uint32(queue), uint32(socket))
+	}
+	if err != nil {
+		return fmt.Errorf("steer queue %d: %w", queue, err)
+	}
+	return nil
+}
+
+// Unsteer leaves a queue's packets to the kernel.
+func (p *Program) Unsteer(queue int) error {
+	err := p.objects.Sockets.Delete(uint32(queue))
+	if err == nil || errors.Is(err, ebpf.ErrKeyNotExist) {
+		err = p.objects.Claims.Put(uint32(queue), xdpClaim{})
+	}
+	if err != nil {
+		return fmt.Errorf("stop steering queue %d: %w", queue, err)
+	}
+	return nil
+}
+
+// Counters returns the counts since Load.
+func (p *Program) Counters() (Counters, error) {
+	var c Counters
+	for outcome, total := range map[xdpOutcome]*uint64{
+		xdpOutcomeREDIRECTED:  &c.Redirected,
+		xdpOutcomeFOREIGN:     &c.Foreign,
+		xdpOutcomeKERNEL_LANE: &c.KernelLane,
+		xdpOutcomeOTHER_HOST:  &c.OtherHost,
+		xdpOutcomeUNCLAIMED:   &c.Unclaimed,
+		xdpOutcomeTOO_LONG:    &c.TooLong,
+	} {
+		var perCPU []uint64
+		if err := p.objects.Counters.Lookup(outcome, &perCPU); err != nil {
+			return Counters{}, fmt.Errorf("read the XDP program's counters: %w", err)
+		}
+		for _, n := range perCPU {
+			*total += n
+		}
+	}
+	return c, nil
+}
