@@ -179,7 +179,7 @@ func (c *claimer) withdraw(h *host) {
 	for index, cl := range c.claims {
 		i, exists := h.interfaces[index]
 		d := cl.device
-		if d != nil && (!exists || i.unfit() != "" || d.gone() || i.mtu > cl.iface.mtu && i.mtu > d.mtu()) {
+		if d != nil && (!exists || i.unfit() != "" || d.gone()) {
 			c.withdrawn[index] = d
 			delete(c.claims, index)
 		}
