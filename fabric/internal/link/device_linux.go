@@ -67,7 +67,7 @@ func (p *port) receiveFrames(list []Arrival, d *device, frames [][]byte) []Arriv
 
 func (p *port) checkDestination(d *device, to mac, ip netip.Addr) drop {
 	_, ours := p.host.addresses[ip]
-	if !ours || to != d.iface.mac || !p.socket.reaches(ip) || !p.socket.wildcard() && ip != p.socket.bound.Addr() {
+	if !ours || ip.IsLoopback() || to != d.iface.mac || !p.socket.reaches(ip) || !p.socket.wildcard() && ip != p.socket.bound.Addr() {
 		return dropNotOurs
 	}
 	d.local = ip
