@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/internal/agent"
+)
+
+// daemonVariable tells an agent that its standard error is a pipe to the "xfab up"
+// that started it. It writes its error there, or else readyWord, and closes it.
+const (
+	daemonVariable = "XFAB_DAEMON"
+	readyWord      = "\x00ready"
+)
+
+// startDaemon runs "xfab up --foreground" apart from the terminal, and returns once it serves.
+func startDaemon(ctx context.Context, cfg agent.Config) error {
+	self, err := os.Executable()
+	if err != nil {
+		return fmt.Errorf("find this program, to start the agent: %w: use --foreground", err)
+	}
+	cmd := exec.Command(self, "up", "--foreground", "--mode="+cfg.Mode, "--group="+cfg.Group,
+		"--quota="+strconv.Itoa(cfg.Quota), "--metrics="+cfg.Metrics, "--", cfg.Interface)
+	cmd.Dir, cmd.Env = "/", append(os.Environ(), daemonVariable+"=1")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	pipe, err := cmd.StderrPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		return fmt.Errorf("start the agent: %w", err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
+	said, _ := io.ReadAll(pipe) // what is missing shows below
+	if strings.Contains(string(said), readyWord) {
+		return nil
+	}
+	err = cmd.Wait()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case len(said) == 0:
+		return fmt.Errorf("the agent ended at once (%w): run it with --foreground to see why", err)
+	}
+	return errors.New(strings.TrimPrefix(string(said), "xfab: "))
+}
+
+// announceReady tells whoever started the agent, "xfab up" or systemd, that it serves.
+func announceReady() error {
+	if os.Getenv(daemonVariable) != "" {
+		null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+		if err != nil {
+			return err
+		}
+		defer null.Close()
+		fmt.Fprint(os.Stderr, readyWord)
+		return unix.Dup3(int(null.Fd()), unix.Stderr, 0)
+	}
+	if name := os.Getenv("NOTIFY_SOCKET"); name != "" {
+		conn, err := net.Dial("unixgram", name)
+		if err == nil {
+			defer conn.Close()
+			_, err = io.WriteString(conn, "READY=1")
+		}
+		if err != nil {
+			return fmt.Errorf("tell systemd that the agent is ready: %w: unset NOTIFY_SOCKET if it did not start it", err)
+		}
+	}
+	return nil
+}

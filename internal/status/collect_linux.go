@@ -1,0 +1,105 @@
+package status
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/unixsock"
+)
+
+const (
+	// maxAsked is how many processes are asked at once.
+	maxAsked = 256
+	// maxEntries bounds the endpoints and peers of one answer.
+	maxEntries = 1 << 17
+)
+
+// Collect returns the endpoints in the calling thread's network namespace, by
+// process id: everyone's for root, and otherwise the caller's own. A process
+// that does not answer within 3 s is listed with an Error.
+func Collect() ([]Endpoint, error) {
+	names, err := unixsock.Find(kind)
+	if err != nil {
+		return nil, err
+	}
+	answers := make([][]Endpoint, len(names))
+	turns := make(chan struct{}, maxAsked)
+	var readers sync.WaitGroup
+	for i, name := range names {
+		turns <- struct{}{}
+		conn, err := unixsock.Dial(name)
+		if err != nil {
+			<-turns
+			continue // it has just closed
+		}
+		readers.Go(func() {
+			defer func() { conn.Close(); <-turns }()
+			if me := os.Geteuid(); me == 0 || me == int(conn.Peer.Uid) {
+				answers[i] = ask(conn)
+			}
+		})
+	}
+	readers.Wait()
+	answers = slices.DeleteFunc(answers, func(a []Endpoint) bool { return len(a) == 0 })
+	slices.SortFunc(answers, func(a, b []Endpoint) int {
+		return cmp.Or(cmp.Compare(a[0].PID, b[0].PID), cmp.Compare(a[0].Addr, b[0].Addr))
+	})
+	return append([]Endpoint{}, slices.Concat(answers...)...), nil
+}
+
+func ask(conn *unixsock.Conn) []Endpoint {
+	endpoints, err := read(conn)
+	switch {
+	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
+		return nil // it has just closed
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		endpoints = []Endpoint{{Error: fmt.Sprintf("no answer in %v: the process is stopped, in a debugger or starved of CPU", patience)}}
+	case err != nil:
+		endpoints = []Endpoint{{Error: "unreadable answer: " + err.Error()}}
+	}
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", conn.Peer.Pid)) // it may be hidden from us
+	for i := range endpoints {
+		e := &endpoints[i]
+		e.PID, e.UID, e.Command = int(conn.Peer.Pid), int(conn.Peer.Uid), strings.TrimSuffix(string(command), "\n")
+		e.Peers = append([]Peer{}, e.Peers...)
+		if e.Drops == nil {
+			e.Drops = map[string]uint64{}
+		}
+	}
+	return endpoints
+}
+
+func read(conn *unixsock.Conn) ([]Endpoint, error) {
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return nil, err
+	}
+	var endpoints []Endpoint
+	for entries := 0; entries < maxEntries; {
+		var p part
+		if err := conn.ReceivePlain(&p); err != nil {
+			return nil, err
+		}
+		switch {
+		case p.End:
+			return endpoints, nil
+		case p.Endpoint != nil:
+			endpoints = append(endpoints, *p.Endpoint)
+			entries += 1 + len(p.Endpoint.Peers)
+		case len(endpoints) == 0:
+			return nil, errors.New("peers before any endpoint")
+		default:
+			last := &endpoints[len(endpoints)-1]
+			last.Peers = append(last.Peers, p.Peers...)
+			entries += len(p.Peers)
+		}
+	}
+	return nil, fmt.Errorf("more than %d endpoints and peers", maxEntries)
+}
