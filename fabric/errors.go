@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/core"
 )
 
 // The kinds of failure. Test for them with errors.Is, which also finds the
@@ -25,7 +26,7 @@ var (
 	// ErrClosed means that this side closed the endpoint, peer or queue.
 	ErrClosed = backend.ErrClosed
 	// ErrTruncated means that a message was longer than the receive buffer.
-	ErrTruncated = errors.New("message truncated")
+	ErrTruncated = core.ErrTruncated
 	// ErrUnsupported means that this build, host or back end cannot do it.
 	ErrUnsupported = backend.ErrUnsupported
 	// ErrLimit means that one of the Limits, here or at the peer, would be passed.
@@ -77,3 +78,8 @@ func (e *OpError) Unwrap() error { return e.Err }
 
 // Is makes errors.Is find ErrInDoubt.
 func (e *OpError) Is(target error) bool { return e.InDoubt && target == ErrInDoubt }
+
+// waitedFor explains a context's error.
+func waitedFor(cause error, what string) error {
+	return backend.Faultf(cause, "%v while waiting for %s", cause, what)
+}

@@ -1,6 +1,10 @@
 package fabric
 
-import "time"
+import (
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/core"
+)
 
 // Stats is a snapshot of an endpoint. Activity and Peers are the endpoint's or
 // service's own; the rest is shared by an endpoint and its services.
@@ -99,4 +103,61 @@ func (p Path) String() string {
 		s += " (" + p.Why + ")"
 	}
 	return s
+}
+
+// Stats returns the counters.
+func (e *Endpoint) Stats() Stats {
+	if !e.valid() {
+		return Stats{}
+	}
+	d := e.driver
+	d.enter()
+	defer d.unlock()
+	info := d.lastInfo
+	if !d.stopped {
+		info = d.device.Info()
+	}
+	return Stats{
+		Backend: d.name, Peers: len(e.service.Peers()), Regions: d.engine.Regions(),
+		Buffered: info.Buffered + d.engine.Buffered(),
+		Activity: e.activity(e.service.Activity()), Traffic: Traffic(info.Traffic), Drops: info.Drops,
+	}
+}
+
+// Stats returns the peer's counters.
+func (p *Peer) Stats() PeerStats {
+	if !p.valid() {
+		return PeerStats{}
+	}
+	p.driver.enter()
+	defer p.driver.unlock()
+	info := p.core.Info()
+	return PeerStats{
+		Activity: p.endpoint.activity(p.core.Activity()), Traffic: Traffic(info.Traffic),
+		Credit: p.core.Credit(), RTT: info.RTT, Silence: info.Silence,
+	}
+}
+
+// Path says what carries the peer's traffic.
+func (p *Peer) Path() Path {
+	if !p.valid() {
+		return Path{}
+	}
+	p.driver.lock()
+	defer p.driver.unlock()
+	info := p.core.Info()
+	return Path{Device: info.Device, Send: info.Send, Receive: info.Receive, Bulk: info.Bulk, Why: info.Why, MTU: info.MTU}
+}
+
+func (e *Endpoint) activity(a core.Activity) Activity {
+	out := Activity{
+		MessagesSent: a.Sent, MessagesReceived: a.Received, Accesses: a.Accesses, CreditStalls: a.Stalls,
+		Unreceived: a.Unreceived, Pending: a.Pending,
+	}
+	if op := a.Oldest; op != nil {
+		out.Oldest = PendingOp{
+			Kind: OpKind(op.Kind), Peer: e.peer(op.Peer), Tag: op.Tag, Len: len(op.Buf), Age: op.Age(), Waiting: op.Waiting(),
+		}
+	}
+	return out
 }

@@ -39,6 +39,8 @@ type Region struct {
 	Ref    Ref
 	Access Access
 	Bytes  []byte
+	// Reached is set once a peer has shown the token. Until then none has seen the memory.
+	Reached bool
 
 	// Device belongs to the back end, for what it keeps of a registration.
 	Device any

@@ -10,6 +10,7 @@ type Table struct {
 	slots  []*Region
 	free   []uint32
 	tokens *rand.ChaCha8
+	hits   uint64
 }
 
 // NewTable returns an empty table. The seed decides every token, so outside a
@@ -33,7 +34,7 @@ func (t *Table) Add(r *Region) {
 
 // Remove makes r's Ref stale. Removing a region twice is harmless.
 func (t *Table) Remove(r *Region) {
-	if t.Find(&r.Ref) == r {
+	if uint64(r.Ref.ID) < uint64(len(t.slots)) && t.slots[r.Ref.ID] == r {
 		t.slots[r.Ref.ID] = nil
 		t.free = append(t.free, r.Ref.ID)
 	}
@@ -42,7 +43,10 @@ func (t *Table) Remove(r *Region) {
 // Len counts the open regions.
 func (t *Table) Len() int { return len(t.slots) - len(t.free) }
 
-// Find returns the region that ref names, or nil.
+// Hits counts the times that Find or Resolve found a region.
+func (t *Table) Hits() uint64 { return t.hits }
+
+// Find returns the region that ref names, marked as Reached, or nil.
 func (t *Table) Find(ref *Ref) *Region {
 	if uint64(ref.ID) >= uint64(len(t.slots)) {
 		return nil
@@ -51,6 +55,8 @@ func (t *Table) Find(ref *Ref) *Region {
 	if r == nil || !sameToken(&r.Ref.Token, &ref.Token) {
 		return nil
 	}
+	r.Reached = true
+	t.hits++
 	return r
 }
 

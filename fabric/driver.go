@@ -1,0 +1,221 @@
+package fabric
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/chain"
+	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+// One lock covers the engine, the back end and everything here. One goroutine
+// at a time is the poller, which runs rounds of Poll and Transmit for everybody:
+//
+//   - A caller that must wait becomes the poller, displacing any other, so that
+//     its answer needs no hand-off (wait.go).
+//   - After Spin without traffic it parks, and the background goroutine sleeps in
+//     the back end on its behalf (background.go).
+//   - A poller that leaves hands over to a parked caller. Otherwise the background
+//     goroutine finds the link abandoned when it next looks.
+
+const (
+	// quickReturn is the longest absence of a caller that is calling in a tight
+	// loop, and tightLoop how many such returns in a row show one.
+	quickReturn = 20 * time.Microsecond
+	tightLoop   = 8
+	// maxUnpolled is how many operations may pass without a round. Callers that
+	// never wait must still take in acknowledgements and credit.
+	maxUnpolled = 32
+)
+
+// driver runs the engine that an endpoint and its services share.
+type driver struct {
+	mu         sync.Mutex
+	contenders atomic.Int32 // goroutines that are blocked on mu
+
+	engine *core.Engine
+	device backend.Backend
+	name   string
+	spin   time.Duration
+	limits Limits
+	addr   string
+
+	poller     *waiter // nil if nobody polls
+	parked     chain.List[waiter]
+	woken      atomic.Int32 // waiters that have been signalled and are yet to run
+	lastBusy   mono.Time    // when a round last found traffic
+	lastCall   mono.Time    // when a caller last ran a round
+	returns    int          // quick returns in a row
+	unpolled   int
+	callerPace pacer // for callers that spin on Poll or Probe
+	crowded    bool  // the last yield let another goroutine run
+
+	background waiter
+	attended   atomic.Bool // a caller has polled since the background goroutine last looked
+	asleep     bool        // the background goroutine is in the back end's Sleep
+	sleepUntil mono.Time
+	stopped    bool // the back end is not to be used any more
+	exited     chan struct{}
+	lastInfo   backend.Info // the back end's, once stopped
+
+	regions  map[*openRegion]struct{}
+	finished chan struct{} // closed when the back end is closed and the regions are freed
+}
+
+// lock is mu.Lock, but tells a spinning poller to stand back.
+func (d *driver) lock() {
+	if !d.mu.TryLock() {
+		d.contenders.Add(1)
+		d.mu.Lock()
+		d.contenders.Add(-1)
+	}
+}
+
+func (d *driver) unlock() { d.mu.Unlock() }
+
+// enter is lock for a call that may start an operation.
+func (d *driver) enter() {
+	d.lock()
+	if d.asleep {
+		d.engine.Advance(mono.Now())
+	}
+}
+
+// leave is unlock for a call that may have queued something.
+func (d *driver) leave() {
+	switch {
+	case d.stopped:
+	case d.unpolled >= maxUnpolled && d.woken.Load() == 0:
+		d.transmit()
+		d.pollOnce()
+	case d.engine.Queued():
+		d.transmit()
+	}
+	d.unlock()
+}
+
+// leaveEmpty is leave for a call that does not block. If it found nothing its
+// caller may well be spinning, so it lets other goroutines run now and then.
+func (d *driver) leaveEmpty(empty bool) {
+	yield := empty && !d.stopped &&
+		(d.shouldYield(&d.callerPace, d.engine.Now()) || d.contenders.Load()+d.woken.Load() > 0)
+	if !empty {
+		d.callerPace = pacer{}
+	}
+	d.leave()
+	if yield {
+		runtime.Gosched()
+	}
+}
+
+// transmit sends what is queued, unless goroutines have just been woken: they are
+// likely to send too, and the last of them transmits for all.
+func (d *driver) transmit() {
+	if d.woken.Load() > 0 || !d.engine.Queued() {
+		return
+	}
+	d.engine.Transmit()
+	d.checkAlarm()
+}
+
+// checkAlarm wakes the background goroutine if it means to sleep for too long.
+func (d *driver) checkAlarm() {
+	if d.asleep && d.engine.Due() < d.sleepUntil {
+		d.rouse()
+	}
+}
+
+func (d *driver) rouse() {
+	d.asleep = false
+	d.device.Wake()
+}
+
+// round polls and transmits once.
+func (d *driver) round() (busy bool, now mono.Time) {
+	busy, now = d.engine.Poll()
+	d.engine.Transmit()
+	d.unpolled = 0
+	return busy, now
+}
+
+// pollOnce is a round by a caller that does not wait. One that does so in a tight
+// loop is as good as a poller, and relieves the background goroutine.
+func (d *driver) pollOnce() {
+	if d.stopped {
+		return
+	}
+	_, now := d.round()
+	d.noteReturn(now)
+	if d.returns < tightLoop {
+		d.checkAlarm()
+		return
+	}
+	if d.poller == &d.background {
+		d.poller = nil
+	}
+	d.attend()
+}
+
+// noteReturn keeps count of how promptly callers come back to poll.
+func (d *driver) noteReturn(now mono.Time) {
+	if now.Sub(d.lastCall) <= quickReturn {
+		d.returns = min(d.returns+1, tightLoop)
+	} else {
+		d.returns = 0
+	}
+	d.lastCall = now
+}
+
+// attend tells the background goroutine that callers are polling.
+func (d *driver) attend() {
+	if !d.attended.Load() {
+		d.attended.Store(true)
+	}
+	if d.asleep {
+		d.rouse()
+	}
+}
+
+// pause releases the lock between two rounds, and yields the processor if
+// another goroutine needs it or the lock.
+func (d *driver) pause(yield bool) {
+	// Bounded, since the other goroutine may be stuck behind a busy one.
+	const maxYields = 16
+	d.unlock()
+	if yield {
+		runtime.Gosched()
+	}
+	for n := 0; n < maxYields && d.contenders.Load()+d.woken.Load() > 0; n++ {
+		runtime.Gosched()
+	}
+	d.lock()
+}
+
+// pacer decides when a spinning poller lets other goroutines run. Yielding costs
+// latency, so it is rare unless the last yield showed that another was waiting.
+type pacer struct {
+	lastYield mono.Time
+	yielded   bool
+}
+
+func (d *driver) shouldYield(p *pacer, now mono.Time) bool {
+	const (
+		yieldEvery = 20 * time.Microsecond
+		emptyYield = 1500 * time.Nanosecond // the longest that a yield to nobody and a round take
+	)
+	if p.lastYield == 0 {
+		p.lastYield = now
+	}
+	since := now.Sub(p.lastYield)
+	if p.yielded {
+		d.crowded = since > emptyYield
+	}
+	if p.yielded = d.crowded || since > yieldEvery; p.yielded {
+		p.lastYield = now
+	}
+	return p.yielded
+}

@@ -1,0 +1,93 @@
+package fabric
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/native"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+const (
+	defaultPeerTimeout = 5 * time.Second
+	defaultSpin        = 200 * time.Microsecond
+	minPeerTimeout     = 10 * time.Millisecond
+	maxPeerTimeout     = 365 * 24 * time.Hour
+)
+
+// Open opens an endpoint. It accepts peers and serves their RMA from now until
+// Close, whether or not the program calls it again.
+func Open(cfg Config) (*Endpoint, error) {
+	d, err := newDriver(&cfg)
+	if err != nil {
+		return nil, &OpError{Op: "open", Addr: shown(cfg.Listen), Device: shown(cfg.Device), Err: err}
+	}
+	e := newEndpoint(d, d.engine.Root(), d.addr, cfg.Admit)
+	go d.run()
+	return e, nil
+}
+
+func newDriver(cfg *Config) (*driver, error) {
+	name := cmp.Or(strings.ToLower(strings.TrimSpace(cfg.Backend)), "auto")
+	open, err := findBackend(name)
+	if err != nil {
+		return nil, err
+	}
+	timeout := cmp.Or(cfg.PeerTimeout, defaultPeerTimeout)
+	if timeout < minPeerTimeout {
+		return nil, backend.Faultf(ErrInvalid, "a PeerTimeout of %v is under the least, %v", timeout, minPeerTimeout).
+			Try("give it a unit, as in 5*time.Second")
+	}
+	setup := core.Config{
+		Backend: backend.Config{
+			Name: name, Device: strings.TrimSpace(cfg.Device), Secret: bytes.Clone(cfg.Secret),
+			PeerTimeout: min(timeout, maxPeerTimeout), Options: maps.Clone(cfg.Options), Logger: cfg.Logger,
+		},
+		Listen: cfg.Listen != "", MaxPeers: cfg.MaxPeers, Budget: cfg.Budget, Now: mono.Now(),
+	}
+	if setup.Listen {
+		if setup.Backend.Listen, err = listenAddress(cfg.Listen, timeout); err != nil {
+			return nil, err
+		}
+	}
+	_, _ = rand.Read(setup.Seed[:]) // never fails
+	engine, err := core.New(setup, open)
+	if err != nil {
+		return nil, err
+	}
+	setup, info := engine.Config(), engine.Backend().Info()
+	return &driver{
+		engine: engine, device: engine.Backend(), name: name, addr: engine.Backend().Addr().String(),
+		spin: cmp.Or(cfg.Spin, defaultSpin),
+		limits: Limits{
+			MaxEager: core.MaxEager, MaxSize: core.MaxSize, MaxHello: core.MaxHello, MaxPeers: setup.MaxPeers,
+			MaxRegions: core.MaxRegions, MaxQueued: maxQueued, Budget: setup.Budget,
+			PeerTimeout: setup.Backend.PeerTimeout, CoherentAtomics: info.CoherentAtomics, Encrypted: info.Encrypted,
+		},
+		background: waiter{signal: make(chan struct{}, 1)},
+		exited:     make(chan struct{}),
+		finished:   make(chan struct{}),
+		regions:    map[*openRegion]struct{}{},
+	}, nil
+}
+
+func findBackend(name string) (backend.Opener, error) {
+	if name == "auto" || name == "xdp" || name == "udp" {
+		return native.Open, nil
+	}
+	family, _, _ := strings.Cut(name, ":")
+	if open := backend.Lookup(family); open != nil {
+		return open, nil
+	}
+	if tag, known := map[string]string{"verbs": "verbs", "gni": "ofi", "ofi": "ofi"}[family]; known {
+		return nil, backend.Faultf(ErrUnsupported, "back end %q is not linked into this program", name).
+			Try(`import _ "github.com/xfab-io/xfab/fabric/%s" and build with cgo and -tags %[1]s`, tag)
+	}
+	return nil, backend.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, verbs, gni or ofi:PROVIDER")
+}

@@ -1,0 +1,281 @@
+package fabric
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/chain"
+	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+const maxQueued = 1 << 16
+
+var (
+	errQueueClosed    = backend.Faultf(ErrClosed, "the queue is closed")
+	errQueueCancelled = fmt.Errorf("%w: %w", context.Canceled, errQueueClosed)
+	errQueueFull      = backend.Faultf(ErrLimit, "the limit of %d operations in one queue is reached", maxQueued).
+				Try("take completions before posting more")
+	errNoRoom = backend.Faultf(ErrInvalid, "there is no room for a completion").Try("pass a slice whose length is not 0")
+)
+
+// Queue runs operations without blocking and collects their completions, in the
+// order in which they end. A nil or zero Queue acts as a closed one that takes nothing.
+type Queue struct {
+	endpoint *Endpoint
+
+	// The driver's lock covers the rest.
+	closed     bool
+	cancelling bool
+	pending    chain.List[posted]
+	byID       *chain.Index[posted] // kept from the first Cancel on
+	done       []Completion
+	taken      int // how much of done has been taken
+	waiters    chain.List[waiter]
+}
+
+// posted is an Op that has not ended.
+type posted struct {
+	op           core.Op
+	id           uint64
+	queue        *Queue
+	link, idLink chain.Link[posted]
+}
+
+var postedOps sync.Pool
+
+// NewQueue returns an empty Queue for operations on this endpoint and its peers.
+func (e *Endpoint) NewQueue() *Queue {
+	if !e.valid() {
+		return &Queue{}
+	}
+	return &Queue{endpoint: e}
+}
+
+func (q *Queue) valid() bool { return q != nil && q.endpoint != nil }
+
+// Post starts the operations in order, and never blocks. One batch shares packets
+// and system calls. Each Op gives exactly one Completion, which holds any error.
+func (q *Queue) Post(ops ...Op) {
+	if !q.valid() {
+		return
+	}
+	d := q.endpoint.driver
+	d.enter()
+	for i := range ops {
+		q.post(&ops[i])
+	}
+	d.unpolled += len(ops)
+	if q.ready() > 0 {
+		q.wakeAll()
+	}
+	d.leave()
+}
+
+func (q *Queue) ready() int { return len(q.done) - q.taken }
+
+func (q *Queue) post(op *Op) {
+	target, tag := op.Peer, op.Tag
+	receives := op.Kind == OpRecv || op.Kind == OpClaim
+	if receives {
+		target, tag = op.Match.From, op.Match.Tag
+	}
+	peer, err := q.endpoint.own(target)
+	switch {
+	case q.closed:
+		err = errQueueClosed
+	case q.pending.Len()+q.ready() >= maxQueued:
+		err = errQueueFull
+	}
+	if err != nil {
+		q.done = append(q.done, Completion{ID: op.ID, Kind: op.Kind, Err: opError(core.Kind(op.Kind), target, err, false)})
+		return
+	}
+	// A fence holds nothing back when no access is pending, which TrySend requires.
+	if op.Kind == OpSend && !op.Sync && peer != nil && peer.TrySend(tag, op.Data, op.Buf) {
+		q.done = append(q.done, Completion{ID: op.ID, Kind: OpSend})
+		return
+	}
+	p, _ := postedOps.Get().(*posted)
+	if p == nil {
+		p = new(posted)
+		p.op.Done = p.complete
+	}
+	p.id, p.queue = op.ID, q
+	r := &p.op.Request
+	r.Kind, r.Fence, r.Sync, r.Peer = core.Kind(op.Kind), op.Fence, op.Sync, peer
+	r.Tag, r.Ignore, r.Claim, r.Data = tag, op.Match.Ignore, op.Match.claim, op.Data
+	r.Buf, r.Msg = op.Buf, op.Msg
+	r.Key, r.Offset, r.Operand, r.Expect = region.Key(op.Key), op.Offset, op.Operand, op.Expect
+	q.pending.Push(&p.link, p)
+	if q.byID != nil {
+		q.index(p)
+	}
+	q.endpoint.service.Post(&p.op)
+}
+
+func (q *Queue) index(p *posted) { q.byID.At(chain.Key{Value: p.id}).Push(&p.idLink, p) }
+
+func (p *posted) complete(op *core.Op) {
+	q, e := p.queue, p.queue.endpoint
+	c := Completion{ID: p.id, Kind: OpKind(op.Kind), Message: e.message(&op.Message), Value: op.Value}
+	if op.Err != nil {
+		c.Err = opError(op.Kind, blamed(e.peer(op.Peer), c.Message), op.Err, op.InDoubt)
+	}
+	q.done = append(q.done, c)
+	p.link.Remove()
+	p.idLink.Remove()
+	p.queue = nil
+	op.Forget()
+	if !q.cancelling {
+		postedOps.Put(p)
+	}
+	q.wakeAll()
+}
+
+func (q *Queue) wakeAll() {
+	for w := q.waiters.First(); w != nil; w = q.waiters.First() {
+		w.queueLink.Remove()
+		w.wake()
+	}
+}
+
+// take moves completions to into. It fails if none is there and none can come.
+func (q *Queue) take(into []Completion) (int, error) {
+	n := copy(into, q.done[q.taken:])
+	if n == 0 {
+		if q.pending.Len() > 0 || q.ready() > 0 {
+			return 0, nil
+		}
+		if q.closed {
+			return 0, errQueueClosed
+		}
+		return 0, q.endpoint.service.Err()
+	}
+	if q.taken += n; 2*q.taken >= len(q.done) {
+		left := copy(q.done, q.done[q.taken:])
+		clear(q.done[left:])
+		q.done, q.taken = q.done[:left], 0
+	}
+	return n, nil
+}
+
+// Wait waits for at least one completion, fills into with as many as are ready,
+// and returns their number. The end of ctx ends the wait and not the operations.
+// Once the queue or its endpoint is closed and every completion has been taken,
+// it returns ErrClosed.
+func (q *Queue) Wait(ctx context.Context, into []Completion) (int, error) {
+	var err error
+	switch {
+	case !q.valid():
+		err = errQueueClosed
+	case ctx == nil:
+		err = errNilContext
+	case len(into) == 0:
+		err = errNoRoom
+	default:
+		var n int
+		q.endpoint.driver.enter()
+		for n == 0 && err == nil {
+			if n, err = q.take(into); n == 0 && err == nil {
+				err = q.awaitChange(ctx)
+			}
+		}
+		q.endpoint.driver.leave()
+		if err == nil {
+			return n, nil
+		}
+	}
+	return 0, &OpError{Op: "wait", Err: err}
+}
+
+// awaitChange waits until an operation ends, or the queue or its endpoint closes.
+func (q *Queue) awaitChange(ctx context.Context) error {
+	e := q.endpoint
+	w := e.driver.newWaiter()
+	q.waiters.Push(&w.queueLink, w)
+	e.waiting.Push(&w.endpointLink, w)
+	err := e.driver.wait(ctx, w)
+	w.queueLink.Remove()
+	w.endpointLink.Remove()
+	w.free()
+	return err
+}
+
+// Poll is Wait without the waiting: it may return 0.
+func (q *Queue) Poll(into []Completion) (int, error) {
+	n, err := 0, error(errQueueClosed)
+	if q.valid() {
+		d := q.endpoint.driver
+		d.lock()
+		if q.ready() == 0 {
+			d.pollOnce()
+		}
+		n, err = q.take(into)
+		d.leaveEmpty(n == 0)
+	}
+	if err != nil {
+		return 0, &OpError{Op: "poll", Err: err}
+	}
+	return n, nil
+}
+
+// Cancel asks every pending operation with this ID to end early, and reports
+// whether there was one. Each still gives its Completion: with context.Canceled,
+// or with its own outcome if it was too late.
+func (q *Queue) Cancel(id uint64) bool {
+	if !q.valid() {
+		return false
+	}
+	d := q.endpoint.driver
+	d.enter()
+	defer d.leave()
+	if q.byID == nil {
+		q.byID = new(chain.Index[posted])
+		for p := range q.pending.All {
+			q.index(p)
+		}
+	}
+	var ops []*posted
+	for p := q.byID.First(chain.Key{Value: id}); p != nil; p = p.idLink.Next() {
+		ops = append(ops, p)
+	}
+	q.cancel(ops, context.Canceled)
+	return len(ops) > 0
+}
+
+// Close cancels the pending operations and returns once they have ended, so that
+// their buffers are free. Their completions can still be taken.
+func (q *Queue) Close() error {
+	if !q.valid() {
+		return nil
+	}
+	d := q.endpoint.driver
+	d.enter()
+	defer d.leave()
+	q.closed = true
+	ops := make([]*posted, 0, q.pending.Len())
+	for p := range q.pending.All {
+		ops = append(ops, p)
+	}
+	q.cancel(ops, errQueueCancelled)
+	q.wakeAll()
+	for q.pending.Len() > 0 {
+		_ = q.awaitChange(context.Background()) // fails only when its context ends
+	}
+	return nil
+}
+
+// cancel ends ops newest first, so that none sets off a later one by getting out
+// of its way.
+func (q *Queue) cancel(ops []*posted, why error) {
+	// One may end another, which another endpoint must not then take from the pool.
+	q.cancelling = true
+	for _, p := range slices.Backward(ops) {
+		q.endpoint.driver.engine.Cancel(&p.op, why)
+	}
+	q.cancelling = false
+}

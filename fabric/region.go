@@ -1,0 +1,96 @@
+package fabric
+
+import (
+	"sync"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/internal/region"
+	"github.com/xfab-io/xfab/rma"
+)
+
+// maxAlloc keeps a wrong size from reaching an allocator that would panic.
+const maxAlloc = 1 << 40
+
+// openRegion is what must be undone when a region closes.
+type openRegion struct {
+	region *region.Region
+	handle *region.Handle
+	free   func() // nil unless the memory is from Alloc
+}
+
+// Register opens buf, which may be any Go or mapped memory, to peers who hold
+// the region's key. With rma.Atomic, buf must start on an 8-byte boundary.
+func (e *Endpoint) Register(buf []byte, a rma.Access) (*rma.Region, error) {
+	return e.openRegion("register", a, func() ([]byte, func(), error) { return buf, nil, nil })
+}
+
+// Alloc is Register for size zeroed bytes of the back end's fastest memory,
+// which is freed when the region or the endpoint is closed.
+func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
+	return e.openRegion("alloc", a, func() ([]byte, func(), error) {
+		switch {
+		case size < 0:
+			return nil, nil, backend.Faultf(ErrInvalid, "the size, %d, is negative", size)
+		case int64(size) > maxAlloc:
+			return nil, nil, backend.Faultf(ErrLimit, "%d bytes are over the limit of %d for one Alloc", size, int64(maxAlloc))
+		case size == 0:
+			return []byte{}, nil, nil
+		}
+		return e.driver.device.Alloc(size)
+	})
+}
+
+func (e *Endpoint) openRegion(op string, a rma.Access, memory func() ([]byte, func(), error)) (*rma.Region, error) {
+	if !e.valid() {
+		return nil, &OpError{Op: op, Err: errNotOpened}
+	}
+	d := e.driver
+	d.lock()
+	defer d.unlock()
+	if err := e.service.Err(); err != nil {
+		return nil, &OpError{Op: op, Err: err}
+	}
+	buf, free, err := memory()
+	if err != nil {
+		return nil, &OpError{Op: op, Err: err}
+	}
+	r := &openRegion{free: free}
+	if r.region, err = d.engine.Register(buf, region.Access(a)); err != nil {
+		if free != nil {
+			free()
+		}
+		return nil, &OpError{Op: op, Err: err}
+	}
+	r.handle = region.NewHandle(r.region, sync.OnceFunc(func() { d.closeRegion(r) }))
+	d.regions[r] = struct{}{}
+	return (*rma.Region)(r.handle), nil
+}
+
+func (d *driver) closeRegion(r *openRegion) {
+	d.enter()
+	if d.stopped {
+		d.unlock()
+		<-d.finished // the endpoint's Close frees it
+		return
+	}
+	defer d.leave()
+	_ = d.await(func(done func(error)) { d.engine.Deregister(r.region, func() { done(nil) }) }) // never fails
+	d.freeRegion(r)
+}
+
+func (d *driver) freeRegion(r *openRegion) {
+	delete(d.regions, r)
+	if free := r.free; free != nil {
+		r.free = nil
+		r.handle.Forget()
+		free()
+	}
+}
+
+// freeRegions follows the back end's Close.
+func (d *driver) freeRegions() {
+	for r := range d.regions {
+		d.freeRegion(r)
+	}
+	close(d.finished)
+}
