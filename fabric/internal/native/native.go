@@ -1,9 +1,159 @@
-// Package native is the back end that speaks xfab's own protocol.
+// Package native is the back end that speaks xfab's own protocol. It joins
+// sessions to a port: it finds the session of each packet, runs their timers,
+// and lets them send in turn.
 package native
 
-import "github.com/xfab-io/xfab/fabric/internal/backend"
+import (
+	"crypto/rand"
+	"io"
+	"net/netip"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/fifo"
+	"github.com/xfab-io/xfab/fabric/internal/link"
+	"github.com/xfab-io/xfab/fabric/internal/session"
+	"github.com/xfab-io/xfab/fabric/internal/wire"
+	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// Backend implements backend.Backend.
+type Backend struct {
+	host     session.Host
+	gate     session.Gate
+	port     link.Port
+	clock    func() mono.Time
+	accept   func(backend.Conn) backend.Events
+	maxConns int
+
+	conns map[wire.SessionID]*conn
+	// latest spares the map for the packets of a burst.
+	latest *conn
+	timers timers
+	// stirred holds the sessions with something new to send, and backlogged
+	// those that have had a turn and have more.
+	stirred, backlogged fifo.Queue[*conn]
+	// unflushed is set when Poll may have committed packets.
+	unflushed bool
+}
+
+// conn is a session with its place in the back end's queues.
+type conn struct {
+	*session.Session
+	b      *Backend
+	queued bool
+	// due is never later than the session's Due, and index its place in timers.
+	due   mono.Time
+	index int
+}
+
+var modes = map[string]link.Mode{"auto": link.Auto, "xdp": link.XDP, "udp": link.UDP}
 
 // Open opens the back end "auto", "xdp" or "udp".
-func Open(backend.Config) (backend.Backend, error) {
-	return nil, backend.Faultf(backend.ErrUnsupported, "the native protocol is not built yet")
+func Open(cfg backend.Config) (backend.Backend, error) {
+	port, err := link.Open(link.Config{
+		Mode:    modes[cfg.Name],
+		Listen:  cfg.Listen,
+		Accepts: cfg.Accept != nil,
+		Device:  cfg.Device,
+		Options: cfg.Options,
+		Logger:  cfg.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	b, err := New(cfg, port, mono.Now, rand.Reader)
+	if err != nil {
+		port.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+// New is Open with the outside world given, so that a simulator can be it.
+func New(cfg backend.Config, port link.Port, clock func() mono.Time, entropy io.Reader) (*Backend, error) {
+	secret, err := session.NewSecret(cfg.Secret)
+	if err != nil {
+		return nil, err
+	}
+	b := &Backend{port: port, clock: clock, accept: cfg.Accept, maxConns: cfg.MaxConns, conns: map[wire.SessionID]*conn{}}
+	b.host = session.Host{
+		Port:        port,
+		Regions:     cfg.Regions,
+		PeerTimeout: cfg.PeerTimeout,
+		Strict:      modes[cfg.Name] == link.XDP,
+		Secret:      secret,
+		Entropy:     entropy,
+		Logger:      cfg.Logger,
+		Budget:      cfg.Budget,
+	}
+	b.gate = session.Gate{Host: &b.host, Listening: cfg.Accept != nil}
+	return b, nil
+}
+
+func (b *Backend) Addr() netip.AddrPort { return b.port.Addr() }
+
+func (b *Backend) Info() backend.Info {
+	drops := map[string]uint64{}
+	b.host.Drops.AddTo(drops)
+	b.port.Drops(drops)
+	return backend.Info{
+		CoherentAtomics: true,
+		Encrypted:       b.host.Secret != nil,
+		Buffered:        b.host.Buffered,
+		Traffic:         b.host.Traffic,
+		Drops:           drops,
+	}
+}
+
+func (b *Backend) Dial(to netip.AddrPort, ev backend.Events) (backend.Conn, error) {
+	if len(b.conns) >= b.maxConns {
+		return nil, backend.Faultf(backend.ErrLimit, "the limit of %d connections is reached", b.maxConns).
+			Try("close some peers, or raise Config.MaxPeers")
+	}
+	s, err := b.host.Dial(b.clock(), netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+	if err != nil {
+		return nil, err
+	}
+	s.Events = ev
+	return b.adopt(s), nil
+}
+
+func (b *Backend) adopt(s *session.Session) *conn {
+	c := &conn{Session: s, b: b, due: mono.Never}
+	s.Stir = c.stir
+	b.conns[s.ID()] = c
+	b.timers.add(c)
+	c.stir()
+	return c
+}
+
+func (b *Backend) forget(c *conn) {
+	delete(b.conns, c.ID())
+	b.timers.remove(c)
+	if b.latest == c {
+		b.latest = nil
+	}
+}
+
+func (c *conn) Info() backend.ConnInfo { return c.Describe(c.b.clock()) }
+
+// Alloc returns plain memory: the protocol reaches any equally fast.
+func (b *Backend) Alloc(size int) (mem []byte, free func(), err error) {
+	// Go aligns whatever is a multiple of a word long.
+	return make([]byte, (size+region.WordSize-1)&^(region.WordSize-1))[:size:size], func() {}, nil
+}
+
+// Register has nothing to do: sessions find a region anew for every packet.
+func (b *Backend) Register(*region.Region) error { return nil }
+
+func (b *Backend) Deregister(*region.Region) bool { return true }
+
+func (b *Backend) Close() error {
+	now := b.clock()
+	for _, c := range b.timers {
+		c.Cut(now)
+	}
+	b.conns, b.timers, b.latest = nil, nil, nil
+	return b.port.Close()
 }

@@ -27,6 +27,7 @@ const (
 	RefuseSecretUnwanted
 	RefuseSecretWrong
 	RefuseNoXDP
+	RefuseNoRoute
 )
 
 // Features are what an end can do or asks for. Unknown ones are ignored, and
