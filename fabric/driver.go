@@ -62,8 +62,9 @@ type driver struct {
 	exited     chan struct{}
 	lastInfo   backend.Info // the back end's, once stopped
 
-	regions  map[*openRegion]struct{}
-	finished chan struct{} // closed when the back end is closed and the regions are freed
+	unpublish func() // hides the endpoint from "xfab status"
+	regions   map[*openRegion]struct{}
+	finished  chan struct{} // closed when the back end is closed and the regions are freed
 }
 
 // lock is mu.Lock, but tells a spinning poller to stand back.

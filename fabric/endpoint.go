@@ -34,6 +34,7 @@ func newEndpoint(d *driver, s *core.Service, addr string, admit func(*Peer) ([]b
 		driver: d, service: s, addr: addr, arrived: make(chan struct{}, 1),
 		closing: make(chan struct{}), closed: make(chan struct{}),
 	}
+	s.Owner = e
 	s.OnAccept = func(*core.Peer) { e.signalArrival() }
 	s.OnEnd = func(p *core.Peer) { close(e.peer(p).done) }
 	s.OnClose = func() {
@@ -46,6 +47,16 @@ func newEndpoint(d *driver, s *core.Service, addr string, admit func(*Peer) ([]b
 		s.OnAdmit = func(p *core.Peer) { go e.peer(p).admit(admit) }
 	}
 	return e
+}
+
+// family lists the endpoint and then its services.
+func (d *driver) family() (all []*Endpoint) {
+	d.lock()
+	defer d.unlock()
+	for s := range d.engine.Services {
+		all = append(all, s.Owner.(*Endpoint))
+	}
+	return all
 }
 
 // valid tells whether e came from Open or Service.
@@ -228,13 +239,15 @@ func (e *Endpoint) Close() error {
 	}
 	e.inClose = true
 	defer close(e.closed)
-	defer d.leave()
 	if e.service != d.engine.Root() {
+		defer d.leave()
 		return closeError("", d.await(e.service.Close))
 	}
 	missed := d.await(d.engine.Close)
 	err := d.stop()
 	d.freeRegions()
+	d.unlock()
+	d.unpublish()
 	if err != nil {
 		return &OpError{Op: "close", Err: errors.Join(missed, err), InDoubt: missed != nil}
 	}

@@ -29,6 +29,7 @@ func Open(cfg Config) (*Endpoint, error) {
 		return nil, &OpError{Op: "open", Addr: shown(cfg.Listen), Device: shown(cfg.Device), Err: err}
 	}
 	e := newEndpoint(d, d.engine.Root(), d.addr, cfg.Admit)
+	d.unpublish = publishStatus(d.family, cfg.Logger)
 	go d.run()
 	return e, nil
 }

@@ -115,6 +115,9 @@ func (e *Engine) Backend() backend.Backend { return e.device }
 // Root returns the service that dialers reach when they name none.
 func (e *Engine) Root() *Service { return e.root }
 
+// Services yields the services that have not finished closing, oldest first.
+func (e *Engine) Services(yield func(*Service) bool) { e.services.All(yield) }
+
 // Config returns the configuration, with the defaults filled in.
 func (e *Engine) Config() Config { return e.config }
 

@@ -12,6 +12,8 @@ var errServiceClosed = backend.Faultf(backend.ErrClosed, "the endpoint is closed
 
 // Service is a set of peers with its own matching and admission.
 type Service struct {
+	// Owner is the driver's.
+	Owner any
 	// OnAdmit is told of each dialer, and must lead to one call of its Admit.
 	// If nil, all are admitted.
 	OnAdmit func(*Peer)
