@@ -38,6 +38,8 @@ type Agent struct {
 	leases           map[*lease]bool
 	abandoned        map[uint32]int // unbound sockets that a user may still have
 	claims, refusals uint64
+	releases         uint64 // leases that have ended
+	wanted           bool   // whether a claim was refused since the last of them
 }
 
 // RunningError is Start's error when the interface has an agent already.

@@ -1,0 +1,184 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/xsk"
+)
+
+const (
+	// releaseTime is how long the kernel may take to free a queue or a program.
+	releaseTime = 3 * time.Second
+	retryPause  = 2 * time.Millisecond
+	// maxAbandoned bounds the unbound sockets that one user can collect.
+	maxAbandoned = 32
+	// frameOverhead is an Ethernet header.
+	frameOverhead = 14
+)
+
+// queue is one receive queue of the interface.
+type queue struct {
+	lease  *lease      // nil while it is free
+	socket *xsk.Handle // nil until it is steered
+	// uid is charged with locked bytes. A client can keep its socket past its
+	// lease, so the charge stands until the queue has been bound again.
+	uid    uint32
+	locked int
+	freed  time.Time
+}
+
+// shapeFor picks the smallest buffers that carry the device's frames.
+func shapeFor(d Device) xsk.Config {
+	c := xsk.Config{Ifindex: d.Index, BufferSize: 2048}
+	if d.MTU+frameOverhead > c.MaxFrame() {
+		c.BufferSize = 4096
+	}
+	c.MultiBuffer = d.MTU+frameOverhead > longestLinearFrame && KernelAtLeast(6, 6)
+	return c
+}
+
+// longestLinearFrame is what every driver keeps in one buffer. A socket that is
+// not multi-buffer may get only the start of a longer frame.
+const longestLinearFrame = 3072
+
+func steerableFrame(c xsk.Config) int {
+	if c.MultiBuffer {
+		return c.MaxFrame()
+	}
+	return min(c.MaxFrame(), longestLinearFrame)
+}
+
+// queueOrder puts first the queues that the user is still charged for, since binding one clears that.
+func (a *Agent) queueOrder(l *lease, count int) []int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	var charged, others []int
+	for i, q := range a.queues[:count] {
+		if q.locked > 0 && q.uid == l.conn.Peer.Uid && !trusted(q.uid) {
+			charged = append(charged, i)
+		} else {
+			others = append(others, i)
+		}
+	}
+	return append(charged, others...)
+}
+
+// grantQueue gives the client queue i, and does nothing if that is in a lease.
+func (a *Agent) grantQueue(l *lease, i int) error {
+	before, err := a.reserve(l, i)
+	if err != nil || before.lease != nil {
+		return err
+	}
+	shape := l.shape
+	shape.Queue = i
+	granted := l.granted
+	h, err := xsk.Create(shape)
+	if err == nil {
+		if err = a.bindAndSend(l, h, before.freed.Add(releaseTime)); err == nil {
+			return a.steer(l, h)
+		}
+		h.Close()
+	}
+	if l.granted == granted {
+		a.mu.Lock()
+		a.queues[i] = before
+		a.mu.Unlock()
+	}
+	if errors.Is(err, unix.EBUSY) {
+		return refuse(ErrBusy, "queue %d of %s is bound by an AF_XDP socket that is in no lease: 'ss --xdp -p' names its process", i, interfaceName(a.ifindex))
+	}
+	return err
+}
+
+// reserve takes queue i and charges the user for it, unless it is in a lease.
+// It returns the queue as it was.
+func (a *Agent) reserve(l *lease, i int) (queue, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	before, uid, size := a.queues[i], l.conn.Peer.Uid, l.shape.MemorySize()
+	if before.lease != nil {
+		return before, nil
+	}
+	if !trusted(uid) {
+		used := 0
+		for j, q := range a.queues[:a.device.Queues] {
+			if j != i && q.uid == uid {
+				used += q.locked
+			}
+		}
+		if used+size > a.cfg.Quota {
+			return before, refuse(ErrDenied, "user %d has locked %d MiB on %s, and another %d would pass the quota of %d: close an endpoint, or raise 'xfab up --quota'",
+				uid, used>>20, a.device.Name, size>>20, a.cfg.Quota>>20)
+		}
+		if a.abandoned[uid] >= maxAbandoned {
+			return before, refuse(ErrDenied, "user %d has broken off %d claims halfway: restart the agent of %s", uid, maxAbandoned, a.device.Name)
+		}
+	}
+	a.queues[i] = queue{lease: l, uid: uid, locked: size}
+	return before, nil
+}
+
+// bindAndSend binds first where the kernel allows, because the client could bind elsewhere.
+func (a *Agent) bindAndSend(l *lease, h *xsk.Handle, busyUntil time.Time) error {
+	send := func() error {
+		l.granted++
+		return l.conn.Send(reply{Socket: &h.Config, MapFirst: a.cfg.mapFirst}, h.Socket, h.Memory)
+	}
+	if !a.cfg.mapFirst {
+		if err := bind(h, busyUntil); err != nil {
+			return err
+		}
+		return send()
+	}
+	// A socket cannot be taken back, so first see with a small one that the queue is free.
+	if err := probe(h.Config, busyUntil); err != nil {
+		return err
+	}
+	err := send()
+	if err == nil {
+		err = l.conn.ReceivePlain(new(request))
+	}
+	if err == nil {
+		err = bind(h, time.Now().Add(releaseTime))
+	}
+	if err != nil {
+		a.mu.Lock()
+		a.abandoned[l.conn.Peer.Uid]++
+		a.mu.Unlock()
+	}
+	return err
+}
+
+func probe(c xsk.Config, busyUntil time.Time) error {
+	h, err := xsk.Create(xsk.Config{Ifindex: c.Ifindex, Queue: c.Queue, RxBuffers: 64, TxBuffers: 64, Copy: true})
+	if err != nil {
+		return err
+	}
+	defer h.Close()
+	return bind(h, busyUntil)
+}
+
+// bind waits out the kernel's deferred release of the queue's last socket.
+func bind(h *xsk.Handle, busyUntil time.Time) error {
+	for {
+		err := h.Bind()
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(busyUntil) {
+			return err
+		}
+		time.Sleep(retryPause)
+	}
+}
+
+func (a *Agent) steer(l *lease, h *xsk.Handle) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.queues[h.Config.Queue].socket = h
+	if !a.leases[l] {
+		return fmt.Errorf("%s changed during the claim: try again", a.device.Name)
+	}
+	return a.program.Steer(h.Config.Queue, h.Socket, l.binding, steerableFrame(h.Config))
+}
