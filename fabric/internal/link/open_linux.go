@@ -107,15 +107,40 @@ func (p *port) open(cfg Config) (err error) {
 
 // dialable is the address to tell peers, for a socket that takes them all.
 func (p *port) dialable() netip.Addr {
+	usable := func(ip netip.Addr, i iface) bool { return p.socket.reaches(ip) && (p.only == 0 || p.only == i.index) }
+	return p.tables.dialable(p.host, p.only, usable)
+}
+
+// Dialable is the address to tell peers, for a listener of another back end that
+// takes every address, or every one of IPv4. device, if not empty, is their interface.
+func Dialable(device string, onlyIPv4 bool) (netip.Addr, error) {
+	t, err := openTables()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer t.close()
+	h, err := t.host()
+	var only iface
+	if err == nil && device != "" {
+		only, err = h.find(device)
+	}
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return t.dialable(h, only.index, func(ip netip.Addr, i iface) bool {
+		return (ip.Is4() || !onlyIPv4) && (device == "" || i.index == only.index)
+	}), nil
+}
+
+func (t *tables) dialable(h *host, device int, usable func(netip.Addr, iface) bool) netip.Addr {
 	var outward []netip.Addr
 	// Only a default route leads to these, which are reserved for documentation. Nothing is sent.
 	for _, far := range []string{"203.0.113.255:9", "[2001:db8:ffff::ffff]:9"} {
-		if entry, err := p.tables.route(netip.AddrPort{}, netip.MustParseAddrPort(far), p.only); err == nil {
+		if entry, err := t.route(netip.AddrPort{}, netip.MustParseAddrPort(far), device); err == nil {
 			outward = append(outward, entry.source)
 		}
 	}
-	usable := func(ip netip.Addr, i iface) bool { return p.socket.reaches(ip) && (p.only == 0 || p.only == i.index) }
-	return cmp.Or(p.host.dialable(usable, outward), netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	return cmp.Or(h.dialable(usable, outward), netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 }
 
 // startXDP makes the claims that the Config already calls for, and leaves the rest to the claimer.

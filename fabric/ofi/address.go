@@ -1,0 +1,119 @@
+//go:build ofi && linux && cgo
+
+package ofi
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	iplink "github.com/xfab-io/xfab/fabric/internal/link"
+)
+
+// address is a peer's entry in the address vector. Links to one peer share it.
+type address struct {
+	name   string
+	fabric fabricAddr
+	links  int
+	posted int // operations that the provider has not completed
+}
+
+// resolve enters the peer that sent g. Nothing is posted to a link before that.
+func (l *link) resolve(line lifeline, g *greeting) error {
+	d, name := l.d, g.name
+	var err error
+	if d.profile.overIP {
+		if name, err = socketAddress(d.provider.name, name, line.remote().Addr()); err != nil {
+			return err
+		}
+	}
+	if len(name) != len(d.provider.name) {
+		return errors.New("it has another format")
+	}
+	a := d.addresses[string(name)]
+	if a == nil {
+		a = &address{name: string(name)}
+		if a.fabric, err = d.provider.insert(name); err != nil {
+			return err
+		}
+		d.addresses[a.name] = a
+	}
+	a.links++
+	l.peer, l.peerID, l.line, l.rings = a, g.id, line, g.flags&flagDoorbell != 0
+	return nil
+}
+
+// forget removes an address that no link uses. Removing it is how rxm is made
+// to give back its operations; any other provider has to do that first.
+func (d *device) forget(a *address) {
+	if a.links > 0 || a.posted > 0 && !d.layered || d.addresses[a.name] != a {
+		return
+	}
+	delete(d.addresses, a.name)
+	if err := d.provider.remove(a.fabric); err != nil {
+		d.drop("address_not_removed")
+	}
+}
+
+// socketAddress returns a sockaddr of the family of ours, with the port of
+// theirs and the IP address at which the bootstrap found them. So a provider
+// that is bound to every address takes the way that the route gives.
+func socketAddress(ours, theirs []byte, ip netip.Addr) ([]byte, error) {
+	if len(theirs) < 4 || len(ours) < unix.SizeofSockaddrInet4 {
+		return nil, errors.New("it is no IP address")
+	}
+	name := make([]byte, len(ours))
+	copy(name, ours[:2])
+	copy(name[2:4], theirs[2:])
+	switch family := binary.NativeEndian.Uint16(ours); {
+	case family == unix.AF_INET && ip.Is4():
+		copy(name[4:], ip.AsSlice())
+	case family == unix.AF_INET6 && len(name) >= unix.SizeofSockaddrInet6:
+		mapped := ip.As16()
+		copy(name[8:], mapped[:])
+		if zone, err := net.InterfaceByName(ip.Zone()); err == nil {
+			binary.NativeEndian.PutUint32(name[24:], uint32(zone.Index))
+		}
+	default:
+		return nil, errors.New("it is IPv6 and this endpoint is bound to IPv4")
+	}
+	return name, nil
+}
+
+// locate decides what peers are to dial, and where a provider that runs over IP listens.
+func (d *device) locate(listening netip.AddrPort) (err error) {
+	ip, iface := listening.Addr(), ""
+	if d.profile.overIP {
+		d.bound, iface = ip, d.cfg.Device
+	}
+	if ip.IsUnspecified() {
+		if ip, err = iplink.Dialable(iface, ip.Is4()); err != nil {
+			return err
+		}
+	}
+	if iface != "" {
+		if !hasAddress(iface, ip) {
+			return backend.Faultf(backend.ErrInvalid, "there is no interface %q with an address to listen on", iface).Try("ip address lists them")
+		}
+		d.bound = ip
+	}
+	d.addr = netip.AddrPortFrom(ip, listening.Port())
+	return nil
+}
+
+func hasAddress(name string, ip netip.Addr) bool {
+	iface, err := net.InterfaceByName(name)
+	if err != nil {
+		return false
+	}
+	addrs, _ := iface.Addrs() // one that has just gone has none
+	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
+		prefix, ok := a.(*net.IPNet)
+		return ok && prefix.IP.Equal(ip.AsSlice())
+	})
+}

@@ -1,0 +1,246 @@
+//go:build ofi && linux && cgo
+
+package ofi
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+)
+
+// Each bootstrap connection has a goroutine, which does all its waiting and
+// hands what it learns to Poll through device.later. It touches nothing else.
+
+// lifeline is a link's bootstrap connection. Its end is the end of the link.
+type lifeline struct{ *net.TCPConn }
+
+func (c lifeline) remote() netip.AddrPort { return unmap(c.RemoteAddr().(*net.TCPAddr).AddrPort()) }
+
+func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
+
+// send writes without waiting. A greeting always fits a new connection, and a
+// doorbell that does not fit is behind others.
+func (c lifeline) send(b []byte) {
+	c.control(func(fd int) { _, _ = unix.SendmsgN(fd, b, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
+}
+
+// hungUp asks the kernel, without waiting for the goroutine, whether the peer has closed.
+func (c lifeline) hungUp() (closed bool) {
+	c.control(func(fd int) {
+		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+		closed = n > 0
+	})
+	return closed
+}
+
+func (c lifeline) control(f func(fd int)) {
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // fails only once it is closed
+	}
+}
+
+func (d *device) greeting(id uint64) *greeting {
+	g := &greeting{version: version, id: id, title: d.provider.title, name: d.provider.name}
+	if d.provider.waitFD < 0 {
+		g.flags = flagDoorbell
+	}
+	return g
+}
+
+func (d *device) Dial(to netip.AddrPort, ev hardware.LinkEvents) (hardware.Link, error) {
+	if err := d.usable(); err != nil {
+		return nil, err
+	}
+	l := d.newLink(to)
+	l.ev = ev
+	d.links[l.id] = l
+	ctx, cancel := context.WithCancel(d.ctx)
+	l.hangUp = cancel
+	hello := d.greeting(l.id).encode()
+	d.goroutines.Go(func() {
+		dialer := net.Dialer{KeepAlive: -1}
+		// The peer takes this connection's source for our fabric address.
+		if d.bound.IsValid() && !d.bound.IsUnspecified() {
+			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.bound, 0))
+		}
+		conn, err := dialer.DialContext(ctx, "tcp", to.String())
+		if err != nil {
+			d.later(func() { l.fail(d.dialFault(to, err)) })
+			return
+		}
+		line := lifeline{conn.(*net.TCPConn)}
+		context.AfterFunc(ctx, func() { line.Close() })
+		defer line.Close()
+		line.send(hello)
+		answer, err := readGreeting(line)
+		if err != nil {
+			d.later(func() { l.fail(d.strangerFault(to)) })
+			return
+		}
+		d.later(func() { l.answered(line, &answer) })
+		d.watch(line, l)
+	})
+	return l, nil
+}
+
+// watch takes doorbells until the connection ends.
+func (d *device) watch(line lifeline, l *link) {
+	var bells [64]byte
+	for {
+		if _, err := line.Read(bells[:]); err != nil {
+			d.later(l.lost)
+			return
+		}
+		d.pace.rang.Store(true)
+		d.Wake()
+	}
+}
+
+// listen accepts bootstrap connections until the listener closes.
+func (d *device) listen() {
+	greeting := make(chan struct{}, d.cfg.MaxConns) // a place for each that has yet to greet
+	for {
+		conn, err := d.listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil { // out of descriptors, most likely
+			d.drop("bootstrap_accept")
+			time.Sleep(10 * time.Millisecond)
+			continue
+		}
+		select {
+		case greeting <- struct{}{}:
+			d.goroutines.Go(func() { d.serve(lifeline{conn}, greeting) })
+		default:
+			d.drop("bootstrap_full")
+			conn.Close()
+		}
+	}
+}
+
+func (d *device) serve(line lifeline, place <-chan struct{}) {
+	defer line.Close()
+	defer context.AfterFunc(d.ctx, func() { line.Close() })()
+	_ = line.SetReadDeadline(time.Now().Add(d.cfg.PeerTimeout)) // if this fails, so does the read
+	hello, err := readGreeting(line)
+	<-place
+	if err != nil {
+		d.drop("bad_greeting")
+		return
+	}
+	_ = line.SetReadDeadline(time.Time{})
+	l := d.newLink(line.remote())
+	d.later(func() { l.greeted(line, &hello) })
+	d.watch(line, l)
+}
+
+// greeted answers a dialer.
+func (l *link) greeted(line lifeline, hello *greeting) {
+	d := l.d
+	l.hangUp = func() { line.Close() }
+	verdict := d.judge(hello)
+	switch {
+	case verdict != welcome:
+	case d.incoming == nil:
+		verdict = notListening
+	case d.usable() != nil:
+		verdict = noRoom
+	case l.resolve(line, hello) != nil:
+		verdict = badAddress
+	default:
+		d.links[l.id] = l
+		if l.ev = d.incoming(l); l.ev == nil {
+			verdict = noRoom
+		}
+	}
+	answer := d.greeting(l.id)
+	if verdict != welcome {
+		answer.verdict, answer.id, answer.name = verdict, 0, nil // the address holds gni's cookie
+		defer l.Close()
+	}
+	line.send(answer.encode())
+}
+
+func (d *device) judge(g *greeting) verdict {
+	switch {
+	case g.version < version:
+		return wrongVersion
+	case g.title != d.provider.title:
+		return wrongProvider
+	case d.profile.gni && cookieOf(g.name) != cookieOf(d.provider.name):
+		return wrongCookie
+	}
+	return welcome
+}
+
+// answered takes a listener's greeting, and begins to probe the fabric.
+func (l *link) answered(line lifeline, answer *greeting) {
+	if l.closed {
+		return
+	}
+	verdict := answer.verdict
+	switch {
+	case verdict != welcome:
+	case answer.version != version:
+		verdict = wrongVersion
+	default:
+		verdict = l.d.judge(answer)
+	}
+	if verdict != welcome {
+		l.fail(l.d.refusedFault(l.remote, verdict, answer.title))
+	} else if err := l.resolve(line, answer); err != nil {
+		l.fail(backend.Faultf(backend.ErrUnreachable, "%s cannot use the fabric address of %v: %v", l.d.provider.title, l.remote, err))
+	} else {
+		l.probing = true
+		l.wait()
+	}
+}
+
+func (d *device) refusedFault(peer netip.AddrPort, v verdict, title string) error {
+	switch v {
+	case wrongVersion:
+		return backend.Faultf(backend.ErrRefused, "%v does not speak version %d of the bootstrap", peer, version).Try("upgrade the older side")
+	case wrongProvider:
+		return backend.Faultf(backend.ErrRefused, "%v uses the provider %q and this side %q", peer, title, d.provider.title).
+			Try("give both sides the same Backend")
+	case wrongCookie:
+		return backend.Faultf(backend.ErrAuth, "%v has a different gni cookie", peer).Try(shareCookie)
+	case notListening:
+		return backend.Faultf(backend.ErrRefused, "the endpoint at %v accepts nobody", peer).Try("open it with Listen set")
+	case noRoom:
+		return backend.Faultf(backend.ErrRefused, "%v has no room for another peer", peer).Try("raise its MaxPeers or Budget")
+	case badAddress:
+		return backend.Faultf(backend.ErrUnreachable, "%v cannot use this side's fabric address", peer).
+			Try("check that both hosts are on one %s network", title)
+	}
+	return backend.Faultf(backend.ErrRefused, "%v refused for a reason newer than this version of xfab (code %d)", peer, v)
+}
+
+func (d *device) dialFault(to netip.AddrPort, err error) error {
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return backend.Faultf(backend.ErrRefused, "nothing listens at %v", to).
+			Try("start the peer with the %s back end, which listens on that TCP port", d.cfg.Name)
+	}
+	if call, ok := errors.AsType[*os.SyscallError](err); ok {
+		err = call.Err
+	}
+	if errors.Is(err, syscall.EMFILE) {
+		return backend.Faultf(backend.ErrLimit, "cannot connect to %v: %v", to, err).Try("raise ulimit -n")
+	}
+	return backend.Faultf(backend.ErrUnreachable, "cannot reach %v over TCP: %v", to, err).Try("check the address and the route")
+}
+
+func (d *device) strangerFault(to netip.AddrPort) error {
+	return backend.Faultf(backend.ErrRefused, "what listens at %v did not greet as xfab does", to).
+		Try("check the port, and that the peer uses the %s back end", d.cfg.Name)
+}

@@ -1,0 +1,340 @@
+//go:build ofi && linux && cgo
+
+package ofi
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/sleep"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+const (
+	maxReceives = 128
+	// transferWindow is the bytes in flight to one peer.
+	transferWindow = 2 << 20
+)
+
+// device is a hardware.Device.
+type device struct {
+	cfg        backend.Config
+	log        *slog.Logger
+	profile    *profile
+	provider   *provider
+	layered    bool // over rxm
+	deviceName string
+	incoming   func(hardware.Link) hardware.LinkEvents
+	listener   *net.TCPListener
+	bound      netip.Addr // of a provider that runs over IP
+	addr       netip.AddrPort
+	sleeper    *sleep.Set
+
+	now       mono.Time
+	pace      pace
+	links     map[uint64]*link
+	addresses map[string]*address
+	broken    error // the provider's queue has failed
+
+	slots      slots
+	operations int     // posted for open links
+	abandoned  int     // bytes of slots that the provider has of closed links
+	receiving  int     // posted receives
+	unposted   []*slot // receives to post again
+	buffers    [][]byte
+	buffered   int // bytes of stream buffers that links hold
+
+	dirty, waiting []*link
+	retrying       []*link
+	retriedAt      mono.Time
+	progressed     bool // there may be room since the last retry
+
+	// The bootstrap's goroutines share only these, and what never changes.
+	ctx        context.Context
+	cancel     context.CancelFunc
+	goroutines sync.WaitGroup
+	hasMail    atomic.Bool
+	mu         sync.Mutex
+	mail       []func()
+	drops      map[string]uint64
+}
+
+func openDevice(cfg backend.Config, incoming func(hardware.Link) hardware.LinkEvents) (hardware.Device, error) {
+	if binary.NativeEndian.Uint16([]byte{1, 0}) != 1 {
+		return nil, backend.Faultf(backend.ErrUnsupported, "libfabric's atomics would be big-endian on this host")
+	}
+	p, err := newProfile(&cfg)
+	if err == nil {
+		err = loadLibrary()
+	}
+	if err != nil {
+		return nil, err
+	}
+	d := &device{
+		cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), profile: p, incoming: incoming, now: mono.Now(),
+		links: map[uint64]*link{}, addresses: map[string]*address{}, drops: map[string]uint64{},
+	}
+	d.ctx, d.cancel = context.WithCancel(context.Background())
+	if err = d.openListener(); err == nil {
+		err = d.openFabric()
+	}
+	if err != nil {
+		_ = d.Close() // the first error says more
+		return nil, err
+	}
+	d.goroutines.Go(d.listen)
+	return d, nil
+}
+
+func (d *device) openListener() error {
+	at := d.cfg.Listen
+	network := "tcp"
+	if at.Addr().Is4() {
+		network = "tcp4"
+	}
+	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(d.ctx, network, net.TCPAddrFromAddrPort(at).String())
+	if err != nil {
+		if call, ok := errors.AsType[*os.SyscallError](err); ok {
+			err = call.Err
+		}
+		return backend.Faultf(err, "cannot listen on TCP at %s: %v", net.TCPAddrFromAddrPort(at), err).
+			Try("choose a free port, and an address of this host")
+	}
+	d.listener = listener.(*net.TCPListener)
+	return d.locate(unmap(listener.Addr().(*net.TCPAddr).AddrPort()))
+}
+
+func (d *device) openFabric() (err error) {
+	if d.provider, err = openProvider(d.profile, d.bound); err != nil {
+		return err
+	}
+	d.layered = strings.HasSuffix(d.provider.title, ";ofi_rxm")
+	if d.deviceName = d.provider.device; d.profile.overIP {
+		d.deviceName = d.cfg.Device
+	}
+	if d.sleeper, err = sleep.New(); err != nil {
+		return err
+	}
+	if d.provider.waitFD >= 0 {
+		if err = d.sleeper.Add(d.provider.waitFD); err != nil {
+			return err
+		}
+	}
+	d.slots = slots{provider: d.provider, byContext: map[uintptr]*slot{}}
+	for range max(min(maxReceives, d.provider.recvQueue, d.cfg.Budget/8/maxPacket), 1) {
+		s, err := d.slots.take(maxPacket)
+		if err != nil {
+			return err
+		}
+		d.unposted = append(d.unposted, s)
+	}
+	d.postReceives()
+	return d.broken
+}
+
+func (d *device) Addr() netip.AddrPort { return d.addr }
+
+func (d *device) Limits() hardware.Limits {
+	return hardware.Limits{MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow}
+}
+
+func (d *device) Info() backend.Info {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return backend.Info{Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
+}
+
+// usable returns why no more links can be made, or nil.
+func (d *device) usable() error {
+	if d.broken == nil && d.abandoned > max(d.cfg.Budget, 16*maxLinkBytes) {
+		return backend.Faultf(backend.ErrLimit, "%s has not given back %d bytes of operations to lost peers", d.provider.title, d.abandoned).
+			Try("open a new endpoint")
+	}
+	return d.broken
+}
+
+// drop counts something that was discarded. It needs no lock.
+func (d *device) drop(reason string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.drops[reason]++
+}
+
+// later has Poll call f. It needs no lock.
+func (d *device) later(f func()) {
+	d.mu.Lock()
+	d.mail = append(d.mail, f)
+	d.hasMail.Store(true)
+	d.mu.Unlock()
+	d.Wake()
+}
+
+func (d *device) Poll(now mono.Time) bool {
+	if now.Sub(d.now) > d.cfg.PeerTimeout/2 {
+		d.dropDeserted()
+	}
+	d.now = now
+	d.postReceives()
+	n, err := d.provider.poll()
+	if err != nil {
+		d.breakDown("reading the completion queue", err)
+	}
+	for i := range n {
+		d.complete(d.provider.completion(i))
+	}
+	busy := n > 0
+	d.progressed = d.progressed || busy
+	if d.hasMail.Load() {
+		busy = true
+		d.readMail()
+	}
+	if len(d.waiting) > 0 && (d.progressed || now.Sub(d.retriedAt) >= retryInterval) {
+		d.retry()
+	}
+	return d.keepPace(busy)
+}
+
+// dropDeserted follows a pause of this process. Peers may have given it up
+// meanwhile, and the provider must not apply what they had posted.
+func (d *device) dropDeserted() {
+	for _, l := range d.links {
+		if l.peer != nil && l.line.hungUp() {
+			l.lost()
+		}
+	}
+}
+
+func (d *device) complete(context uintptr, n int, err error) {
+	s := d.slots.byContext[context]
+	switch {
+	case s == nil || !s.posted:
+		d.drop("provider_error")
+		d.log.Debug("the provider reported on no operation", "error", err)
+	case s.peer == nil:
+		s.posted = false
+		d.receiving--
+		d.receive(s.data[:min(n, maxPacket)], err)
+		d.unposted = append(d.unposted, s)
+	case s.link != nil:
+		s.peer.posted--
+		s.link.completed(s, err)
+	default:
+		s.peer.posted--
+		d.forget(s.peer)
+		d.abandoned -= len(s.data)
+		d.slots.give(s)
+	}
+}
+
+func (d *device) receive(packet []byte, err error) {
+	if err != nil || len(packet) < headerSize {
+		d.drop("bad_packet")
+		return
+	}
+	h := parseHeader(packet)
+	if l := d.links[h.link]; l != nil && l.peer != nil {
+		l.receive(h, packet[headerSize:])
+	} else {
+		d.drop("unknown_link")
+	}
+}
+
+// postReceives is left until the next Poll, so that a reply does not wait for it.
+func (d *device) postReceives() {
+	for n := len(d.unposted); n > 0 && d.broken == nil; n-- {
+		s := d.unposted[n-1]
+		if err := d.provider.post(verbRecv, s, maxPacket, 0, 0, 0); err != 0 {
+			if err != errAgain {
+				d.breakDown("posting a receive", err)
+			}
+			return
+		}
+		s.posted, d.unposted = true, d.unposted[:n-1]
+		d.receiving++
+	}
+}
+
+// breakDown fails every link, for a fault that is none's in particular.
+func (d *device) breakDown(doing string, err error) {
+	if d.broken != nil {
+		return
+	}
+	d.broken = backend.Faultf(backend.ErrPeerLost, "%s failed in %s: %v", d.provider.title, doing, err).Try("open a new endpoint")
+	for _, l := range d.links {
+		l.failure = d.broken
+		l.wait()
+	}
+}
+
+func (d *device) readMail() {
+	d.mu.Lock()
+	mail := d.mail
+	d.mail = nil
+	d.hasMail.Store(false)
+	d.mu.Unlock()
+	for _, f := range mail {
+		f()
+	}
+	d.progressed = true
+}
+
+func (d *device) retry() {
+	d.retriedAt, d.progressed = d.now, false
+	d.retrying, d.waiting = d.waiting, d.retrying[:0]
+	for _, l := range d.retrying {
+		l.waiting = false
+		l.retry()
+	}
+	clear(d.retrying)
+}
+
+func (d *device) Transmit() {
+	for i, l := range d.dirty {
+		l.dirty, d.dirty[i] = false, nil
+		if !l.closed {
+			l.flush()
+		}
+	}
+	d.dirty = d.dirty[:0]
+}
+
+func (d *device) takeBuffer() (b []byte) {
+	d.buffered += streamBuffer
+	if n := len(d.buffers); n > 0 {
+		b, d.buffers = d.buffers[n-1], d.buffers[:n-1]
+		return b
+	}
+	return make([]byte, 0, streamBuffer)
+}
+
+func (d *device) giveBuffer(b []byte) {
+	d.buffered -= streamBuffer
+	d.buffers = append(d.buffers, b[:0])
+}
+
+func (d *device) Close() (err error) {
+	d.cancel()
+	if d.listener != nil {
+		err = d.listener.Close()
+	}
+	d.goroutines.Wait()
+	if d.sleeper != nil {
+		err = errors.Join(err, d.sleeper.Close())
+	}
+	if d.provider != nil {
+		err = errors.Join(err, d.provider.stop(), d.slots.close(), d.provider.close())
+	}
+	return err
+}

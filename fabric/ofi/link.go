@@ -1,0 +1,218 @@
+//go:build ofi && linux && cgo
+
+package ofi
+
+import (
+	"math/rand/v2"
+	"net/netip"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// The limits on what one link has with the provider. Its first packet and its
+// first transfer need no share of what all links may use together, so peers
+// that have stalled cannot starve the rest.
+const (
+	maxLinkOperations = 96
+	maxLinkBytes      = 4 << 20
+
+	probeInterval = 20 * time.Millisecond
+)
+
+// traffic is a link's packets, or its transfers.
+type traffic struct {
+	posted int
+	// refusedAt is since when the provider has said to try again, or zero.
+	refusedAt mono.Time
+}
+
+// link is a hardware.Link. stream.go has its frames and transfer.go its RMA.
+type link struct {
+	d      *device
+	id     uint64
+	remote netip.AddrPort
+	ev     hardware.LinkEvents
+	hangUp func()
+
+	// These come from the peer's greeting.
+	peer   *address
+	peerID uint64
+	line   lifeline
+	rings  bool // it needs doorbells
+	rangAt mono.Time
+
+	probing, closed bool
+	born, probedAt  mono.Time
+	failure         error // found outside Poll, which reports it
+
+	stream
+	grants map[*region.Region]registration
+
+	posted             []*slot
+	postedBytes        int
+	packets, transfers traffic
+	wantsRoom          bool // Writable is owed
+	dirty, waiting     bool // it is in that list of the device
+}
+
+func (d *device) newLink(remote netip.AddrPort) *link {
+	// The id is random so that a packet of an earlier link, or life, finds none.
+	return &link{d: d, id: rand.Uint64(), remote: remote, born: mono.Now()}
+}
+
+func (l *link) Info() backend.ConnInfo {
+	name := l.d.cfg.Name
+	return backend.ConnInfo{Remote: l.remote, Device: l.d.deviceName, Send: name, Receive: name, Bulk: name}
+}
+
+// hasRoom reports whether the link may post one more operation of a kind.
+func (l *link) hasRoom(kind *traffic) bool {
+	d := l.d
+	if d.operations >= d.provider.sendQueue {
+		return false
+	}
+	return kind.posted == 0 || len(l.posted) < maxLinkOperations && l.postedBytes < maxLinkBytes &&
+		d.operations < d.provider.sendQueue/2 && d.slots.used-d.abandoned < d.cfg.Budget/2
+}
+
+// start posts an operation in s, or gives s back and has the link retried.
+func (l *link) start(kind *traffic, v verb, s *slot, n int, addr, key uint64) bool {
+	d := l.d
+	switch err := d.provider.post(v, s, n, l.peer.fabric, addr, key); {
+	case err == 0:
+		s.posted, s.link, s.peer, s.index = true, l, l.peer, len(l.posted)
+		l.posted = append(l.posted, s)
+		l.postedBytes += len(s.data)
+		kind.posted++
+		kind.refusedAt = 0
+		l.peer.posted++
+		d.operations++
+		l.ring()
+		return true
+	case err != errAgain && !s.probe:
+		l.failure = l.brokenFault(err)
+	case kind.refusedAt == 0:
+		kind.refusedAt = mono.Now()
+	}
+	d.slots.give(s)
+	l.ring() // the provider may need the peer's help to connect
+	l.wait()
+	return false
+}
+
+// completed takes a slot of this link back from the provider.
+func (l *link) completed(s *slot, err error) {
+	last := l.posted[len(l.posted)-1]
+	l.posted[s.index], last.index = last, s.index
+	l.posted = l.posted[:len(l.posted)-1]
+	l.postedBytes -= len(s.data)
+	l.d.operations--
+	t, probe := s.transfer, s.probe
+	if t == nil {
+		l.packets.posted--
+	} else if l.transfers.posted--; err == nil {
+		collect(s)
+	}
+	l.d.slots.give(s)
+	switch {
+	case err != nil && !probe:
+		l.fail(l.brokenFault(err))
+	case t != nil:
+		l.ev.Done(t)
+	}
+}
+
+// wait has retry called by a later Poll.
+func (l *link) wait() {
+	if !l.waiting {
+		l.waiting = true
+		l.d.waiting = append(l.d.waiting, l)
+	}
+}
+
+// retry takes up whatever could not be done before.
+func (l *link) retry() {
+	d := l.d
+	timeout := d.cfg.PeerTimeout
+	overdue := func(since mono.Time) bool { return since != 0 && d.now.Sub(since) > timeout*8/10 }
+	switch {
+	case l.closed:
+		return
+	case l.failure != nil:
+		l.fail(l.failure)
+		return
+	case l.probing && overdue(l.born):
+		l.fail(backend.Faultf(backend.ErrUnreachable, "%v answers over TCP, but nothing came back over %s", l.remote, d.provider.title).
+			Try("check that both hosts are on one fabric, and that no firewall stops the provider's own ports"))
+		return
+	case l.probing:
+		l.probe()
+		return
+	case overdue(l.packets.refusedAt) || overdue(l.transfers.refusedAt):
+		l.fail(backend.Faultf(backend.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout*8/10).
+			Try("check that the peer's process runs and the fabric is up"))
+		return
+	}
+	l.flush()
+	if l.wantsRoom {
+		l.wantsRoom = false
+		l.ev.Writable()
+	}
+	if !l.wantsRoom {
+		l.transfers.refusedAt = 0 // what was refused has been cancelled
+	}
+}
+
+// probe asks the peer for a sign of life over the fabric. It is repeated because
+// a provider may lose it with a connection that an earlier link left behind.
+func (l *link) probe() {
+	if l.d.now.Sub(l.probedAt) >= probeInterval && l.packets.posted == 0 && l.sendPacket(packetProbe, nil) {
+		l.probedAt = l.d.now
+	}
+	l.wait()
+}
+
+func (l *link) brokenFault(err error) error {
+	return backend.Faultf(backend.ErrPeerLost, "%s failed an operation to %v: %v", l.d.provider.title, l.remote, err).
+		Try("check that the peer's process runs and the fabric is up")
+}
+
+// lost follows the end of the bootstrap connection.
+func (l *link) lost() {
+	if l.probing {
+		l.fail(backend.Faultf(backend.ErrRefused, "%v hung up while connecting", l.remote))
+		return
+	}
+	l.fail(backend.Faultf(backend.ErrPeerLost, "%v has gone: its process ended, or it gave this side up", l.remote))
+}
+
+// fail is called only from inside Poll.
+func (l *link) fail(why error) {
+	if !l.closed {
+		l.ev.Failed(why)
+	}
+}
+
+func (l *link) Close() {
+	d := l.d
+	l.closed = true
+	delete(d.links, l.id)
+	l.hangUp()
+	l.releaseBuffer()
+	l.early, l.partial = nil, nil
+	// What the provider still has no longer counts against the living.
+	for _, s := range l.posted {
+		s.link, s.transfer = nil, nil
+	}
+	d.operations -= len(l.posted)
+	d.abandoned += l.postedBytes
+	l.posted = nil
+	if l.peer != nil {
+		l.peer.links--
+		d.forget(l.peer)
+	}
+}

@@ -1,0 +1,90 @@
+//go:build ofi && linux && cgo
+
+package ofi
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+)
+
+func init() {
+	open := func(cfg backend.Config) (backend.Backend, error) { return hardware.Open(cfg, openDevice) }
+	backend.Register("gni", open)
+	backend.Register("ofi", open)
+}
+
+const (
+	optionCookie       = "cookie"
+	optionRegistration = "mr"
+)
+
+// profile is what to ask of a provider, and what to beware of in it.
+type profile struct {
+	provider string
+	domain   string // the device, or empty for the first
+	// basic asks for basic registration: virtual addresses and the provider's keys.
+	basic bool
+	// overIP says that a fabric address is an IP address and port of this host.
+	overIP bool
+	// waitFD says that the wait descriptor has been seen to tell of all work.
+	// That of sockets does not, and gni has none.
+	waitFD bool
+	// readAlign divides the address and the length of every read.
+	readAlign int
+
+	gni          bool
+	hasCookie    bool
+	cookie       uint32
+	cookieSource string
+}
+
+func newProfile(cfg *backend.Config) (*profile, error) {
+	name := "gni"
+	if cfg.Name != name {
+		_, name, _ = strings.Cut(cfg.Name, ":")
+	}
+	name = strings.TrimSpace(name)
+	if name == "" || strings.ContainsAny(name, "\x00^") || len(name) > maxName {
+		return nil, backend.Faultf(backend.ErrInvalid, "the back end %q names no provider", cfg.Name).
+			Try(`use "ofi:PROVIDER", such as "ofi:cxi" or "ofi:tcp;ofi_rxm"; fi_info -l lists them`)
+	}
+	p := &profile{provider: name, domain: cfg.Device, readAlign: 1}
+	core, layer, _ := strings.Cut(strings.ToLower(name), ";")
+	if layer == "ofi_rxd" || core == "udp" {
+		return nil, backend.Faultf(backend.ErrUnsupported, "the provider %q crashes on atomics", name).
+			Try(`use the "udp" back end, or "ofi:tcp;ofi_rxm"`)
+	}
+	known := []string{hardware.OptionAuthOnly, optionRegistration}
+	switch core {
+	case "tcp", "net":
+		p.overIP, p.waitFD, p.domain = true, true, ""
+	case "sockets":
+		p.overIP, p.domain = true, ""
+	case "gni":
+		p.gni, p.basic, p.readAlign = true, true, gniReadAlign
+		known = []string{hardware.OptionAuthOnly, optionCookie, optionRegistration}
+		if err := p.findCookie(cfg.Options); err != nil {
+			return nil, err
+		}
+	}
+	for _, option := range slices.Sorted(maps.Keys(cfg.Options)) {
+		if !slices.Contains(known, option) {
+			return nil, backend.Faultf(backend.ErrInvalid, "the %s back end has no option %q", cfg.Name, option).
+				Try("it has %s", strings.Join(known, ", "))
+		}
+	}
+	if mode, set := cfg.Options[optionRegistration]; set {
+		switch strings.ToLower(strings.TrimSpace(mode)) {
+		case "basic":
+			p.basic = true
+		case "auto":
+		default:
+			return nil, backend.Faultf(backend.ErrInvalid, "the option %s is %q", optionRegistration, mode).Try("use auto or basic")
+		}
+	}
+	return p, nil
+}

@@ -1,0 +1,33 @@
+# The libfabric back ends. See docs/backends.md.
+
+# \043 is the number sign, which versions of make quote differently.
+TAGS += $(shell printf '\043include <rdma/fabric.h>\n' | $(CC) $(CGO_CFLAGS) -E - >/dev/null 2>&1 && echo ofi)
+
+.PHONY: ofi-suite test-ofi test-ofi2
+
+# The suite, with each side in a network namespace.
+OFI_SUITE = bin/conformance-ofi.test -lab $(ARGS) -backend
+
+ofi-suite:
+	CGO_ENABLED=1 $(GO) test -c -tags ofi -o bin/conformance-ofi.test ./fabric/conformance
+
+bin/strict-libfabric.so: fabric/ofi/testdata/strict.c fabric/ofi/testdata/strict.map
+	@mkdir -p bin
+	$(CC) -Wall -O1 -shared -fPIC -o $@ $< -Wl,-Bsymbolic,--version-script=$(word 2,$^) -ldl
+
+test-ofi: ofi-suite bin/strict-libfabric.so ## run the suite on the system's libfabric, and under gni's rules (needs root)
+	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
+	$(OFI_SUITE) ofi:sockets -option mr=basic
+	XFAB_LIBFABRIC=$(CURDIR)/bin/strict-libfabric.so $(OFI_SUITE) gni -option cookie=0x12340000
+
+LIBFABRIC2 ?= $(TOOLS)/libfabric-2/lib/libfabric.so.1
+
+$(TOOLS)/libfabric-2/lib/libfabric.so.1:
+	@command -v micromamba >/dev/null || { echo "install micromamba, or set LIBFABRIC2 to a libfabric.so.1 of version 2"; exit 1; }
+	micromamba create -q -y -p $(TOOLS)/libfabric-2 -c conda-forge 'libfabric>=2,<3'
+
+test-ofi2: export XFAB_LIBFABRIC = $(LIBFABRIC2)
+test-ofi2: ofi-suite $(LIBFABRIC2) ## run the suite on libfabric 2 from conda-forge (needs root and micromamba)
+	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
+	$(OFI_SUITE) ofi:tcp
+	$(OFI_SUITE) ofi:sockets -option mr=basic
