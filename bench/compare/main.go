@@ -1,0 +1,113 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"syscall"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/bench"
+)
+
+type options struct {
+	only            *regexp.Regexp
+	rounds          int
+	duration        time.Duration
+	out, xfab, docs string
+	profile, strict bool
+}
+
+var errUsage = errors.New("see -help")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	var err error
+	if order := os.Getenv(orderVariable); order != "" {
+		err = work(ctx, order)
+	} else {
+		err = run(ctx)
+	}
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "compare:", err)
+		if errors.Is(err, errUsage) {
+			os.Exit(2)
+		}
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context) error {
+	o := options{duration: 200 * time.Millisecond, only: regexp.MustCompile("")}
+	flag.Func("only", "measure only the targets whose names match this `regexp`, or if none does, such rows", func(text string) (err error) {
+		o.only, err = regexp.Compile(text)
+		return err
+	})
+	flag.IntVar(&o.rounds, "rounds", 5, "how often to measure each row")
+	flag.Func("duration", "the `time` of one measurement (default 200ms)", func(text string) (err error) {
+		o.duration, err = bench.ParseDuration(text, time.Second)
+		return err
+	})
+	flag.BoolVar(&o.profile, "profile", false, "write CPU profiles of both sides, which slows them")
+	flag.BoolVar(&o.strict, "strict", false, "fail unless every target is met")
+	flag.StringVar(&o.out, "out", "out/compare", "the `folder` for the table, JSON, plots and profiles")
+	flag.StringVar(&o.xfab, "xfab", "bin/xfab", "the xfab `command`, to attach the XDP program")
+	flag.StringVar(&o.docs, "docs", "", "measure nothing: put the last full run's figures into this Markdown `page`")
+	list := flag.Bool("list", false, "measure nothing: list the targets and their rows")
+	flag.Parse()
+
+	heats := selectHeats(o.only)
+	switch {
+	case flag.NArg() > 0:
+		return fmt.Errorf("unexpected %q; %w", flag.Arg(0), errUsage)
+	case o.rounds < 1 || o.duration < time.Millisecond:
+		return fmt.Errorf("use at least one round and 1ms; %w", errUsage)
+	case len(heats) == 0:
+		return fmt.Errorf("no target or row matches %q, as -list shows; %w", o.only, errUsage)
+	case o.docs != "":
+		return publish(o.out, o.docs)
+	case *list:
+		listHeats(os.Stdout, heats)
+		return nil
+	}
+	return compare(ctx, o, heats)
+}
+
+func compare(ctx context.Context, o options, heats []*heat) error {
+	start := time.Now()
+	a, err := newArena(o)
+	if err != nil {
+		return err
+	}
+	defer a.close()
+	failures := runHeats(ctx, a, heats)
+	if ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	r := summarize(heats, failures)
+	r.Setting = describeSetting(ctx, o, start)
+	fmt.Print(r.text(false))
+	if err := r.save(o.out); err != nil {
+		return err
+	}
+	fmt.Printf("\n%s; written to %s in %.0f s\n", r.tally(), o.out, time.Since(start).Seconds())
+	if o.profile {
+		fmt.Printf("profiles: go tool pprof -top %s %s/profiles/ROW.{client,server}.*\n", a.self, o.out)
+	}
+	for _, err := range failures {
+		if o.strict || !errors.As(err, new(missingError)) {
+			return errors.New("not every row was measured")
+		}
+	}
+	if o.strict && r.count(missed) > 0 {
+		return errors.New("not every target was met")
+	}
+	return nil
+}

@@ -1,0 +1,191 @@
+//go:build linux
+
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/internal/lab"
+)
+
+// ownSysfs runs a command with a /sys that shows its namespace's interfaces, which UCX needs.
+var ownSysfs = []string{"unshare", "--mount", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh"}
+
+// runPrograms starts a server, waits until it listens at the match's TCP port,
+// and returns the output of the client.
+func (m *match) runPrograms(env, server, client []string) (string, error) {
+	srv, err := m.start(m.server, env, slices.Concat(ownSysfs, server)...)
+	if err != nil {
+		return "", err
+	}
+	err = await(m.ctx, server[0]+" to listen", func() (bool, error) {
+		select {
+		case <-srv.Done():
+			out, err := srv.Output(m.ctx)
+			return false, fmt.Errorf("the server ended early: %s %w", lastLine(out), err)
+		default:
+			return listens(srv.Pid(), m.port), nil
+		}
+	})
+	if err != nil {
+		return "", err
+	}
+	cli, err := m.start(m.client, env, slices.Concat(ownSysfs, client)...)
+	if err != nil {
+		return "", err
+	}
+	out, err := cli.Output(m.ctx)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w %s", client[0], err, lastLine(out))
+	}
+	return out, nil
+}
+
+// listens reports whether a TCP port is open in the namespace of a process.
+func listens(pid, port int) bool {
+	const listenState = "0A"
+	for _, table := range []string{"tcp", "tcp6"} {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/%s", pid, table)) // it is gone if the process is
+		for line := range strings.Lines(string(text)) {
+			if f := strings.Fields(line); len(f) > 3 && f[3] == listenState && strings.HasSuffix(f[1], fmt.Sprintf(":%04X", port)) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func lastLine(text string) string {
+	text = strings.TrimSpace(text)
+	return text[strings.LastIndexByte(text, '\n')+1:]
+}
+
+// iterations is how many exchanges of size bytes take about the match's time,
+// for programs that run by count.
+func (m *match) iterations(legs, size int) int {
+	const perLeg, bytesPerNanosecond = 6 * time.Microsecond, 4
+	return max(int(m.duration/(time.Duration(legs)*(perLeg+time.Duration(size/bytesPerNanosecond)))), 20)
+}
+
+// column finds a number in the last line of a table, by its heading.
+func column(table, separator, heading string) (float64, error) {
+	cells := func(line string) []string { return strings.Fields(strings.ReplaceAll(line, separator, " ")) }
+	values := cells(lastLine(table))
+	for line := range strings.Lines(table) {
+		if i := slices.Index(cells(line), heading); i >= 0 && len(values) == len(cells(line)) {
+			if v, err := strconv.ParseFloat(values[i], 64); err == nil && v > 0 {
+				return v, nil
+			}
+		}
+	}
+	return 0, fmt.Errorf("no %s in %q", heading, table)
+}
+
+func microseconds(us float64) time.Duration { return time.Duration(us * float64(time.Microsecond)) }
+
+// fiPingpong runs libfabric's ping-pong, which reports the mean of half a round trip.
+// env may name another provider's folder.
+func fiPingpong(name, provider, endpoint string, size int, env ...string) row {
+	r := row{name: name, needs: map[string]string{"fi_pingpong": "libfabric-bin"}}
+	r.run = func(m *match) (bench.Result, error) {
+		n, port := m.iterations(2, size), strconv.Itoa(m.port)
+		if endpoint == "rdm" {
+			n *= 2 // it has no warm-up, and times the first message's connecting too
+		}
+		args := []string{"fi_pingpong", "-p", provider, "-e", endpoint, "-S", strconv.Itoa(size), "-I", strconv.Itoa(n)}
+		out, err := m.runPrograms(env, slices.Concat(args, []string{"-B", port}), slices.Concat(args, []string{"-P", port, m.server.IPv4.String()}))
+		if err != nil {
+			return bench.Result{}, err
+		}
+		result := bench.Result{Op: bench.Send, Test: bench.Latency, Size: size, Backend: "libfabric", Path: provider}
+		result.Mean, err = column(out, " ", "usec/xfer")
+		result.SetRate(int64(n), microseconds(2*result.Mean*float64(n)))
+		return result, err
+	}
+	return r
+}
+
+// ucx runs one of ucx_perftest's tests over TCP, with the window that xfab has for spec.
+func ucx(name, test string, spec bench.Spec) row {
+	spec = bench.Plan(spec, []bench.Test{spec.Test}, []bench.Op{spec.Op}, []int{spec.Size})[0]
+	r := row{name: name, needs: map[string]string{"ucx_perftest": "ucx-utils"}}
+	r.run = func(m *match) (bench.Result, error) {
+		legs := 1
+		if spec.Test == bench.Latency {
+			legs = 2
+		}
+		n := m.iterations(legs, spec.Size)
+		server := []string{"ucx_perftest", "-p", strconv.Itoa(m.port)}
+		client := strings.Fields(fmt.Sprintf("%s -t %s -s %d -O %d -n %d -w %d -f -v", m.server.IPv4, test, spec.Size, spec.Window, n, n/8))
+		out, err := m.runPrograms([]string{"UCX_TLS=tcp", "UCX_NET_DEVICES=" + lab.Interface}, server, slices.Concat(server, client))
+		if err != nil {
+			return bench.Result{}, err
+		}
+		return parseUCX(out, spec, n)
+	}
+	return r
+}
+
+func parseUCX(out string, spec bench.Spec, n int) (bench.Result, error) {
+	result := bench.Result{Op: spec.Op, Test: spec.Test, Size: spec.Size, Window: spec.Window, Backend: "ucx", Path: "tcp"}
+	each, err := column(out, ",", "overall_lat")
+	if err == nil && spec.Test == bench.Latency {
+		result.Mean = each
+		result.P50, err = column(out, ",", "50.0_percentile_lat")
+		if spec.Op == bench.Send {
+			each *= 2 // it too reports half a round trip
+		}
+	}
+	result.SetRate(int64(n), microseconds(each*float64(n)))
+	return result, err
+}
+
+// iperf3 runs one TCP stream. It runs for whole seconds or by bytes, so it is given bytes.
+func iperf3(name string) row {
+	r := row{name: name, needs: map[string]string{"iperf3": "iperf3"}}
+	r.run = func(m *match) (bench.Result, error) {
+		const bytesPerNanosecond = 8
+		port := strconv.Itoa(m.port)
+		out, err := m.runPrograms(nil, []string{"iperf3", "--server", "--one-off", "--port", port}, []string{
+			"iperf3", "--client", m.server.IPv4.String(), "--port", port, "--json", "--congestion", "cubic",
+			"--bytes", fmt.Sprint(m.duration.Nanoseconds() * bytesPerNanosecond),
+		})
+		if err != nil {
+			return bench.Result{}, err
+		}
+		return parseIperf3(out)
+	}
+	return r
+}
+
+func parseIperf3(out string) (bench.Result, error) {
+	var report struct {
+		Error string
+		Start struct {
+			Test struct{ Blksize int } `json:"test_start"`
+		}
+		End struct {
+			Received struct {
+				Bytes   int64
+				Seconds float64
+			} `json:"sum_received"`
+		}
+	}
+	if err := json.Unmarshal([]byte(out), &report); err != nil {
+		return bench.Result{}, fmt.Errorf("iperf3's report: %w", err)
+	}
+	size, got := report.Start.Test.Blksize, report.End.Received
+	if report.Error != "" || size == 0 {
+		return bench.Result{}, fmt.Errorf("iperf3 has no result: %s", report.Error)
+	}
+	result := bench.Result{Op: bench.Send, Test: bench.Bandwidth, Size: size, Backend: "iperf3", Path: "tcp"}
+	result.SetRate(got.Bytes/int64(size), microseconds(got.Seconds*1e6))
+	return result, nil
+}

@@ -1,0 +1,174 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/bench"
+)
+
+// A row is one contestant doing one kind of work.
+type row struct {
+	// name is "work/contestant".
+	name string
+	// run measures the row once.
+	run func(*match) (bench.Result, error)
+	// needs maps each program that run starts to the Debian package or make target that gives it.
+	needs map[string]string
+	// attach has "xfab up" run on both ends. Otherwise no program is attached.
+	attach bool
+	// unpinned lets both sides use every core.
+	unpinned bool
+	// mtu replaces 1500, and duration the -duration.
+	mtu      int
+	duration time.Duration
+}
+
+const (
+	small = 64
+	large = 1 << 20
+	huge  = 16 << 20
+	// window is that of xfab bench for small operations, given to every contestant that has one.
+	window = 256
+)
+
+func latency(op bench.Op, size int) bench.Spec {
+	return bench.Spec{Op: op, Test: bench.Latency, Size: size}
+}
+
+func stream(op bench.Op, size int) bench.Spec {
+	return bench.Spec{Op: op, Test: bench.Bandwidth, Size: size}
+}
+
+var (
+	pingPong = latency(bench.Send, small)
+	crowd    = bench.Spec{Op: bench.Send, Test: bench.Latency, Size: small, Parallel: 64}
+	messages = bench.Spec{Op: bench.Send, Test: bench.Rate, Size: small, Window: window}
+)
+
+var rows = []row{
+	bare("lat/raw-xdp", "raw-xdp", pingPong),
+	bare("lat/raw-udp", "raw-udp", pingPong),
+	xfab("lat/xdp", "xdp", pingPong),
+	xfab("lat/auto", "auto", pingPong),
+	xfab("lat/udp", "udp", pingPong),
+	xfab("lat/xdp-secret", "xdp", pingPong, withSecret),
+	xfab("lat/xdp-unpinned", "xdp", pingPong, unpinned),
+	xfab("lat/xdp-one-proc", "xdp", pingPong, unpinned, oneProc),
+	xfab("lat/auto-beside-bulk", "auto", pingPong, besideBulk),
+	goTCP("lat/go-tcp", pingPong),
+	ucx("lat/ucx-tcp", "tag_lat", pingPong),
+	fiPingpong("lat/libfabric-tcp", "tcp", "msg", small),
+	fiPingpong("lat/libfabric-tcp-rdm", "tcp", "rdm", small),
+	fiPingpong("lat/libfabric-rxd", "udp;ofi_rxd", "rdm", small),
+
+	// The target's process answers for registered memory; the XDP program may for the rest.
+	xfab("write/xdp", "xdp", latency(bench.Write, small), registered),
+	xfab("read/xdp", "xdp", latency(bench.Read, small), registered),
+	xfab("read/xdp-asleep", "xdp", latency(bench.Read, small), serverAsleep),
+	ucx("read/ucx-tcp", "ucp_get", latency(bench.Read, small)),
+	xfab("atomic/xdp", "xdp", latency(bench.Atomic, 8), registered),
+	xfab("atomic/xdp-asleep", "xdp", latency(bench.Atomic, 8), serverAsleep),
+	ucx("atomic/ucx-tcp", "ucp_fadd", latency(bench.Atomic, 8)),
+
+	xfab("crowd/xdp", "xdp", crowd),
+	goTCP("crowd/go-tcp", crowd),
+
+	bare("rate/raw-xdp", "raw-xdp", messages),
+	xfab("rate/xdp", "xdp", messages),
+	xfab("rate/udp", "udp", messages),
+	goTCP("rate/go-tcp", messages),
+	ucx("rate/ucx-tcp", "tag_bw", messages),
+
+	bare("bulk/raw-xdp", "raw-xdp", stream(bench.Send, large)),
+	bare("bulk/raw-udp-gso", "raw-udp", stream(bench.Send, large)),
+	xfab("bulk/xdp-write", "xdp", stream(bench.Write, large), registered),
+	xfab("bulk/xdp-read", "xdp", stream(bench.Read, large), registered),
+	xfab("bulk/xdp-send", "xdp", stream(bench.Send, large)),
+	xfab("bulk/xdp-write-jumbo", "xdp", stream(bench.Write, large), registered, jumbo),
+	xfab("bulk/auto-write", "auto", stream(bench.Write, large), registered),
+	xfab("bulk/auto-read", "auto", stream(bench.Read, large), registered),
+	xfab("bulk/auto-send", "auto", stream(bench.Send, large)),
+	xfab("bulk/auto-write-secret", "auto", stream(bench.Write, large), registered, withSecret),
+	xfab("bulk/auto-one-16MiB", "auto", latency(bench.Write, huge), registered),
+	xfab("bulk/udp-write", "udp", stream(bench.Write, large), registered),
+	goTCP("bulk/go-tcp", stream(bench.Send, large)),
+	ucx("bulk/ucx-tcp", "tag_bw", stream(bench.Send, large)),
+	iperf3("bulk/iperf3"),
+
+	xfab("idle/xdp", "xdp", bench.Spec{Op: bench.Send, Test: bench.Idle}, lasting(time.Second)),
+}
+
+// A chart plots one metric against size, with a line for each series.
+type chart struct {
+	name, title string
+	metric      metric
+	series      []series
+}
+
+type series struct {
+	label string
+	row   func(name string, size int) row
+}
+
+var chartSizes = []int{64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20}
+
+var charts = []chart{
+	{"latency", "Send latency, half a round trip", median, []series{
+		{"xfab auto", func(name string, size int) row { return xfab(name, "auto", latency(bench.Send, size)) }},
+		{"xfab xdp", func(name string, size int) row { return xfab(name, "xdp", latency(bench.Send, size)) }},
+		{"xfab udp", func(name string, size int) row { return xfab(name, "udp", latency(bench.Send, size)) }},
+		{"Go TCP", func(name string, size int) row { return goTCP(name, latency(bench.Send, size)) }},
+		{"UCX tcp", func(name string, size int) row { return ucx(name, "tag_lat", latency(bench.Send, size)) }},
+	}},
+	{"bandwidth", "Send bandwidth", bandwidth, []series{
+		{"xfab auto", func(name string, size int) row { return xfab(name, "auto", stream(bench.Send, size)) }},
+		{"xfab xdp", func(name string, size int) row { return xfab(name, "xdp", stream(bench.Send, size)) }},
+		{"xfab udp", func(name string, size int) row { return xfab(name, "udp", stream(bench.Send, size)) }},
+		{"Go TCP", func(name string, size int) row { return goTCP(name, stream(bench.Send, size)) }},
+		{"UCX tcp", func(name string, size int) row { return ucx(name, "tag_bw", stream(bench.Send, size)) }},
+	}},
+}
+
+func (c chart) rowName(s series, size int) string {
+	return fmt.Sprintf("plot-%s/%s/%d", c.name, s.label, size)
+}
+
+// A variation changes a row that runs a worker.
+type variation func(*row, *order)
+
+func withSecret(_ *row, o *order)   { o.Secret = "a secret for the comparison only" }
+func registered(_ *row, o *order)   { o.Spec.Register = true }
+func serverAsleep(_ *row, o *order) { o.ServerSpin = -1 }
+func oneProc(_ *row, o *order)      { o.Procs = 1 }
+func besideBulk(_ *row, o *order)   { o.Worker = "xfab-beside-bulk" }
+func unpinned(r *row, _ *order)     { r.unpinned = true }
+func jumbo(r *row, _ *order)        { r.mtu = 9000 }
+
+func lasting(d time.Duration) variation { return func(r *row, _ *order) { r.duration = d } }
+
+// xfab runs the engine of "xfab bench".
+func xfab(name, backend string, spec bench.Spec, vary ...variation) row {
+	return workerRow(row{name: name, attach: backend != "udp"}, order{Worker: "xfab", Backend: backend, Spec: spec}, vary...)
+}
+
+// goTCP runs its baseline.
+func goTCP(name string, spec bench.Spec) row {
+	spec.TCP = true
+	return xfab(name, "udp", spec)
+}
+
+// bare runs a link with no protocol on it.
+func bare(name, worker string, spec bench.Spec) row {
+	return workerRow(row{name: name}, order{Worker: worker, Spec: spec})
+}
+
+func workerRow(r row, o order, vary ...variation) row {
+	for _, v := range vary {
+		v(&r, &o)
+	}
+	r.run = func(m *match) (bench.Result, error) { return m.runWorkers(o) }
+	return r
+}

@@ -1,0 +1,66 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// setting is where, when and how a run was made.
+type setting struct {
+	Date     string   `json:"date"`
+	CPU      string   `json:"cpu"`
+	Cores    int      `json:"cores"`
+	Virtual  bool     `json:"virtual"`
+	Software []string `json:"software"`
+	Rounds   int      `json:"rounds"`
+	Duration string   `json:"duration"`
+	Only     string   `json:"only,omitzero"`
+	Profiled bool     `json:"profiled,omitzero"`
+}
+
+var (
+	cpuModel    = regexp.MustCompile(`(?m)^model name\s*: (.*)$`)
+	firstNumber = regexp.MustCompile(`[0-9]+(\.[0-9]+)+`)
+)
+
+func describeSetting(ctx context.Context, o options, start time.Time) setting {
+	s := setting{
+		Date: start.UTC().Format(time.DateOnly), CPU: runtime.GOARCH, Cores: runtime.NumCPU(),
+		Rounds: o.rounds, Duration: o.duration.String(), Only: o.only.String(), Profiled: o.profile,
+	}
+	cpus, _ := os.ReadFile("/proc/cpuinfo") // without it the architecture must do
+	if m := cpuModel.FindSubmatch(cpus); m != nil {
+		s.CPU = string(m[1])
+	}
+	s.Virtual = strings.Contains(string(cpus), " hypervisor")
+	var system unix.Utsname
+	if unix.Uname(&system) == nil {
+		s.Software = append(s.Software, "Linux "+firstNumber.FindString(unix.ByteSliceToString(system.Release[:])))
+	}
+	s.Software = append(s.Software, "Go "+strings.TrimPrefix(runtime.Version(), "go"))
+	for _, peer := range [][]string{{"libfabric", "fi_info", "--version"}, {"UCX", "ucx_info", "-v"}, {"iperf", "iperf3", "--version"}} {
+		if out, err := exec.CommandContext(ctx, peer[1], peer[2]).Output(); err == nil {
+			s.Software = append(s.Software, peer[0]+" "+string(firstNumber.Find(out)))
+		}
+	}
+	return s
+}
+
+func (s setting) String() string {
+	machine := "machine"
+	if s.Virtual {
+		machine = "virtual machine"
+	}
+	return fmt.Sprintf("Measured on %s, in %d rounds of %s a row, on a %s with %d cores of %s.\n%s.",
+		s.Date, s.Rounds, s.Duration, machine, s.Cores, s.CPU, strings.Join(s.Software, ", "))
+}

@@ -1,0 +1,72 @@
+//go:build linux
+
+package main
+
+// A target is a ratio of two figures from one heat, and its bound. The part of
+// its name before the slash is that heat: rows that run back to back in every round.
+type target struct {
+	name, what string
+	// per may be empty, and the target is then the figure itself.
+	figure, per term
+	bound       bound
+}
+
+var (
+	rawRoundTrip  = twice(median.of("lat/raw-xdp"))
+	libfabricTCP  = median.of("lat/libfabric-tcp", "lat/libfabric-tcp-rdm")
+	socketFabrics = []string{"lat/ucx-tcp", "lat/libfabric-tcp", "lat/libfabric-tcp-rdm"}
+)
+
+var targets = []target{
+	{"send/raw", "64 B send latency ÷ raw AF_XDP's", median.of("lat/xdp"), median.of("lat/raw-xdp"), atMost(1.3)},
+	{"send/p99", "its p99 ÷ its median", p99.of("lat/xdp"), median.of("lat/xdp"), atMost(2)},
+	{"send/unpinned", "unpinned, default GOMAXPROCS ÷ pinned", median.of("lat/xdp-unpinned"), median.of("lat/xdp"), atMost(1.25)},
+	{"send/one-proc", "unpinned, GOMAXPROCS=1 ÷ pinned", median.of("lat/xdp-one-proc"), median.of("lat/xdp"), atMost(2)},
+	{"send/secret", "with a Secret ÷ without", median.of("lat/xdp-secret"), median.of("lat/xdp"), atMost(1.25)},
+	{"send/auto", "auto ÷ xdp", median.of("lat/auto"), median.of("lat/xdp"), reported},
+	{"send/allocs", "allocations per send", allocations.worstOf("lat/xdp", "lat/auto", "lat/xdp-secret"), term{}, noAllocation},
+
+	{"peers/fastest", "64 B send latency ÷ the faster of UCX and libfabric tcp", median.of("lat/xdp"), median.of(socketFabrics...), atMost(0.5)},
+	{"peers/means", "the same, mean ÷ mean", mean.of("lat/xdp"), mean.of(socketFabrics...), reported},
+	{"peers/go-tcp", "64 B send latency ÷ Go TCP's", median.of("lat/xdp"), median.of("lat/go-tcp"), reported},
+	{"peers/rxd", "64 B send latency ÷ libfabric udp;ofi_rxd's", median.of("lat/xdp"), median.of("lat/libfabric-rxd"), reported},
+	{"peers/udp", "64 B latency on udp ÷ libfabric tcp's", median.of("lat/udp"), libfabricTCP, atMost(1)},
+	{"peers/raw-udp", "64 B latency on udp ÷ raw UDP's", median.of("lat/udp"), median.of("lat/raw-udp"), reported},
+
+	{"rma/write", "64 B write ÷ the raw round trip", median.of("write/xdp"), rawRoundTrip, atMost(1.35)},
+	{"rma/read", "64 B read ÷ the raw round trip", median.of("read/xdp"), rawRoundTrip, atMost(1.35)},
+	{"rma/atomic", "fetch-add ÷ the raw round trip", median.of("atomic/xdp"), rawRoundTrip, atMost(1.35)},
+	{"rma/allocs", "allocations per write, read or fetch-add", allocations.worstOf("write/xdp", "read/xdp", "atomic/xdp"), term{}, noAllocation},
+
+	{"direct/read", "64 B read of a target that never polls ÷ the raw round trip", median.of("read/xdp-asleep"), rawRoundTrip, atMost(1)},
+	{"direct/atomic", "such a fetch-add ÷ the raw round trip", median.of("atomic/xdp-asleep"), rawRoundTrip, atMost(1)},
+	{"direct/read-ucx", "such a read ÷ UCX tcp's", median.of("read/xdp-asleep"), median.of("read/ucx-tcp"), atMost(0.4)},
+	{"direct/atomic-ucx", "such a fetch-add ÷ UCX tcp's", median.of("atomic/xdp-asleep"), median.of("atomic/ucx-tcp"), atMost(0.4)},
+	{"direct/cpu", "that target's process, % of a core", serverCPU.worstOf("read/xdp-asleep", "atomic/xdp-asleep"), term{}, atMost(1)},
+
+	{"rate/raw", "64 B messages through a Queue ÷ raw AF_XDP frames", rate.of("rate/xdp"), rate.of("rate/raw-xdp"), atLeast(6)},
+	{"rate/ucx", "the same ÷ UCX tcp's messages", rate.of("rate/xdp"), rate.of("rate/ucx-tcp"), reported},
+	{"rate/go-tcp", "the same ÷ batched Go TCP", rate.of("rate/xdp"), rate.of("rate/go-tcp"), reported},
+	{"rate/udp", "the same on udp ÷ on xdp", rate.of("rate/udp"), rate.of("rate/xdp"), reported},
+	{"rate/allocs", "allocations per queued message", allocations.worstOf("rate/xdp", "rate/udp"), term{}, noAllocation},
+
+	{"crowd/one", "requests of 64 goroutines ÷ those of one", rate.of("crowd/xdp"), rate.of("lat/xdp"), atLeast(4)},
+	{"crowd/go-tcp", "the same ÷ 64 Go TCP connections", rate.of("crowd/xdp"), rate.of("crowd/go-tcp"), atLeast(1)},
+
+	{"bulk-xdp/write", "1 MiB writes on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-write"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
+	{"bulk-xdp/read", "1 MiB reads on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-read"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
+	{"bulk-xdp/send", "1 MiB sends on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-send"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
+	{"bulk-xdp/jumbo", "writes at MTU 9000 ÷ at 1500", bandwidth.of("bulk/xdp-write-jumbo"), bandwidth.of("bulk/xdp-write"), reported},
+
+	{"bulk-auto/write", "1 MiB writes on auto ÷ iperf3", bandwidth.of("bulk/auto-write"), bandwidth.of("bulk/iperf3"), atLeast(0.6)},
+	{"bulk-auto/read", "1 MiB reads on auto ÷ iperf3", bandwidth.of("bulk/auto-read"), bandwidth.of("bulk/iperf3"), atLeast(0.6)},
+	{"bulk-auto/send", "1 MiB sends on auto ÷ iperf3", bandwidth.of("bulk/auto-send"), bandwidth.of("bulk/iperf3"), atLeast(0.6)},
+	{"bulk-auto/peers", "1 MiB sends on auto ÷ the faster of UCX and Go TCP", bandwidth.of("bulk/auto-send"), bandwidth.of("bulk/ucx-tcp", "bulk/go-tcp"), reported},
+	{"bulk-auto/secret", "writes with a Secret ÷ without", bandwidth.of("bulk/auto-write-secret"), bandwidth.of("bulk/auto-write"), reported},
+	{"bulk-udp/write", "1 MiB writes on udp ÷ raw UDP GSO", bandwidth.of("bulk/udp-write"), bandwidth.of("bulk/raw-udp-gso"), reported},
+
+	{"mixed/p99", "64 B send latency beside 16 MiB writes, p99 in µs", p99.of("lat/auto-beside-bulk"), term{}, reported},
+	{"mixed/overtake", "its p99 round trip ÷ one such write", twice(p99.of("lat/auto-beside-bulk")), median.of("bulk/auto-one-16MiB"), atMost(0.5)},
+
+	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},
+}
