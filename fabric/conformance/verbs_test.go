@@ -1,0 +1,5 @@
+//go:build verbs
+
+package conformance
+
+import _ "github.com/xfab-io/xfab/fabric/verbs"

@@ -1,0 +1,214 @@
+//go:build verbs && linux && cgo
+
+package verbs
+
+import (
+	"math"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
+)
+
+// The sizes of the queues, where the device, the budget and the limit on locked memory allow them.
+const (
+	wantedSendDepth    = 128
+	wantedReceiveDepth = 256
+	wantedCQDepth      = 16 << 10
+	leastReceiveDepth  = 8
+	cqEntrySize        = 64 // on most devices
+)
+
+// adapter is what the links through one RDMA device share. Only their send
+// queues are their own, so memory does not grow with peers times buffers.
+type adapter struct {
+	device  *device
+	context ibv.Context
+	name    string
+	can     ibv.Attributes
+	domain  *ibv.Domain
+	cq      *ibv.CQ
+	broken  error // why it takes no more links
+
+	links     map[uint32]*link // by the number of their queue pair
+	sendDepth int
+	inline    int // the most inline bytes to ask for
+	inbox     inbox
+	backlog   []completion // taken from cq, and yet to be dispatched
+
+	// Any request may fail and so complete, and a completion queue that
+	// overflows is lost. So outstanding requests never outnumber room.
+	outstanding, room int
+	small, large      pool
+	pins              pinTable
+
+	starved  []*link // links that wait for room, a buffer or lockable memory
+	relieved bool    // some of that has come free for them
+}
+
+// completion names its link, because a closed link's number may be used again.
+type completion struct {
+	ibv.Completion
+	link *link
+}
+
+// adapterOf returns the adapter of an RDMA device, which it opens on first use.
+func (d *device) adapterOf(context ibv.Context) (*adapter, error) {
+	for _, a := range d.adapters {
+		if a.context == context {
+			return a, a.broken
+		}
+	}
+	a := &adapter{device: d, context: context, name: context.Name(), links: map[uint32]*link{}, inline: smallSize}
+	if err := a.open(); err != nil {
+		a.close()
+		return nil, err
+	}
+	d.adapters = append(d.adapters, a)
+	return a, nil
+}
+
+// share is one adapter's part of n.
+func (d *device) share(n int) int {
+	contexts := map[ibv.Context]bool{}
+	for _, local := range d.locals {
+		contexts[local.context] = true
+	}
+	return n / len(contexts)
+}
+
+func (a *adapter) open() (err error) {
+	if a.can, err = a.context.Query(); err != nil {
+		return explain("query "+a.name, err)
+	}
+	if a.can.MaxSRQ < leastReceiveDepth {
+		return backend.Faultf(backend.ErrUnsupported, "%s has no shared receive queue", a.name).Try("use the back end ofi:verbs")
+	}
+	if a.domain, err = a.context.NewDomain(); err != nil {
+		return explain("open "+a.name, err)
+	}
+
+	// Most lockable memory is left for the application's regions.
+	budget, lockable := a.device.share(a.device.cfg.Budget), a.device.share(lockLimit())
+	receiveDepth := max(leastReceiveDepth, min(wantedReceiveDepth, a.can.MaxSRQ, min(budget/4, lockable/8)/largeSize))
+	cqDepth := min(wantedCQDepth, a.can.MaxCQ, max(4*wantedReceiveDepth, lockable/32/cqEntrySize))
+	a.sendDepth = min(wantedSendDepth, a.can.MaxSendQueue)
+	a.room = cqDepth - receiveDepth
+
+	if a.cq, err = a.context.NewCQ(cqDepth); err != nil {
+		return explain("make a completion queue on "+a.name, err)
+	}
+	if err = a.inbox.open(a.domain, receiveDepth); err != nil {
+		return err
+	}
+	if err = a.small.open(a.domain, smallSize, 128, min(budget, lockable)/8); err != nil {
+		return err
+	}
+	if err = a.large.open(a.domain, largeSize, 8, min(budget/2, lockable/4)); err != nil {
+		return err
+	}
+	// Somebody may be asleep already.
+	if err = a.cq.Arm(); err != nil {
+		return explain("ask "+a.name+" for completion events", err)
+	}
+	return a.device.sleeper.Add(a.cq.FD())
+}
+
+// terms are the most that this side can offer to a connection.
+func (a *adapter) terms() ibv.Terms {
+	const most = math.MaxUint8 - 1 // librdmacm gives 255 a meaning of its own
+	var features byte
+	if a.can.Atomics {
+		features |= featureAtomics
+	}
+	return ibv.Terms{Served: uint8(min(a.can.MaxServed, most)), Initiated: uint8(min(a.can.MaxInitiated, most)), Private: greeting(features)}
+}
+
+// collect moves one batch of completions to the backlog, and reports whether there was any.
+func (a *adapter) collect() bool {
+	batch, err := a.cq.Poll()
+	if err != nil {
+		a.breakDown("report completions", err)
+	}
+	for _, c := range batch {
+		a.backlog = append(a.backlog, completion{c, a.links[c.QP]})
+	}
+	return len(batch) > 0
+}
+
+// collectAll ends because nothing is posted meanwhile.
+func (a *adapter) collectAll() {
+	for more := true; more; {
+		more = a.collect()
+	}
+}
+
+// dispatch raises the events of the backlog, which those may lengthen.
+func (a *adapter) dispatch() (busy bool) {
+	busy = len(a.backlog) > 0 || a.relieved
+	for i := 0; i < len(a.backlog); i++ {
+		c := a.backlog[i]
+		a.backlog[i].link = nil
+		if c.ID&receiveBit != 0 {
+			a.received(c)
+		} else if c.link != nil && !c.link.closed {
+			c.link.completed(c.Completion)
+		}
+	}
+	a.backlog = a.backlog[:0]
+	if a.relieved {
+		starved := a.starved
+		a.starved, a.relieved = nil, false
+		for _, l := range starved {
+			l.starved = false
+			if !l.closed {
+				l.events.Writable()
+			}
+		}
+	}
+	return busy
+}
+
+// starve makes l wait for something that the links share.
+func (a *adapter) starve(l *link) {
+	if !l.starved {
+		l.starved = true
+		a.starved = append(a.starved, l)
+	}
+}
+
+// relieve is called when something that the links share has come free.
+func (a *adapter) relieve() { a.relieved = len(a.starved) > 0 }
+
+func (a *adapter) arm() {
+	if a.broken != nil {
+		return
+	}
+	if err := a.cq.Arm(); err != nil {
+		a.breakDown("report completions", err)
+	}
+}
+
+// breakDown gives up a device that was removed or has failed.
+func (a *adapter) breakDown(action string, err error) {
+	if a.broken != nil {
+		return
+	}
+	a.broken = backend.Faultf(backend.ErrUnreachable, "the RDMA device %s can no longer %s (%v)", a.name, action, err).
+		Try("see the kernel's log, then open a new endpoint")
+	a.device.sleeper.Remove(a.cq.FD())
+	for _, l := range a.links {
+		l.fail(a.broken)
+	}
+}
+
+func (a *adapter) close() {
+	a.inbox.close()
+	a.small.close()
+	a.large.close()
+	if a.cq != nil {
+		a.cq.Close()
+	}
+	if a.domain != nil {
+		a.domain.Close()
+	}
+}

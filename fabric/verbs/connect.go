@@ -1,0 +1,277 @@
+//go:build verbs && linux && cgo
+
+package verbs
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
+)
+
+// A request, a reply and a rejection each carry a greeting: the magic, the
+// version, and one byte of features or, in a rejection, the reason.
+const (
+	magic   = "xfab"
+	version = 1
+
+	featureAtomics = 1 << 0
+
+	refusedVersion   = 1
+	refusedFull      = 2
+	refusedResources = 3
+)
+
+func greeting(detail byte) []byte { return append([]byte(magic), version, detail) }
+
+// parseGreeting returns version 0 for what another program sent.
+func parseGreeting(private []byte) (theirVersion, detail byte) {
+	rest, ok := bytes.CutPrefix(private, []byte(magic))
+	if !ok || len(rest) < 2 {
+		return 0, 0
+	}
+	return rest[0], rest[1]
+}
+
+// link is the hardware.Link: one reliable connection.
+type link struct {
+	device  *device
+	id      ibv.ID
+	remote  netip.AddrPort
+	events  hardware.LinkEvents
+	adapter *adapter // nil until the route is known
+	qp      *ibv.QP
+	atomics bool // both devices have them
+
+	dialling    bool // Connected is yet to be raised
+	established bool // the peer's queue pair is ready for our requests
+	failure     error
+	closed      bool
+
+	sendQueue
+	// lastTurn is the turn of the last receive buffer that the link filled; see inbox.
+	lastTurn uint64
+}
+
+func (d *device) Dial(to netip.AddrPort, events hardware.LinkEvents) (hardware.Link, error) {
+	ip := to.Addr().Unmap()
+	if ip.IsLoopback() {
+		// A device reaches its own host only by its own address.
+		ip = d.addr.Addr()
+	}
+	var from netip.Addr
+	if d.cfg.Device != "" {
+		i := slices.IndexFunc(d.locals, func(a localAddress) bool { return a.ip.Is4() == ip.Is4() })
+		if i < 0 {
+			return nil, backend.Faultf(backend.ErrUnreachable, "%q has no address of the same family as %s", d.cfg.Device, ip)
+		}
+		from = d.locals[i].ip
+	}
+	id, err := d.events.NewID()
+	if err != nil {
+		return nil, explain("make an RDMA connection", err)
+	}
+	if err := id.ResolveAddr(from, netip.AddrPortFrom(ip, to.Port()), d.cfg.PeerTimeout); err != nil {
+		id.Close()
+		return nil, explainRoute(to, err)
+	}
+	l := &link{device: d, id: id, remote: to, events: events, dialling: true}
+	d.links[id] = l
+	return l, nil
+}
+
+func (d *device) handle(e ibv.Event) {
+	if e.Kind == ibv.ConnectRequest {
+		d.answer(e)
+		return
+	}
+	l := d.links[e.ID]
+	if l == nil || l.failure != nil {
+		return
+	}
+	var err error
+	switch e.Kind {
+	case ibv.AddrResolved:
+		if err = l.id.ResolveRoute(d.cfg.PeerTimeout); err != nil {
+			err = explainRoute(l.remote, err)
+		}
+	case ibv.RouteResolved:
+		err = l.request()
+	case ibv.Established:
+		err = l.establish(e)
+	default:
+		err = explainEvent(l.remote, e)
+	}
+	if err != nil {
+		l.fail(err)
+	}
+}
+
+func (l *link) request() error {
+	if err := l.attach(); err != nil {
+		return err
+	}
+	if err := l.id.Connect(l.adapter.terms()); err != nil {
+		return explain("request an RDMA connection", err)
+	}
+	return nil
+}
+
+func (d *device) answer(e ibv.Event) {
+	l := &link{device: d, id: e.ID, remote: e.ID.Remote()}
+	d.links[l.id] = l
+	refuse := func(reason byte) {
+		l.id.Reject(greeting(reason))
+		l.Close()
+	}
+	theirVersion, features := parseGreeting(e.Private)
+	if theirVersion != version {
+		refuse(refusedVersion)
+		return
+	}
+	if err := l.attach(); err != nil {
+		d.cfg.Logger.Warn("refused a peer", "peer", l.remote, "cause", err)
+		refuse(refusedResources)
+		return
+	}
+	l.agree(features)
+	if l.events = d.incoming(l); l.events == nil {
+		refuse(refusedFull)
+		return
+	}
+	terms := l.adapter.terms()
+	terms.Served, terms.Initiated = min(terms.Served, e.Served), min(terms.Initiated, e.Initiated)
+	if err := l.id.Accept(terms); err != nil {
+		l.fail(explain("accept an RDMA connection", err))
+	}
+}
+
+func (l *link) agree(features byte) {
+	l.atomics = l.adapter.can.Atomics && features&featureAtomics != 0
+}
+
+// attach gives the link a queue pair on the device that its route leads through.
+func (l *link) attach() error {
+	context, _ := l.id.Context()
+	a, err := l.device.adapterOf(context)
+	if err != nil {
+		return err
+	}
+	if err := a.inbox.start(a.domain); err != nil {
+		return explain("make a shared receive queue on "+a.name, err)
+	}
+	// A kernel without this option keeps its default, which only gives up at another time.
+	_ = l.id.SetAckTimeout(ackExponent(l.device.cfg.PeerTimeout))
+	// No attribute tells how much a device takes inline.
+	inline := a.inline
+	l.qp, err = l.id.NewQP(a.domain, a.cq, a.inbox.srq, a.sendDepth, inline)
+	for errors.Is(err, syscall.EINVAL) && inline > 0 {
+		inline -= 32
+		l.qp, err = l.id.NewQP(a.domain, a.cq, a.inbox.srq, a.sendDepth, inline)
+	}
+	if err != nil {
+		return explain("make a queue pair on "+a.name, err)
+	}
+	a.inline, a.links[l.qp.Number] = inline, l
+	l.adapter, l.lastTurn, l.requests = a, a.inbox.lastTurn, make([]request, a.sendDepth)
+	return nil
+}
+
+// ackExponent gives the shortest wait for an acknowledgement with which the
+// device's retries outlast patience.
+func ackExponent(patience time.Duration) uint8 {
+	const unit, most = 4096 * time.Nanosecond, 31
+	exponent := uint8(1)
+	for exponent < most && ibv.Retries*(unit<<exponent) < patience {
+		exponent++
+	}
+	return exponent
+}
+
+func (l *link) establish(e ibv.Event) error {
+	if !l.dialling {
+		l.ready()
+		return nil
+	}
+	theirVersion, features := parseGreeting(e.Private)
+	if theirVersion != version {
+		return backend.Faultf(backend.ErrRefused, "the program that listens at %s is not xfab", l.remote).Try("check the port")
+	}
+	l.agree(features)
+	l.ready()
+	l.dialling = false
+	l.events.Connected()
+	return nil
+}
+
+// ready lets requests flow. A listener learns it from the connection manager or
+// from the first frame, whichever is faster.
+func (l *link) ready() {
+	if l.established {
+		return
+	}
+	l.established = true
+	// The connection manager makes a sender that finds no buffer wait 655 ms.
+	// Where the device refuses to change that, the link is slower under load, but correct.
+	const wait640us = 12
+	_ = l.qp.SetRNRTimer(wait640us)
+	l.schedule()
+}
+
+// fail notes the first reason for the link's end, which Poll then reports.
+func (l *link) fail(why error) {
+	if l.failure != nil || l.closed {
+		return
+	}
+	var fault *backend.Fault
+	if !l.dialling && errors.As(why, &fault) {
+		why = &backend.Fault{Kind: backend.ErrPeerLost, Cause: fault.Cause, Remedy: fault.Remedy}
+	}
+	l.failure = why
+	l.device.failing = append(l.device.failing, l)
+}
+
+func (l *link) reportFailure() {
+	if l.adapter != nil && !l.closed {
+		// The peer's last frames may still be behind the news of its leaving.
+		l.adapter.collectAll()
+		l.adapter.dispatch()
+	}
+	if !l.closed {
+		l.events.Failed(l.failure)
+	}
+}
+
+func (l *link) Info() backend.ConnInfo {
+	info := backend.ConnInfo{Remote: l.remote, Send: name, Receive: name, Bulk: name}
+	if l.adapter != nil {
+		info.Device = l.adapter.name
+	}
+	return info
+}
+
+func (l *link) Close() {
+	l.closed = true
+	delete(l.device.links, l.id)
+	a := l.adapter
+	if a == nil {
+		l.id.Close()
+		return
+	}
+	l.id.Disconnect()
+	// Some devices drop a queue pair's completions with it, and those name receive buffers.
+	a.collectAll()
+	l.id.Close()
+	a.collectAll()
+	delete(a.links, l.qp.Number)
+	l.abandon()
+	if len(a.links) == 0 {
+		a.inbox.stop()
+	}
+}

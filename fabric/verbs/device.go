@@ -1,0 +1,150 @@
+//go:build verbs && linux && cgo
+
+package verbs
+
+import (
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/sleep"
+	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+const (
+	// eventInterval is how often Poll looks for the connection manager's events.
+	// That takes a system call, which looking for completions does not.
+	eventInterval = 100 * time.Microsecond
+	// eventBatch bounds the events of one Poll, since each may take a millisecond.
+	eventBatch = 8
+	// atOnce is a time that has passed.
+	atOnce mono.Time = 1
+)
+
+// device is the hardware.Device: one port, and every RDMA device that its links use.
+type device struct {
+	cfg      backend.Config
+	incoming func(hardware.Link) hardware.LinkEvents
+	addr     netip.AddrPort
+	locals   []localAddress
+	sleeper  *sleep.Set
+
+	events    *ibv.Channel
+	eventPoll [1]unix.PollFd
+	eventsDue mono.Time
+	listener  ibv.ID
+
+	adapters []*adapter // the first is the one behind addr
+	links    map[ibv.ID]*link
+	unsent   []*link // links with work for Transmit
+	failing  []*link // links whose Failed is yet to be raised
+}
+
+func (d *device) Addr() netip.AddrPort { return d.addr }
+
+func (d *device) Info() backend.Info {
+	info := backend.Info{CoherentAtomics: true}
+	for _, a := range d.adapters {
+		info.CoherentAtomics = info.CoherentAtomics && a.can.CoherentAtomics
+		info.Buffered += len(a.inbox.memory.bytes) + a.small.size + a.large.size
+	}
+	return info
+}
+
+func (d *device) Limits() hardware.Limits {
+	const softRoCE = 0xffffff // its vendor number
+	if d.adapters[0].can.Vendor == softRoCE {
+		// A hundred times slower than hardware, and far slower still in an emulator.
+		return hardware.Limits{MaxTransfer: 256 << 10, Window: 512 << 10}
+	}
+	return hardware.Limits{MaxTransfer: 1 << 20, Window: 8 << 20}
+}
+
+func (d *device) Poll(now mono.Time) (busy bool) {
+	for _, a := range d.adapters {
+		a.collect()
+		busy = a.dispatch() || busy
+	}
+	if now >= d.eventsDue {
+		d.eventsDue = now.Add(eventInterval)
+		busy = d.pollEvents() || busy
+	}
+	for len(d.failing) > 0 {
+		l := d.failing[0]
+		d.failing[0], d.failing = nil, d.failing[1:]
+		l.reportFailure()
+		busy = true
+	}
+	return busy
+}
+
+func (d *device) pollEvents() (busy bool) {
+	if n, _ := unix.Ppoll(d.eventPoll[:], &unix.Timespec{}, nil); n <= 0 {
+		return false
+	}
+	for range eventBatch {
+		event, ok := d.events.Next()
+		if !ok {
+			break
+		}
+		d.handle(event)
+	}
+	return true
+}
+
+func (d *device) Transmit() {
+	for i, l := range d.unsent {
+		d.unsent[i], l.listed = nil, false
+		l.transmit()
+	}
+	d.unsent = d.unsent[:0]
+	for _, a := range d.adapters {
+		if err := a.inbox.refill(); err != nil {
+			a.breakDown("take receive buffers", err)
+		}
+	}
+}
+
+func (d *device) Arm() mono.Time {
+	for _, a := range d.adapters {
+		a.arm()
+		// What came before the arming raises no event.
+		a.collect()
+	}
+	return d.Due()
+}
+
+func (d *device) Due() mono.Time {
+	if len(d.failing) > 0 || len(d.unsent) > 0 {
+		return atOnce
+	}
+	for _, a := range d.adapters {
+		if len(a.backlog) > 0 || a.relieved {
+			return atOnce
+		}
+	}
+	return mono.Never
+}
+
+func (d *device) Sleep(until mono.Time) { d.sleeper.Sleep(until) }
+
+func (d *device) Wake() { d.sleeper.Wake() }
+
+func (d *device) Close() (err error) {
+	if d.sleeper != nil {
+		err = d.sleeper.Close()
+	}
+	if d.listener != (ibv.ID{}) {
+		d.listener.Close()
+	}
+	for _, a := range d.adapters {
+		a.close()
+	}
+	d.events.Close()
+	d.adapters, d.unsent, d.failing = nil, nil, nil
+	return err
+}

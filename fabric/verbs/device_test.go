@@ -1,0 +1,230 @@
+//go:build verbs && linux && cgo
+
+package verbs
+
+import (
+	"bytes"
+	"context"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"runtime/debug"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
+	"github.com/xfab-io/xfab/internal/lab/labtest"
+	"github.com/xfab-io/xfab/internal/region"
+	"github.com/xfab-io/xfab/rma"
+)
+
+// The tests of this file connect a device to itself. They cover what the
+// conformance suite cannot see: the queues, the pools and the registrations.
+
+func needDevice(t *testing.T) {
+	if os.Getenv("XFAB_GUEST") == "" {
+		t.Skip("needs Soft-RoCE; make test-vm runs it in a guest")
+	}
+}
+
+// openEndpoint also checks that the endpoint, once closed, holds nothing.
+func openEndpoint(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
+	t.Helper()
+	needDevice(t)
+	var a *adapter
+	defer backend.Register(name, backend.Lookup(name))
+	backend.Register(name, func(cfg backend.Config) (backend.Backend, error) {
+		return hardware.Open(cfg, func(cfg backend.Config, incoming func(hardware.Link) hardware.LinkEvents) (hardware.Device, error) {
+			d, err := open(cfg, incoming)
+			if err == nil {
+				a = d.(*device).adapters[0]
+			}
+			return d, err
+		})
+	})
+	cfg.Backend, cfg.PeerTimeout = name, time.Minute
+	ep, err := fabric.Open(cfg)
+	labtest.Must(t, err)
+	t.Cleanup(func() {
+		_ = ep.Close() // the other side may have gone first
+		held := a.small.size - len(a.small.free)*smallSize + a.large.size - len(a.large.free)*largeSize
+		if a.outstanding != 0 || held != 0 || len(a.links)+len(a.pins.brief)+len(a.pins.regions) != 0 {
+			t.Errorf("left over: %d requests, %d bytes of buffers, %d links, %d registrations of transfers and %d of regions",
+				a.outstanding, held, len(a.links), len(a.pins.brief), len(a.pins.regions))
+		}
+	})
+	return ep
+}
+
+func connect(t *testing.T, from, to *fabric.Endpoint) *fabric.Peer {
+	t.Helper()
+	peer, err := from.Connect(t.Context(), to.Addr(), nil)
+	labtest.Must(t, err)
+	return peer
+}
+
+func noise(seed byte, n int) []byte {
+	b := make([]byte, n)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(b) // it never fails
+	return b
+}
+
+func TestHostWithoutDeviceSaysSo(t *testing.T) {
+	if devices, _ := os.ReadDir("/sys/class/infiniband"); len(devices) > 0 || ibv.Load() != nil {
+		t.Skip("needs a host with the libraries and no RDMA device")
+	}
+	_, err := fabric.Open(fabric.Config{Backend: name})
+	wantFault(t, err, fabric.ErrUnsupported, "this host has no RDMA device")
+}
+
+func TestBadConfigNamesTheChoices(t *testing.T) {
+	taken := openEndpoint(t, fabric.Config{Listen: ":0", Device: "rxe0"})
+	for _, cfg := range []fabric.Config{{Device: "lo"}, {Listen: "127.0.0.1:0"}} {
+		cfg.Backend = name
+		_, err := fabric.Open(cfg)
+		wantFault(t, err, fabric.ErrInvalid, "rxe0")
+	}
+	_, err := fabric.Open(fabric.Config{Backend: name, Listen: taken.Addr()})
+	wantFault(t, err, unix.EADDRINUSE, "in use")
+	_, err = taken.Connect(t.Context(), "10.77.0.2", nil)
+	wantFault(t, err, fabric.ErrUnreachable, "10.77.0.2")
+}
+
+func TestAnotherProgramIsToldApart(t *testing.T) {
+	ep := openEndpoint(t, fabric.Config{})
+	events, err := ibv.NewChannel()
+	labtest.Must(t, err)
+	defer events.Close()
+	listener, err := events.NewID()
+	labtest.Must(t, err)
+	defer listener.Close()
+	labtest.Must(t, listener.Bind(netip.AddrPortFrom(netip.MustParseAddrPort(ep.Addr()).Addr(), 0)))
+	labtest.Must(t, listener.Listen(1))
+
+	outcome := make(chan error)
+	go func(addr string) {
+		_, err := ep.Connect(context.Background(), addr, nil)
+		outcome <- err
+	}(listener.Local().String())
+	for {
+		select {
+		case err := <-outcome:
+			wantFault(t, err, fabric.ErrRefused, "not xfab")
+			return
+		case <-time.After(10 * time.Millisecond):
+			if e, ok := events.Next(); ok {
+				e.ID.Reject([]byte("go away"))
+				e.ID.Close()
+			}
+		}
+	}
+}
+
+func TestBuffersDoNotGrowWithPeers(t *testing.T) {
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+	exchange := func() int {
+		labtest.Must(t, connect(t, client, server).Send(t.Context(), 0, make([]byte, 1000)))
+		_, err := server.Recv(t.Context(), fabric.Match{}, make([]byte, 1000))
+		labtest.Must(t, err)
+		return server.Stats().Buffered
+	}
+	first, last := exchange(), 0
+	for range 32 {
+		last = exchange()
+	}
+	if last-first >= 32*largeSize/4 {
+		t.Errorf("one peer takes %d bytes, and 33 take %d", first, last)
+	}
+}
+
+// The least budget leaves so few buffers that links wait for each other's.
+func TestLinksShareScarceBuffers(t *testing.T) {
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0", Budget: 1 << 20}), openEndpoint(t, fabric.Config{Budget: 1 << 20})
+	const peers, each = 6, 100
+	sizes := []int{8, smallSize, smallSize + 1, 600, 900}
+	source := noise(1, peers*each*1000)
+	region, err := server.Alloc(len(source), rma.Write)
+	labtest.Must(t, err)
+	want := make([]byte, len(source))
+	var ops []fabric.Op
+	for range peers {
+		peer := connect(t, client, server)
+		for range each {
+			at := len(ops) * 1000
+			piece := source[at:][:sizes[len(ops)%len(sizes)]]
+			copy(want[at:], piece)
+			ops = append(ops, fabric.Op{Kind: fabric.OpWrite, Peer: peer, Key: region.Key(), Offset: int64(at), Buf: piece})
+		}
+	}
+	queue := client.NewQueue()
+	queue.Post(ops...)
+	for done, left := make([]fabric.Completion, 64), len(ops); left > 0; {
+		n, err := queue.Wait(t.Context(), done)
+		labtest.Must(t, err)
+		for _, c := range done[:n] {
+			labtest.Must(t, c.Err)
+		}
+		left -= n
+	}
+	if !bytes.Equal(region.Bytes(), want) {
+		t.Error("the region differs from what was written")
+	}
+}
+
+// A cache of registrations would move the old pages of an address.
+func TestTransfersFollowRemappedMemory(t *testing.T) {
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+	peer := connect(t, client, server)
+	const size = 4 * largeSize
+	region, err := server.Alloc(size, rma.Read|rma.Write)
+	labtest.Must(t, err)
+	mapped, err := mapMemory(size)
+	labtest.Must(t, err)
+	defer func() { labtest.Must(t, unix.Munmap(mapped)) }()
+
+	for round := range byte(3) {
+		want := noise(round, size)
+		labtest.Must(t, unix.Madvise(mapped, unix.MADV_DONTNEED))
+		copy(mapped, want)
+		labtest.Must(t, peer.Write(t.Context(), region.Key(), 0, mapped))
+		debug.FreeOSMemory()
+		got := make([]byte, size)
+		labtest.Must(t, peer.Read(t.Context(), region.Key(), 0, got))
+		if !bytes.Equal(region.Bytes(), want) || !bytes.Equal(got, want) {
+			t.Fatalf("round %d moved other bytes", round)
+		}
+	}
+
+	labtest.Must(t, unix.Mprotect(mapped, unix.PROT_READ))
+	wantFault(t, peer.Read(t.Context(), region.Key(), 0, mapped), fabric.ErrInvalid, "must be writable")
+	labtest.Must(t, peer.Write(t.Context(), region.Key(), 0, mapped))
+}
+
+func TestRegionsServeAsLocalBuffers(t *testing.T) {
+	needDevice(t)
+	opened, err := open(backend.Config{Budget: 1 << 20}, nil)
+	labtest.Must(t, err)
+	d := opened.(*device)
+	defer d.Close()
+	pins, domain := &d.adapters[0].pins, d.adapters[0].domain
+	mem := make([]byte, 8*largeSize)
+	r := &region.Region{Bytes: mem[largeSize : 5*largeSize], Access: region.Read}
+	labtest.Must(t, d.Register(r))
+	defer d.Deregister(r)
+	for _, c := range []struct {
+		from, to         int
+		writable, shared bool
+	}{{1, 5, false, true}, {2, 4, false, true}, {2, 4, true, false}, {0, 4, false, false}, {2, 6, false, false}} {
+		p, err := pins.borrow(domain, mem[c.from*largeSize:c.to*largeSize], c.writable)
+		labtest.Must(t, err)
+		if shared := p == pins.regions[0]; shared != c.shared {
+			t.Errorf("%+v: shared is %v", c, shared)
+		}
+		pins.drop(p)
+	}
+}

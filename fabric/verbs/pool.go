@@ -1,0 +1,103 @@
+//go:build verbs && linux && cgo
+
+package verbs
+
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
+)
+
+// The sizes of buffers, in whole cache lines. largeSize is also the longest
+// packet, so it is part of the protocol.
+const (
+	smallSize = 256
+	largeSize = 16<<10 + 256
+	_         = uint(largeSize - prefixSize - hardware.MaxFrame)
+)
+
+// buffer is a piece of a block.
+type buffer struct {
+	bytes []byte
+	key   uint32
+}
+
+// describe makes the first n bytes the buffer of w.
+func (b buffer) describe(w *ibv.Work, n int) {
+	w.Addr, w.Length, w.LocalKey = ibv.Address(b.bytes), uint32(n), b.key
+}
+
+// block is registered memory outside Go's heap, which no peer can address.
+type block struct {
+	bytes  []byte
+	memory *ibv.Memory
+}
+
+func newBlock(domain *ibv.Domain, size int) (block, error) {
+	bytes, err := mapMemory(size)
+	if err != nil {
+		return block{}, err
+	}
+	memory, err := domain.Register(bytes, ibv.LocalWrite)
+	if err != nil {
+		_ = unix.Munmap(bytes) // it is ours, and whole
+		return block{}, explainRegister(size, err)
+	}
+	return block{bytes, memory}, nil
+}
+
+func (b block) cut(index, size int) buffer {
+	return buffer{b.bytes[index*size:][:size], b.memory.LocalKey}
+}
+
+func (b block) close() {
+	if b.memory != nil {
+		b.memory.Close()
+		_ = unix.Munmap(b.bytes) // it is ours, and whole
+	}
+}
+
+// pool has buffers of one size. It starts with one block and grows on demand.
+type pool struct {
+	domain               *ibv.Domain
+	bufferSize, perBlock int
+	size, limit          int // in bytes
+	blocks               []block
+	free                 []buffer
+}
+
+func (p *pool) open(domain *ibv.Domain, bufferSize, perBlock, limit int) error {
+	*p = pool{domain: domain, bufferSize: bufferSize, perBlock: perBlock, limit: limit}
+	return p.grow()
+}
+
+func (p *pool) grow() error {
+	b, err := newBlock(p.domain, p.perBlock*p.bufferSize)
+	if err != nil {
+		return err
+	}
+	p.blocks, p.size = append(p.blocks, b), p.size+len(b.bytes)
+	for i := range p.perBlock {
+		p.free = append(p.free, b.cut(i, p.bufferSize))
+	}
+	return nil
+}
+
+// get fails while all buffers are in use and no more memory may be locked.
+func (p *pool) get() (buffer, bool) {
+	if len(p.free) == 0 && (p.size+p.perBlock*p.bufferSize > p.limit || p.grow() != nil) {
+		return buffer{}, false
+	}
+	b := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	return b, true
+}
+
+func (p *pool) put(b buffer) { p.free = append(p.free, b) }
+
+func (p *pool) close() {
+	for _, b := range p.blocks {
+		b.close()
+	}
+}
