@@ -178,7 +178,7 @@ func (r *route) obstacle() (why string, pending bool) {
 	case stale, reachable:
 		return "", false
 	case failed:
-		return fmt.Sprintf("the next hop %v does not answer on %q; check that it is up, and `ip neigh`", next, w.iface.name), false
+		return fmt.Sprintf("the next hop %v does not answer on %q; check that it is up, and `ip neigh`", next, w.iface.name), true
 	default:
 		return fmt.Sprintf("the hardware address of the next hop %v is not known yet", next), true
 	}

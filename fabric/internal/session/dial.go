@@ -58,6 +58,9 @@ func (h *Host) openRoute(remote netip.AddrPort, local netip.Addr) (link.Route, e
 	}
 	if p := route.Path(); h.Strict && !p.XDP && !p.Pending && !p.SameHost {
 		defer route.Close()
+		if p.Err != nil {
+			return nil, p.Err
+		}
 		return nil, backend.Faultf(backend.ErrUnsupported, "AF_XDP cannot reach %s: %s", remote, p.Why).Try("or " + tryAuto)
 	}
 	return route, nil
