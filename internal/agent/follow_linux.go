@@ -54,7 +54,7 @@ func (a *Agent) follow() {
 		before := a.device
 		a.mu.Unlock()
 		// With a table that may be stale, the program could take others' packets.
-		if err := a.namespace.do(a.refresh); err != nil {
+		if err := a.namespace.Do(a.refresh); err != nil {
 			a.end(err)
 			return
 		}

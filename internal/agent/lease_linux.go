@@ -36,7 +36,7 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
 	a.mu.Lock()
 	l.releasesBefore = a.releases
 	a.mu.Unlock()
-	err := a.namespace.do(func() error { return a.grant(l, most) })
+	err := a.namespace.Do(func() error { return a.grant(l, most) })
 
 	log := a.cfg.Logger.With("pid", conn.Peer.Pid, "uid", conn.Peer.Uid)
 	if err == nil {

@@ -8,25 +8,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// namespace is the network namespace that an agent was started in, which need
+// Namespace is the network namespace of an agent or a client, which need
 // not be that of the rest of its process.
-type namespace struct {
+type Namespace struct {
 	handle netns.NsHandle
 	cookie uint64
 }
 
-func currentNamespace() (namespace, error) {
+// CurrentNamespace holds that of the calling thread.
+func CurrentNamespace() (Namespace, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return namespace{}, err
+		return Namespace{}, err
 	}
 	defer unix.Close(fd)
-	var n namespace
+	var n Namespace
 	if n.cookie, err = namespaceCookie(fd); err == nil {
 		n.handle, err = threadNamespace()
 	}
 	if err != nil {
-		return namespace{}, fmt.Errorf("identify the network namespace: %w: it takes Linux 6.1 and /proc", err)
+		return Namespace{}, fmt.Errorf("identify the network namespace: %w: it takes Linux 6.1 and /proc", err)
 	}
 	return n, nil
 }
@@ -37,8 +38,8 @@ func namespaceCookie(socket int) (uint64, error) {
 	return unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
 }
 
-// do runs f in the namespace. Entering needs CAP_SYS_ADMIN; being there already needs nothing.
-func (n namespace) do(f func() error) error {
+// Do runs f in the namespace. Entering needs CAP_SYS_ADMIN; being there already needs nothing.
+func (n Namespace) Do(f func() error) error {
 	runtime.LockOSThread()
 	home, err := threadNamespace()
 	if err != nil {
@@ -59,3 +60,6 @@ func (n namespace) do(f func() error) error {
 	}
 	return err
 }
+
+// Close lets go of the namespace.
+func (n *Namespace) Close() { n.handle.Close() }

@@ -20,7 +20,7 @@ type Agent struct {
 	cfg        Config
 	ifindex    int
 	gid        int // of Config.Group, or -1
-	namespace  namespace
+	namespace  Namespace
 	program    *bpf.Program
 	attachment attachment
 	server     *unixsock.Server
@@ -75,7 +75,7 @@ func Start(cfg Config) (_ *Agent, err error) {
 		return nil, refuse(ErrUnsupported, "%s is not an Ethernet interface: programs use kernel UDP there, which needs no agent", a.device.Name)
 	}
 	a.ifindex = a.device.Index
-	if a.namespace, err = currentNamespace(); err != nil {
+	if a.namespace, err = CurrentNamespace(); err != nil {
 		return nil, err
 	}
 	if err := a.takeInterface(); err != nil {
@@ -192,7 +192,7 @@ func (a *Agent) release() {
 	if a.program != nil {
 		a.program.Close()
 	}
-	a.namespace.handle.Close()
+	a.namespace.Close()
 }
 
 func (a *Agent) end(reason error) {
@@ -203,7 +203,7 @@ func (a *Agent) end(reason error) {
 }
 
 func (a *Agent) wakeWatchers() {
-	if err := a.namespace.do(wakeWatchers); err != nil {
+	if err := a.namespace.Do(wakeWatchers); err != nil {
 		a.cfg.Logger.Warn("running programs were not told of the change", "error", err)
 	}
 }

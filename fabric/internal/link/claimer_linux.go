@@ -30,7 +30,7 @@ type claims map[int]claim
 // no longer published the port gives it back, and only then is it closed.
 type claimer struct {
 	request   agent.Request // all but the interface
-	namespace namespace
+	namespace agent.Namespace
 	watcher   *agent.Watcher
 	host      *atomic.Pointer[host]
 	// listens is whether strangers may dial in through an interface.
@@ -61,12 +61,12 @@ func newClaimer(request agent.Request, h *atomic.Pointer[host], listens func(ifa
 	}
 	c.published.Store(&claims{})
 	var err error
-	if c.namespace, err = currentNamespace(); err != nil {
+	if c.namespace, err = agent.CurrentNamespace(); err != nil {
 		return nil, err
 	}
 	if c.watcher, err = agent.Watch(); err != nil {
-		c.namespace.close()
-		return nil, systemFault("watch for agents", err)
+		c.namespace.Close()
+		return nil, err
 	}
 	return c, nil
 }
@@ -153,7 +153,7 @@ func (c *claimer) ask(i iface, routed bool) claim {
 	// No interface is changed merely because strangers might use it.
 	request.Ifindex, request.Attach = i.index, request.Attach && routed
 	var lease *agent.Lease
-	err := c.namespace.do(func() (err error) {
+	err := c.namespace.Do(func() (err error) {
 		lease, err = agent.Claim(request)
 		return err
 	})
@@ -227,6 +227,6 @@ func (c *claimer) close() error {
 	for _, d := range c.withdrawn {
 		err = errors.Join(err, d.close())
 	}
-	c.namespace.close()
+	c.namespace.Close()
 	return err
 }

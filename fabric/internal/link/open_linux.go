@@ -31,6 +31,7 @@ func Open(cfg Config) (Port, error) {
 	p := &port{
 		arrivals: make([]Arrival, 0, receiveBatch), routes: routeSet{}, claims: &claims{},
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), logged: map[string]bool{},
+		noClaimer: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
 	}
 	if err = p.open(cfg); err == nil && cfg.Mode != UDP {
 		err = p.startXDP(cfg, queues)
@@ -150,7 +151,12 @@ func (p *port) startXDP(cfg Config, queues int) (err error) {
 	listens := func(i iface, h *host) bool { return cfg.Accepts && i.up() && (everywhere || i.index == named(h)) }
 	request := agent.Request{Socket: p.socket.fd, Queues: queues, Attach: cfg.Mode == XDP}
 	if p.claimer, err = newClaimer(request, &p.follower.host, listens, p.notify); err != nil {
-		return err
+		if cfg.Mode == XDP {
+			return backend.Faultf(backend.ErrUnsupported, "%v", err).Try(`use the back end "auto"`)
+		}
+		p.noClaimer = err.Error()
+		p.logFallback(&Path{Why: p.noClaimer})
+		return nil
 	}
 	i, strict := p.host.interfaces[named(p.host)]
 	if strict = strict && cfg.Mode == XDP; strict {

@@ -53,8 +53,10 @@ type port struct {
 	claims   *claims
 	tables   *tables
 	follower *follower
-	claimer  *claimer // nil in mode UDP
 	sleeper  *sleep.Set
+	// claimer is nil if AF_XDP is never used, for the reason in noClaimer.
+	claimer   *claimer
+	noClaimer string
 
 	drops  dropCounts
 	log    *slog.Logger
@@ -220,7 +222,7 @@ func (p *port) dropDevice(d *device) {
 
 // logFallback logs each cause once, however many routes meet it.
 func (p *port) logFallback(path *Path) {
-	if p.claimer == nil || p.logged[path.Why] {
+	if p.logged[path.Why] {
 		return
 	}
 	if len(p.logged) == maxLogged {

@@ -139,7 +139,7 @@ func (r *route) settle() {
 		r.path.Err = backend.Faultf(backend.ErrUnreachable, "interface %q has no carrier", w.iface.name).Try("check its cable, or its other end")
 	}
 	if r.path.Why, r.path.Pending = r.obstacle(); r.path.Why != "" {
-		if !r.path.Pending {
+		if !r.path.Pending && p.claimer != nil {
 			p.logFallback(&r.path)
 		}
 		return
@@ -155,7 +155,7 @@ func (r *route) obstacle() (why string, pending bool) {
 	p, w := r.port, &r.way
 	switch {
 	case p.claimer == nil:
-		return `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`, false
+		return p.noClaimer, false
 	case r.path.SameHost:
 		return "the peer is on this host, and AF_XDP works only between hosts", false
 	case w.iface.index == 0:
