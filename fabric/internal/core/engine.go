@@ -128,8 +128,9 @@ func (e *Engine) Buffered() int { return e.budget.held }
 func (e *Engine) Poll() (busy bool, now mono.Time) {
 	busy, now = e.device.Poll()
 	e.now = now
-	if len(e.timers) > 0 {
+	if e.timers.due() <= now {
 		e.runTimers()
+		busy = true
 	}
 	e.settle()
 	return busy, now

@@ -1,0 +1,119 @@
+package core
+
+import (
+	"testing"
+
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+)
+
+// fill sends messages with tag 1 until one does not complete, and returns that one.
+func (w *world) fill(p *Peer, size int) (stuck *Op, sent int) {
+	for ; ; sent++ {
+		op := post(p.engine, Request{Kind: Send, Peer: p, Tag: 1, Buf: make([]byte, size)})
+		if w.run(); op.Pending() {
+			return op, sent
+		}
+	}
+}
+
+func TestFullReceiverBlocksNothingElse(t *testing.T) {
+	w := newWorld(t)
+	receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{})
+	_, key := w.share(receiver, 8)
+	var flooder *Peer
+	for range 10 {
+		flooder, _ = w.connect(sender, receiver)
+		stuck, _ := w.fill(flooder, 1000)
+		w.pending(stuck, "the peer to receive the message")
+		w.audit(receiver)
+	}
+	if receiver.Buffered() > MinBudget*3/4 || receiver.Buffered() < MinBudget/4 {
+		t.Fatalf("the receiver holds %d bytes", receiver.Buffered())
+	}
+	newcomer, _ := w.connect(sender, receiver)
+	for range 100 {
+		for _, p := range []*Peer{newcomer, flooder} {
+			ops := []*Op{
+				post(sender, Request{Kind: Send, Peer: p, Tag: 2, Buf: make([]byte, MaxEager)}),
+				post(receiver, Request{Kind: Recv, Tag: 2, Buf: make([]byte, MaxEager)}),
+			}
+			w.run()
+			w.finished(ops[0], nil)
+			w.finished(ops[1], nil)
+		}
+	}
+	var last *Op
+	for range 100 {
+		last = post(sender, Request{Kind: Send, Peer: flooder, Tag: 1})
+	}
+	add := post(sender, Request{Kind: FetchAdd, Peer: flooder, Key: key, Fence: true})
+	w.run()
+	w.pending(last, "the peer to receive earlier messages")
+	w.finished(add, nil)
+	w.closeAll()
+}
+
+func TestIdleCreditIsRecalled(t *testing.T) {
+	w := newWorld(t)
+	receiver, sender := w.open(Config{Budget: 4 * MinBudget}), w.open(Config{})
+	var first int
+	for i := range 20 {
+		p, _ := w.connect(sender, receiver)
+		_, sent := w.fill(p, 4000)
+		for range sent + 1 {
+			post(receiver, Request{Kind: Recv, Tag: 1, Buf: make([]byte, 4000)})
+		}
+		w.run()
+		w.audit(receiver)
+		if i == 0 {
+			first = sent
+		}
+		if sent < first/2 || sent < 100 {
+			t.Fatalf("peer %d got room for %d messages, and the first for %d", i, sent, first)
+		}
+	}
+	w.closeAll()
+}
+
+func TestPingPongSendsNothingButItsMessages(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.open(Config{}), w.open(Config{})
+	toB, toA := w.connect(a, b)
+	before := a.events + b.events
+	const rounds = 5000
+	for range rounds {
+		for _, p := range []*Peer{toB, toA} {
+			post(p.engine, Request{Kind: Send, Peer: p, Buf: make([]byte, 1000)})
+			w.run()
+			post(map[*Peer]*Engine{toB: b, toA: a}[p], Request{Kind: Recv, Buf: make([]byte, 1000)})
+		}
+	}
+	if frames := a.events + b.events - before; frames != 2*rounds {
+		t.Fatalf("%d frames for %d messages", frames, 2*rounds)
+	}
+}
+
+func TestMessagesOfPastPeersStayWithinTheBudget(t *testing.T) {
+	w := newWorld(t)
+	receiver, sender := w.open(Config{Budget: MinBudget, MaxPeers: 4}), w.open(Config{})
+	for range 100 {
+		o := w.dial(sender, receiver.device.Addr())
+		if w.run(); o.err != nil {
+			w.ended(o, backend.ErrLimit)
+			for receiver.Buffered() > 0 {
+				post(receiver, Request{Kind: Recv, Tag: 1})
+			}
+			if p, _ := receiver.root.Accept(); p != nil {
+				t.Fatal("Accept gave a peer that has ended and left nothing")
+			}
+			w.connect(sender, receiver)
+			w.closeAll()
+			return
+		}
+		w.fill(o.peer, 1000)
+		o.peer.Close(func(error) {})
+		w.run()
+		w.audit(receiver)
+	}
+	t.Fatal("the receiver never refused a peer")
+}
