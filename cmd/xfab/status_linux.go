@@ -169,9 +169,8 @@ func printEndpoint(out io.Writer, e status.Endpoint, all bool) {
 }
 
 func printPeers(out io.Writer, peers []status.Peer, all bool) {
-	age := func(p status.Peer) float64 { return cmp.Or(p.Oldest, &status.Operation{}).AgeSeconds }
 	peers = slices.SortedStableFunc(slices.Values(peers), func(a, b status.Peer) int {
-		return cmp.Or(cmp.Compare(age(b), age(a)), cmp.Compare(b.SilenceSeconds, a.SilenceSeconds))
+		return cmp.Or(cmp.Compare(pendingAge(b.Activity), pendingAge(a.Activity)), cmp.Compare(b.SilenceSeconds, a.SilenceSeconds))
 	})
 	shown := peers
 	if !all {
@@ -202,6 +201,13 @@ func printPeers(out io.Writer, peers []status.Peer, all bool) {
 	for i, why := range reasons {
 		fmt.Fprintf(out, "  [%d] %s\n", i+1, oneLine(why))
 	}
+}
+
+func pendingAge(a status.Activity) float64 {
+	if a.Oldest == nil {
+		return 0
+	}
+	return a.Oldest.AgeSeconds
 }
 
 func describeOperation(op *status.Operation) string {

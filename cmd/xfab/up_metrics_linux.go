@@ -40,9 +40,29 @@ func (collector) Describe(chan<- *prometheus.Desc) {}
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	agentMetrics(series{out: out}, c.agent.Status())
 	endpoints, _ := status.Collect() // the agent's own figures are still worth having
-	for _, e := range endpoints {
+	for _, e := range foldServices(endpoints) {
 		endpointMetrics(series{out: out}, e)
 	}
+}
+
+// foldServices counts services with their endpoint, since many may share an address.
+func foldServices(all []status.Endpoint) (endpoints []status.Endpoint) {
+	for _, s := range all {
+		if !s.Service || len(endpoints) == 0 || endpoints[len(endpoints)-1].PID != s.PID {
+			endpoints = append(endpoints, s)
+			continue
+		}
+		e := &endpoints[len(endpoints)-1]
+		e.Peers = append(e.Peers, s.Peers...)
+		e.MessagesSent += s.MessagesSent
+		e.MessagesReceived += s.MessagesReceived
+		e.CreditStalls += s.CreditStalls
+		e.Pending += s.Pending
+		if pendingAge(s.Activity) > pendingAge(e.Activity) {
+			e.Oldest = s.Oldest
+		}
+	}
+	return endpoints
 }
 
 // series emits metrics that share some labels.
@@ -90,25 +110,19 @@ func endpointMetrics(m series, e status.Endpoint) {
 		return
 	}
 	m.emit("endpoint_up", 1, answers)
-	var oldest, silence float64
-	if e.Oldest != nil {
-		oldest = e.Oldest.AgeSeconds
-	}
+	var silence float64
 	for _, p := range e.Peers {
 		silence = max(silence, p.SilenceSeconds)
 	}
 	m.emit("endpoint_peers", float64(len(e.Peers)), "Connected peers.")
 	m.emit("endpoint_pending_operations", float64(e.Pending), "Operations that have not ended.")
-	m.emit("endpoint_oldest_pending_seconds", oldest, "Age of the oldest pending operation.")
+	m.emit("endpoint_oldest_pending_seconds", pendingAge(e.Activity), "Age of the oldest pending operation.")
 	m.emit("endpoint_longest_silence_seconds", silence, "Time since the quietest peer was heard.")
 	m.emit("endpoint_credit_stalls_total", float64(e.CreditStalls), "Times that sending waited for a slow receiver.")
 	in, out := m.with("direction", "in"), m.with("direction", "out")
 	const messages, packets = "Messages.", "Packets, by the link that carried them."
 	in.emit("endpoint_messages_total", float64(e.MessagesReceived), messages)
 	out.emit("endpoint_messages_total", float64(e.MessagesSent), messages)
-	if e.Service {
-		return
-	}
 	in.with("link", "xdp").emit("endpoint_packets_total", float64(e.ReceivedXDP), packets)
 	in.with("link", "kernel").emit("endpoint_packets_total", float64(e.ReceivedKernel), packets)
 	out.with("link", "xdp").emit("endpoint_packets_total", float64(e.SentXDP), packets)

@@ -24,11 +24,11 @@ type Client struct {
 
 // Dial connects ep to the server at addr.
 func Dial(ctx context.Context, ep *fabric.Endpoint, addr string) (*Client, error) {
-	peer, err := ep.Connect(ctx, addr, []byte(greeting))
+	peer, err := ep.Connect(ctx, addr, []byte(Greeting))
 	if err != nil {
 		return nil, err
 	}
-	if string(peer.Hello()) != greeting {
+	if string(peer.Hello()) != Greeting {
 		_ = peer.Close() // nothing was sent
 		return nil, fmt.Errorf("%s is an xfab endpoint but not a benchmark server; run 'xfab bench' there", addr)
 	}

@@ -23,8 +23,8 @@ import (
 // The traffic of lane i has the tag laneTag+i. Each lane ends a pass with an
 // empty message, which the server returns once it has all that came before.
 
-// greeting is the hello of both sides. Its number changes with the conversation.
-const greeting = "xfab bench 1"
+// Greeting is the hello of both sides. Its number changes with the conversation.
+const Greeting = "xfab bench 1"
 
 const (
 	controlTag = iota + 1
@@ -72,7 +72,7 @@ func receiveJSON(ctx context.Context, ep *fabric.Endpoint, p *fabric.Peer, v any
 		return err
 	}
 	if err := json.Unmarshal(buf[:m.Len], v); err != nil {
-		return fmt.Errorf("%s does not speak %q: %w", p, greeting, err)
+		return fmt.Errorf("%s does not speak %q: %w", p, Greeting, err)
 	}
 	return nil
 }

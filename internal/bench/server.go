@@ -36,10 +36,10 @@ type Server struct {
 func Listen(cfg fabric.Config) (*Server, error) {
 	cfg.MaxPeers = maxClients
 	cfg.Admit = func(p *fabric.Peer) ([]byte, error) {
-		if string(p.Hello()) != greeting {
-			return nil, fmt.Errorf("this server speaks %q; connect with the same version of 'xfab bench HOST'", greeting)
+		if string(p.Hello()) != Greeting {
+			return nil, fmt.Errorf("this server speaks %q; connect with the same version of 'xfab bench HOST'", Greeting)
 		}
-		return []byte(greeting), nil
+		return []byte(Greeting), nil
 	}
 	ep, err := fabric.Open(cfg)
 	if err != nil {

@@ -1,0 +1,253 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/agent"
+)
+
+// wantedSocketBuffer is what an endpoint asks for its UDP socket.
+const wantedSocketBuffer = 8 << 20
+
+func examineHost(ctx context.Context, f *findings) {
+	examineKernel(f)
+	agents, err := agent.List()
+	if err != nil {
+		f.fail("agent", err.Error(), "")
+	}
+	served := slices.ContainsFunc(agents, func(s agent.Status) bool { return s.Allowed })
+	privileged := examinePrivileges(f, served)
+	examineMemlock(f, privileged)
+	examineSocketBuffers(f)
+	examineInterfaces(f, agents)
+
+	examineUDP(ctx, f)
+	switch {
+	case served:
+		f.ok("back end xdp", "an agent serves you, so 'auto' uses AF_XDP too")
+	case privileged:
+		f.ok("back end xdp", "attaches by itself; 'auto' uses kernel UDP until 'xfab up'")
+	default:
+		f.warn("back end xdp", "no agent serves you, so 'auto' uses kernel UDP", "sudo xfab up IFACE --group GROUP, with a group of yours")
+	}
+	examineHardware(f)
+}
+
+func examineKernel(f *findings) {
+	switch release := "Linux " + agent.KernelRelease(); {
+	case !agent.KernelAtLeast(6, 1):
+		f.warn("kernel", release+" is older than AF_XDP is supported on", "install Linux 6.1 or later; kernel UDP works meanwhile")
+	case !agent.KernelAtLeast(6, 6):
+		f.ok("kernel", "%s; frames over 3 KiB take kernel UDP before 6.6", release)
+	default:
+		f.ok("kernel", "%s", release)
+	}
+	// A kernel that has AF_XDP refuses it to the unprivileged with another error.
+	switch fd, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0); {
+	case errors.Is(err, unix.EAFNOSUPPORT):
+		f.warn("AF_XDP", "the kernel lacks it, or a sandbox hides it", "use a kernel with CONFIG_XDP_SOCKETS, and allow the address family")
+	case err == nil:
+		_ = unix.Close(fd)
+		fallthrough
+	default:
+		f.ok("AF_XDP", "the kernel has it")
+	}
+}
+
+func examinePrivileges(f *findings, served bool) (privileged bool) {
+	program, err := agent.LoadProgram()
+	switch {
+	case err == nil:
+		program.Close()
+		f.ok("privileges", "you may attach, and the kernel accepts the XDP program")
+	case !errors.Is(err, agent.ErrDenied):
+		f.warn("privileges", err.Error(), "")
+	case served:
+		f.ok("privileges", "none are needed, since an agent serves you")
+	case os.Geteuid() == 0:
+		f.warn("privileges", "root here may not load an XDP program, as in most containers",
+			"grant CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN, CAP_NET_RAW and CAP_IPC_LOCK, or run 'xfab up' from the host in this network namespace")
+	default:
+		f.warn("privileges", "you may not attach, and no agent serves you", "sudo xfab up IFACE --group GROUP, with a group of yours")
+	}
+	return err == nil
+}
+
+func hasCapability(capability uint) bool {
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
+	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
+}
+
+func examineMemlock(f *findings, privileged bool) {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a bad argument
+	switch {
+	case limit.Cur == unix.RLIM_INFINITY || hasCapability(unix.CAP_IPC_LOCK):
+		f.ok("memlock", "no limit applies")
+	case !privileged:
+		f.ok("memlock", "%d KiB, which AF_XDP through an agent does not use; RDMA hardware does", limit.Cur>>10)
+	case limit.Cur < agent.DefaultQuota:
+		f.warn("memlock", fmt.Sprintf("%d KiB, and each queue locks 6 to 12 MiB", limit.Cur>>10), "ulimit -l unlimited, or grant CAP_IPC_LOCK")
+	default:
+		f.ok("memlock", "%d MiB", limit.Cur>>20)
+	}
+}
+
+func examineSocketBuffers(f *findings) {
+	smallest := wantedSocketBuffer
+	for _, name := range []string{"rmem_max", "wmem_max"} {
+		text, _ := os.ReadFile("/proc/sys/net/core/" + name) // older kernels show these to the first namespace only
+		n, err := strconv.Atoi(strings.TrimSpace(string(text)))
+		if err != nil {
+			f.note("socket buffers", "their limit cannot be read in this network namespace", "")
+			return
+		}
+		smallest = min(smallest, n)
+	}
+	if smallest == wantedSocketBuffer || hasCapability(unix.CAP_NET_ADMIN) {
+		f.ok("socket buffers", "%d MiB", wantedSocketBuffer>>20)
+		return
+	}
+	f.warn("socket buffers", fmt.Sprintf("limited to %d KiB, which can slow long transfers", smallest>>10),
+		fmt.Sprintf("sudo sysctl -w net.core.rmem_max=%d net.core.wmem_max=%[1]d", wantedSocketBuffer))
+}
+
+func examineInterfaces(f *findings, agents []agent.Status) {
+	devices, err := candidates()
+	if err != nil {
+		f.warn("interfaces", err.Error(), "allow netlink sockets, without which xfab cannot follow routes")
+		return
+	}
+	examined := 0
+	for _, d := range devices {
+		var s *agent.Status
+		if i := slices.IndexFunc(agents, func(s agent.Status) bool { return s.Ifindex == d.Index }); i >= 0 {
+			s = &agents[i]
+		}
+		// A host of containers has hundreds of ports that no endpoint would use.
+		if s != nil || d.Master == 0 && firstAddress(d) != "-" {
+			examineInterface(f, d, s)
+			examined++
+		}
+	}
+	if examined == 0 {
+		f.note("interfaces", "no Ethernet interface has an address, so only kernel UDP is of use", "")
+	}
+}
+
+func examineInterface(f *findings, d agent.Device, s *agent.Status) {
+	about := fmt.Sprintf("%s, MTU %d, %s", d.Driver, d.MTU, plural(d.Queues, "queue"))
+	switch features := d.Features(); {
+	case features.ZeroCopy:
+		about += ", native XDP with zero-copy"
+	case features.Native:
+		about += ", native XDP"
+	}
+	if note := caveat(d); note != "" {
+		f.warn(d.Name, about+"; "+note, "")
+	} else {
+		f.ok(d.Name, "%s", about)
+	}
+
+	switch {
+	case s == nil && d.Program != 0:
+		f.warn(d.Name, "it has the XDP program "+d.ProgramName()+", so xfab uses kernel UDP", "stop what attached it, if it can go")
+	case s == nil:
+		f.warn(d.Name, "no agent serves it", "sudo xfab up "+d.Name)
+	case !s.Allowed && s.Group != "":
+		f.warn(d.Name, "its agent serves the group "+s.Group+", which this process is not in", "sudo usermod -aG "+s.Group+" $USER, and log in again")
+	case !s.Allowed:
+		f.warn(d.Name, "its agent serves only root", fmt.Sprintf("sudo xfab down %s; sudo xfab up %[1]s --group GROUP", d.Name))
+	case len(s.Owners) >= s.Queues:
+		f.warn(d.Name, "every queue is held, so another endpoint would use kernel UDP", "share an endpoint by Service, or add queues (ethtool -L) and set the option queues=N")
+	default:
+		f.ok(d.Name, "agent %d, %s mode, %s free", s.PID, s.Mode, plural(s.Queues-len(s.Owners), "queue"))
+	}
+
+	var off []string
+	checksum, segmentation, gro := d.Offloads()
+	if !checksum {
+		off = append(off, "tx")
+	}
+	if !segmentation {
+		off = append(off, "gso")
+	}
+	// veth hands trains over whole, and so has none to put together.
+	if !gro && d.Driver != "veth" {
+		off = append(off, "gro")
+	}
+	if len(off) == 0 {
+		f.ok(d.Name, "has the offloads that long transfers use")
+	} else {
+		f.warn(d.Name, "offloads that speed up long transfers are off: "+strings.Join(off, ", "), fmt.Sprintf("sudo ethtool -K %s %s on", d.Name, strings.Join(off, " on ")))
+	}
+}
+
+func examineUDP(ctx context.Context, f *findings) {
+	err := func() error {
+		listener, err := fabric.Open(fabric.Config{Backend: "udp", Listen: "127.0.0.1:0"})
+		if err != nil {
+			return err
+		}
+		defer listener.Close()
+		p, err := dialProbe(ctx, "udp", listener.Addr(), nil)
+		if err != nil {
+			return err
+		}
+		defer p.close()
+		return p.roundTrip(ctx, 8)
+	}()
+	if err == nil {
+		f.ok("back end udp", "two endpoints on loopback reached each other")
+		return
+	}
+	remedy := ""
+	if lo, err := net.InterfaceByName("lo"); err == nil && lo.Flags&net.FlagUp == 0 {
+		remedy = "sudo ip link set lo up"
+	}
+	f.fail("back end udp", causeOf(err), remedy)
+}
+
+func examineHardware(f *findings) {
+	for _, b := range []struct {
+		family, tag string
+		names       []string
+	}{
+		{"verbs", "verbs", []string{"verbs"}},
+		{"gni", "ofi", []string{"gni"}},
+		{"ofi", "ofi", []string{"ofi:cxi", "ofi:efa", "ofi:tcp"}},
+	} {
+		if !slices.Contains(fabric.Backends(), b.family) {
+			f.note("back end "+b.family, "not in this build", "if you have the hardware, build with: make TAGS="+b.tag)
+			continue
+		}
+		for _, name := range b.names {
+			topic := "back end " + b.family
+			if e, err := fabric.Open(fabric.Config{Backend: name}); err != nil {
+				f.note(topic, causeOf(err), "")
+			} else {
+				f.ok(topic, "%s opens", name)
+				_ = e.Close() // it has no peers
+			}
+		}
+	}
+}
+
+// causeOf leaves out the operation, which the line's topic has named.
+func causeOf(err error) string {
+	if op, ok := errors.AsType[*fabric.OpError](err); ok && op.Err != nil {
+		return op.Err.Error()
+	}
+	return err.Error()
+}

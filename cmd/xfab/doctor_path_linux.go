@@ -1,0 +1,269 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/rma"
+)
+
+const (
+	// stepTimeout bounds a lookup or a probe.
+	stepTimeout = 10 * time.Second
+	// settleTime is how long a session is given to prove its lanes and find its MTU.
+	settleTime = 3 * time.Second
+	// longProbe is enough to be sent as a long transfer.
+	longProbe = 256 << 10
+)
+
+// examinePath goes through the steps of reaching addr, and stops at the first that fails.
+func examinePath(ctx context.Context, f *findings, addr string, secret []byte) error {
+	host, port := splitAddress(addr)
+	lookup, cancel := context.WithTimeout(ctx, stepTimeout)
+	ips, err := resolve(lookup, host)
+	cancel()
+	if err != nil {
+		// Connect tells at once if the address is malformed.
+		moment, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		if _, err := dialProbe(moment, "udp", addr, secret); errors.Is(err, fabric.ErrInvalid) {
+			return usagef("%s", causeOf(err))
+		}
+		f.fail("name", err.Error(), "check the spelling, DNS and /etc/hosts, or give an IP address")
+		return nil
+	}
+	if list := strings.Trim(fmt.Sprint(ips), "[]"); list == host {
+		f.ok("name", "%s needs no lookup", host)
+	} else {
+		f.ok("name", "%s is %s", host, list)
+	}
+
+	p, err := dialProbe(ctx, "udp", addr, secret)
+	if errors.Is(err, fabric.ErrInvalid) {
+		return usagef("%s", causeOf(err))
+	}
+	if err == nil {
+		defer p.close()
+		if reached, err := netip.ParseAddrPort(p.peer.Addr()); err == nil {
+			ips = []netip.Addr{reached.Addr()}
+		}
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	// The attempt has made the kernel look for the neighbour.
+	route, reachable := examineRoutes(f, ips)
+	switch {
+	case err == nil:
+		f.ok("handshake", "%s admitted us", p.peer.Addr())
+		if examineKernelLane(ctx, f, p) {
+			examineXDPLane(ctx, f, addr, secret, route)
+			examineMTU(ctx, f, p, route)
+		}
+	case errors.Is(err, fabric.ErrRejected):
+		f.ok("handshake", "the endpoint answered, and turned the doctor away: %s", causeOf(err))
+		f.note("lanes", "not checked", "run 'xfab bench' there, which admits the doctor")
+	case errors.Is(err, fabric.ErrRefused):
+		f.fail("handshake", causeOf(err), fmt.Sprintf("there, 'sudo xfab status' shows what listens, and 'xfab bench --listen :%s' gives the doctor something to reach", port))
+	case errors.Is(err, fabric.ErrAuth):
+		f.fail("handshake", causeOf(err), "give --secret-file if, and only if, the endpoint has a secret")
+	case errors.Is(err, fabric.ErrUnreachable) && reachable:
+		f.fail("handshake", fmt.Sprintf("no answer from UDP port %s: %s", port, causeOf(err)),
+			fmt.Sprintf("open UDP port %s in that host's firewall and any security group between, and there run 'xfab bench --listen :%[1]s'", port))
+	case reachable:
+		f.fail("handshake", causeOf(err), "")
+	}
+	return nil
+}
+
+// splitAddress only finds the parts. Whether they are valid is for Connect to say.
+func splitAddress(addr string) (host, port string) {
+	addr, _, _ = strings.Cut(strings.Trim(addr, " \t\r\n\u00a0\ufeff\u200b"), "/")
+	host, port, err := net.SplitHostPort(addr)
+	if err != nil {
+		return strings.Trim(addr, "[]"), strconv.Itoa(fabric.DefaultPort)
+	}
+	return host, port
+}
+
+func resolve(ctx context.Context, host string) ([]netip.Addr, error) {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return []netip.Addr{ip.Unmap()}, nil // with its zone, which a lookup would drop
+	}
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	for i := range ips {
+		ips[i] = ips[i].Unmap()
+	}
+	return ips, err
+}
+
+// examineRoutes returns the first route whose next hop answers. Those before it are only warned of.
+func examineRoutes(f *findings, ips []netip.Addr) (_ netlink.Route, reachable bool) {
+	for i, ip := range ips {
+		complain := f.warn
+		if i == len(ips)-1 {
+			complain = f.fail
+		}
+		routes, err := netlink.RouteGetWithOptions(ip.AsSlice(), &netlink.RouteGetOptions{Oif: ip.Zone()})
+		if err != nil || len(routes) == 0 {
+			complain("route", fmt.Sprintf("none to %s: %v", ip, err), "add one (ip route add), or bring its interface up")
+			continue
+		}
+		r := routes[0]
+		iface, err := net.InterfaceByIndex(r.LinkIndex)
+		if err != nil {
+			complain("route", err.Error(), "run the doctor again")
+			continue
+		}
+		r.MTU = cmp.Or(r.MTU, iface.MTU)
+		hop, via := net.IP(ip.AsSlice()), ""
+		if r.Gw != nil {
+			hop, via = r.Gw, " via "+r.Gw.String()
+		}
+		f.ok("route", "to %s%s on %s, from %s", ip, via, iface.Name, r.Src)
+
+		switch n := findNeighbour(r.LinkIndex, hop); {
+		case r.Type == unix.RTN_LOCAL:
+			f.ok("neighbour", "none is needed: that is this host")
+		case iface.HardwareAddr == nil || r.Via != nil:
+			f.ok("neighbour", "left to the kernel")
+		case n.HardwareAddr != nil && n.State&(netlink.NUD_FAILED|netlink.NUD_INCOMPLETE) == 0:
+			f.ok("neighbour", "%s is at %s", hop, n.HardwareAddr)
+		default:
+			complain("neighbour", fmt.Sprintf("%s does not answer on %s", hop, iface.Name), "check that it is running, has that address, and is on the same network or VLAN")
+			continue
+		}
+		return r, true
+	}
+	return netlink.Route{}, false
+}
+
+func findNeighbour(ifindex int, ip net.IP) netlink.Neigh {
+	all, _ := netlink.NeighList(ifindex, netlink.FAMILY_ALL) // a partial list will do
+	for _, n := range all {
+		if n.IP.Equal(ip) {
+			return n
+		}
+	}
+	return netlink.Neigh{}
+}
+
+func examineKernelLane(ctx context.Context, f *findings, p *probe) (works bool) {
+	rtt, err := p.bestRoundTrip(ctx)
+	if err != nil {
+		f.fail("kernel lane", causeOf(err), "the handshake passed and later packets did not: look for a firewall or NAT that forgets UDP flows")
+		return false
+	}
+	if err := p.roundTrip(ctx, longProbe); err != nil {
+		f.fail("kernel lane", "short packets pass, but a long transfer does not: "+causeOf(err), "let packets of 1,280 bytes through, and lift any rate limit on UDP")
+		return false
+	}
+	f.ok("kernel lane", "round trip %s, and a long transfer passes", roughly(rtt.Seconds()))
+	return true
+}
+
+func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte, route netlink.Route) {
+	const topic = "AF_XDP lane"
+	p, err := dialProbe(ctx, "auto", addr, secret)
+	if err != nil {
+		f.fail(topic, causeOf(err), "use the back end udp meanwhile")
+		return
+	}
+	defer p.close()
+	s, _ := agent.Query(route.LinkIndex) // without an agent there is nothing to wait for, and the path says why
+	path, err := p.settle(ctx, 8, func(path fabric.Path) bool { return !s.Allowed || path.Send == "xdp" && path.Receive == "xdp" })
+	var rtt time.Duration
+	if err == nil {
+		rtt, err = p.bestRoundTrip(ctx)
+	}
+	switch {
+	case err != nil:
+		f.fail(topic, causeOf(err), "use the back end udp meanwhile")
+	case path.Send != "xdp" || path.Receive != "xdp":
+		f.warn(topic, "traffic takes "+path.String(), "")
+	default:
+		f.ok(topic, "round trip %s, both ways on %s; 'xfab status' there tells of that end", roughly(rtt.Seconds()), path.Device)
+	}
+}
+
+func examineMTU(ctx context.Context, f *findings, p *probe, route netlink.Route) {
+	path, err := p.settle(ctx, longProbe, func(path fabric.Path) bool { return path.MTU >= route.MTU || route.Type == unix.RTN_LOCAL })
+	switch {
+	case err != nil:
+		f.fail("path MTU", causeOf(err), "")
+	case path.MTU < route.MTU && route.Type != unix.RTN_LOCAL:
+		f.warn("path MTU", fmt.Sprintf("%d was seen to pass, less than this host's %d", path.MTU, route.MTU), "xfab adapts; for more speed, raise the MTU of the far end or of what lies between")
+	default:
+		f.ok("path MTU", "%d", path.MTU)
+	}
+}
+
+// probe is a connection that exercises any endpoint without troubling its
+// program: it writes with a key that the endpoint never gave, and is refused.
+type probe struct {
+	endpoint *fabric.Endpoint
+	peer     *fabric.Peer
+	region   *rma.Region
+}
+
+func dialProbe(ctx context.Context, backend, addr string, secret []byte) (*probe, error) {
+	e, err := fabric.Open(fabric.Config{Backend: backend, Secret: secret})
+	if err != nil {
+		return nil, err
+	}
+	p := &probe{endpoint: e}
+	if p.region, err = e.Register(make([]byte, longProbe), rma.Write); err == nil {
+		p.peer, err = e.Connect(ctx, addr, []byte(bench.Greeting))
+	}
+	if err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *probe) close() { _ = p.endpoint.Close() } // it sent nothing that matters
+
+func (p *probe) roundTrip(ctx context.Context, size int) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	if err := p.peer.Write(ctx, p.region.Key(), 0, p.region.Bytes()[:size]); !errors.Is(err, rma.ErrBadKey) {
+		return err
+	}
+	return nil
+}
+
+func (p *probe) bestRoundTrip(ctx context.Context) (time.Duration, error) {
+	best := stepTimeout
+	for i, began := 0, time.Now(); i < 100 && time.Since(began) < time.Second; i++ {
+		start := time.Now()
+		if err := p.roundTrip(ctx, 8); err != nil {
+			return 0, err
+		}
+		best = min(best, time.Since(start))
+	}
+	return best, nil
+}
+
+// settle keeps a little traffic going until the path is good, or has had its time.
+func (p *probe) settle(ctx context.Context, size int, good func(fabric.Path) bool) (fabric.Path, error) {
+	for deadline := time.Now().Add(settleTime); ; time.Sleep(20 * time.Millisecond) {
+		err := p.roundTrip(ctx, size)
+		if path := p.peer.Path(); err != nil || good(path) || time.Now().After(deadline) {
+			return path, err
+		}
+	}
+}
