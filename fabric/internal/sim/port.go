@@ -1,0 +1,112 @@
+package sim
+
+import (
+	"net/netip"
+
+	"github.com/xfab-io/xfab/fabric/internal/link"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+const (
+	portCapacity = 2 << 20
+	portBatch    = 64
+)
+
+// Port implements link.Port on a Host.
+type Port struct {
+	// OnArrival is how its owner is woken.
+	OnArrival func()
+	// Full is the probability that the link has no room for a packet.
+	Full float64
+
+	host   *Host
+	inbox  []link.Arrival
+	unread int
+	routes map[*route]bool
+	buffer [1 << 16]byte
+}
+
+// Open binds the host's port, in place of whatever had it.
+func (h *Host) Open() *Port {
+	h.port = &Port{host: h, routes: map[*route]bool{}}
+	return h.port
+}
+
+func (p *Port) arrive(a link.Arrival) {
+	if p.unread+len(a.Data) <= portCapacity {
+		p.inbox, p.unread = append(p.inbox, a), p.unread+len(a.Data)
+		p.OnArrival()
+	}
+}
+
+func (p *Port) Receive(bool) []link.Arrival {
+	for r := range p.routes {
+		r.settle()
+	}
+	n := min(len(p.inbox), portBatch)
+	batch := p.inbox[:n]
+	p.inbox = p.inbox[n:]
+	for i := range batch {
+		p.unread -= len(batch[i].Data)
+	}
+	return batch
+}
+
+func (p *Port) Route(remote netip.AddrPort, _ netip.Addr) (link.Route, error) {
+	r := &route{port: p, remote: remote}
+	r.settle()
+	p.routes[r] = true
+	return r, nil
+}
+
+// Routes counts the routes that are open.
+func (p *Port) Routes() int { return len(p.routes) }
+
+func (p *Port) Reply(remote netip.AddrPort, _ netip.Addr, data []byte) {
+	p.host.send(remote, data, link.Single)
+}
+
+// Close is also how a process dies: its host then answers by ICMP.
+func (p *Port) Close() error {
+	if p.host.port == p {
+		p.host.port = nil
+	}
+	return nil
+}
+
+func (p *Port) Addr() netip.AddrPort    { return p.host.Addr }
+func (p *Port) Capacity() int           { return portCapacity }
+func (p *Port) Arm() bool               { return len(p.inbox) == 0 }
+func (p *Port) Flush()                  {}
+func (p *Port) Drops(map[string]uint64) {}
+func (p *Port) Sleep(mono.Time)         {}
+func (p *Port) Wake()                   {}
+
+type route struct {
+	port   *Port
+	remote netip.AddrPort
+	path   link.Path
+	via    link.Via
+}
+
+func (r *route) settle() {
+	h := r.port.host
+	r.path = link.Path{Device: "sim0", XDP: h.XDP, MaxFrame: h.MaxPacket, MaxKernel: h.MaxPacket}
+	if !h.XDP {
+		r.path.Why = "the host has no AF_XDP"
+	}
+}
+
+func (r *route) Path() *link.Path { return &r.path }
+
+func (r *route) Buffer(via link.Via, size int) []byte {
+	if r.port.host.world.Chance(r.port.Full) {
+		return nil
+	}
+	r.via = via
+	return r.port.buffer[:size:size]
+}
+
+func (r *route) Commit(n int) { r.port.host.send(r.remote, r.port.buffer[:n], r.via) }
+
+func (r *route) Close() { delete(r.port.routes, r) }
