@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"net/netip"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -44,6 +43,7 @@ func (l *link) resolve(line lifeline, g *greeting) error {
 		d.addresses[a.name] = a
 	}
 	a.links++
+	l.device = d.deviceOf(line)
 	l.peer, l.peerID, l.line, l.rings = a, g.id, line, g.flags&flagDoorbell != 0
 	return nil
 }
@@ -97,7 +97,7 @@ func (d *device) locate(listening netip.AddrPort) (err error) {
 		}
 	}
 	if iface != "" {
-		if !hasAddress(iface, ip) {
+		if interfaceOf(ip) != iface {
 			return backend.Faultf(backend.ErrInvalid, "there is no interface %q with an address to listen on", iface).Try("ip address lists them")
 		}
 		d.bound = ip
@@ -106,14 +106,28 @@ func (d *device) locate(listening netip.AddrPort) (err error) {
 	return nil
 }
 
-func hasAddress(name string, ip netip.Addr) bool {
-	iface, err := net.InterfaceByName(name)
-	if err != nil {
-		return false
+// deviceOf names the device of a link whose bootstrap connection is line.
+func (d *device) deviceOf(line lifeline) string {
+	if !d.profile.overIP {
+		return d.provider.device
 	}
-	addrs, _ := iface.Addrs() // one that has just gone has none
-	return slices.ContainsFunc(addrs, func(a net.Addr) bool {
-		prefix, ok := a.(*net.IPNet)
-		return ok && prefix.IP.Equal(ip.AsSlice())
-	})
+	ip := unmap(line.LocalAddr().(*net.TCPAddr).AddrPort()).Addr()
+	if d.interfaces[ip] == "" {
+		d.interfaces[ip] = interfaceOf(ip)
+	}
+	return d.interfaces[ip]
+}
+
+// interfaceOf names the interface that has the address, if one does.
+func interfaceOf(ip netip.Addr) string {
+	ifaces, _ := net.Interfaces()
+	for _, iface := range ifaces {
+		addrs, _ := iface.Addrs() // one that has just gone has none
+		for _, addr := range addrs {
+			if prefix, ok := addr.(*net.IPNet); ok && prefix.IP.Equal(ip.AsSlice()) {
+				return iface.Name
+			}
+		}
+	}
+	return ""
 }

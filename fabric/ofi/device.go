@@ -30,23 +30,23 @@ const (
 
 // device is a hardware.Device.
 type device struct {
-	cfg        backend.Config
-	log        *slog.Logger
-	profile    *profile
-	provider   *provider
-	layered    bool // over rxm
-	deviceName string
-	incoming   func(hardware.Link) hardware.LinkEvents
-	listener   *net.TCPListener
-	bound      netip.Addr // of a provider that runs over IP
-	addr       netip.AddrPort
-	sleeper    *sleep.Set
+	cfg      backend.Config
+	log      *slog.Logger
+	profile  *profile
+	provider *provider
+	layered  bool // over rxm
+	incoming func(hardware.Link) hardware.LinkEvents
+	listener *net.TCPListener
+	bound    netip.Addr // of a provider that runs over IP
+	addr     netip.AddrPort
+	sleeper  *sleep.Set
 
-	now       mono.Time
-	pace      pace
-	links     map[uint64]*link
-	addresses map[string]*address
-	broken    error // the provider's queue has failed
+	now        mono.Time
+	pace       pace
+	links      map[uint64]*link
+	addresses  map[string]*address
+	interfaces map[netip.Addr]string
+	broken     error // the provider's queue has failed
 
 	slots      slots
 	operations int     // posted for open links
@@ -84,7 +84,7 @@ func openDevice(cfg backend.Config, incoming func(hardware.Link) hardware.LinkEv
 	}
 	d := &device{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), profile: p, incoming: incoming, now: mono.Now(),
-		links: map[uint64]*link{}, addresses: map[string]*address{}, drops: map[string]uint64{},
+		links: map[uint64]*link{}, addresses: map[string]*address{}, interfaces: map[netip.Addr]string{}, drops: map[string]uint64{},
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	if err = d.openListener(); err == nil {
@@ -121,9 +121,6 @@ func (d *device) openFabric() (err error) {
 		return err
 	}
 	d.layered = strings.HasSuffix(d.provider.title, ";ofi_rxm")
-	if d.deviceName = d.provider.device; d.profile.overIP {
-		d.deviceName = d.cfg.Device
-	}
 	if d.sleeper, err = sleep.New(); err != nil {
 		return err
 	}

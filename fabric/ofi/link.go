@@ -42,6 +42,7 @@ type link struct {
 	peer   *address
 	peerID uint64
 	line   lifeline
+	device string
 	rings  bool // it needs doorbells
 	rangAt mono.Time
 
@@ -61,12 +62,12 @@ type link struct {
 
 func (d *device) newLink(remote netip.AddrPort) *link {
 	// The id is random so that a packet of an earlier link, or life, finds none.
-	return &link{d: d, id: rand.Uint64(), remote: remote, born: mono.Now()}
+	return &link{d: d, id: rand.Uint64(), remote: remote, device: d.cfg.Device, born: mono.Now()}
 }
 
 func (l *link) Info() backend.ConnInfo {
 	name := l.d.cfg.Name
-	return backend.ConnInfo{Remote: l.remote, Device: l.d.deviceName, Send: name, Receive: name, Bulk: name}
+	return backend.ConnInfo{Remote: l.remote, Device: l.device, Send: name, Receive: name, Bulk: name}
 }
 
 // hasRoom reports whether the link may post one more operation of a kind.
