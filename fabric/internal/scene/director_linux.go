@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xfab-io/xfab/internal/agent"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
@@ -72,9 +73,24 @@ func (d *director) buildLab() {
 		hosts = max(hosts, d.scene.host(side)+1)
 	}
 	d.network = labtest.Bridged(d.t, hosts, lab.LinkOptions{})
+	if d.setup.Backend == "auto" {
+		for _, h := range d.network.Hosts {
+			d.startAgent(h)
+		}
+	}
 	if d.scene.Prepare != nil {
 		d.scene.Prepare(d.t, d.network)
 	}
+}
+
+// startAgent does what "xfab up" does, without which "auto" would be "udp".
+func (d *director) startAgent(h *lab.Host) {
+	var a *agent.Agent
+	labtest.Must(d.t, h.Do(func() (err error) {
+		a, err = agent.Start(agent.Config{Interface: lab.Interface, Mode: "auto"})
+		return err
+	}))
+	d.t.Cleanup(a.Close)
 }
 
 func (d *director) start(side int) *actor {
