@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
-	"os"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -66,7 +65,8 @@ func openBareXDP(ctx context.Context, o order) (bareLink, error) {
 	return b, b.attach(iface.Index)
 }
 
-// attach loads the least program that steers our frames, in the mode that "xfab up" picks for a veth.
+// attach loads the least program that steers our frames. Generic mode is what
+// "xfab up" picks for a veth, where native mode is no faster.
 func (b *bareXDP) attach(ifindex int) error {
 	sockets, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.XSKMap, KeySize: 4, ValueSize: 4, MaxEntries: 1})
 	if err != nil {
@@ -94,11 +94,7 @@ func (b *bareXDP) attach(ifindex int) error {
 	if err != nil {
 		return err
 	}
-	mode := link.XDPGenericMode
-	if os.Getenv("RAWNATIVE") != "" {
-		mode = link.XDPDriverMode
-	}
-	attached, err := link.AttachXDP(link.XDPOptions{Program: program, Interface: ifindex, Flags: mode})
+	attached, err := link.AttachXDP(link.XDPOptions{Program: program, Interface: ifindex, Flags: link.XDPGenericMode})
 	b.attached = []any{sockets, program, attached}
 	return err
 }
