@@ -34,7 +34,7 @@ func (h *heat) add(r row) {
 	}
 }
 
-// selectHeats returns the heats of the targets and charts that match, or else one heat of the rows that do.
+// selectHeats returns the heats of the targets and charts that match.
 func selectHeats(only *regexp.Regexp) (heats []*heat) {
 	for _, t := range targets {
 		if !only.MatchString(t.name) {
@@ -57,18 +57,17 @@ func selectHeats(only *regexp.Regexp) (heats []*heat) {
 			heats = append(heats, c.heat(name))
 		}
 	}
-	if heats == nil {
-		h := &heat{name: "rows"}
-		for _, r := range rows {
-			if only.MatchString(r.name) {
-				h.add(r)
-				heats = []*heat{h}
-			}
+	return heats
+}
+
+// selectRows returns one heat of the rows that match, or none.
+func selectRows(only *regexp.Regexp) (heats []*heat) {
+	h := &heat{name: "rows"}
+	for _, r := range rows {
+		if only.MatchString(r.name) {
+			h.add(r)
+			heats = []*heat{h}
 		}
-	}
-	for _, h := range heats {
-		// Attaching takes time, so rows that need it stand together.
-		slices.SortStableFunc(h.rows, func(a, b row) int { return a.setup().order() - b.setup().order() })
 	}
 	return heats
 }
@@ -104,6 +103,8 @@ func runHeats(ctx context.Context, a *arena, heats []*heat) (failures map[string
 		for _, h := range heats {
 			fmt.Fprint(os.Stderr, " ", h.name)
 			order, duration := slices.Clone(h.rows), a.duration
+			// Attaching takes time, so rows that need it stand together.
+			slices.SortStableFunc(order, func(a, b row) int { return a.setup().order() - b.setup().order() })
 			if round%2 == 1 {
 				slices.Reverse(order) // so that a steady drift favours nobody
 			}

@@ -17,7 +17,7 @@ import (
 )
 
 type options struct {
-	only            *regexp.Regexp
+	only, rows      *regexp.Regexp
 	rounds          int
 	duration        time.Duration
 	out, xfab, docs string
@@ -46,8 +46,12 @@ func main() {
 
 func run(ctx context.Context) error {
 	o := options{duration: 200 * time.Millisecond, only: regexp.MustCompile("")}
-	flag.Func("only", "measure only the targets whose names match this `regexp`, or if none does, such rows", func(text string) (err error) {
+	flag.Func("only", "measure only the targets and plots whose names match this `regexp`", func(text string) (err error) {
 		o.only, err = regexp.Compile(text)
+		return err
+	})
+	flag.Func("rows", "measure only the rows whose names match this `regexp`, and judge no target", func(text string) (err error) {
+		o.rows, err = regexp.Compile(text)
 		return err
 	})
 	flag.IntVar(&o.rounds, "rounds", 5, "how often to measure each row")
@@ -64,13 +68,16 @@ func run(ctx context.Context) error {
 	flag.Parse()
 
 	heats := selectHeats(o.only)
+	if o.rows != nil {
+		heats, o.only = selectRows(o.rows), o.rows
+	}
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected %q; %w", flag.Arg(0), errUsage)
 	case o.rounds < 1 || o.duration < time.Millisecond:
 		return fmt.Errorf("use at least one round and 1ms; %w", errUsage)
 	case len(heats) == 0:
-		return fmt.Errorf("no target or row matches %q, as -list shows; %w", o.only, errUsage)
+		return fmt.Errorf("nothing matches %q, as -list shows; %w", o.only, errUsage)
 	case o.docs != "":
 		return publish(o.out, o.docs)
 	case *list:

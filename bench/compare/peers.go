@@ -122,6 +122,9 @@ func ucx(name, test string, spec bench.Spec) row {
 			legs = 2
 		}
 		n := m.iterations(legs, spec.Size)
+		if test == "ucp_get" {
+			n = min(n, 200) // see ucxRead
+		}
 		server := []string{"ucx_perftest", "-p", strconv.Itoa(m.port)}
 		client := strings.Fields(fmt.Sprintf("%s -t %s -s %d -O %d -n %d -w %d -f -v", m.server.IPv4, test, spec.Size, spec.Window, n, n/8))
 		out, err := m.runPrograms([]string{"UCX_TLS=tcp", "UCX_NET_DEVICES=" + lab.Interface}, server, slices.Concat(server, client))

@@ -15,11 +15,14 @@ var (
 	rawRoundTrip  = twice(median.of("lat/raw-xdp"))
 	libfabricTCP  = median.of("lat/libfabric-tcp", "lat/libfabric-tcp-rdm")
 	socketFabrics = []string{"lat/ucx-tcp", "lat/libfabric-tcp", "lat/libfabric-tcp-rdm"}
+	// In UCX 1.13 the target of ucp_get polls once a millisecond, so its fetch-add may stand in.
+	ucxRead = median.of("read/ucx-tcp", "atomic/ucx-tcp")
 )
 
 var targets = []target{
 	{"send/raw", "64 B send latency ÷ raw AF_XDP's", median.of("lat/xdp"), median.of("lat/raw-xdp"), atMost(1.3)},
 	{"send/p99", "its p99 ÷ its median", p99.of("lat/xdp"), median.of("lat/xdp"), atMost(2)},
+	{"send/p99-raw", "the same for raw AF_XDP", p99.of("lat/raw-xdp"), median.of("lat/raw-xdp"), reported},
 	{"send/unpinned", "unpinned, default GOMAXPROCS ÷ pinned", median.of("lat/xdp-unpinned"), median.of("lat/xdp"), atMost(1.25)},
 	{"send/one-proc", "unpinned, GOMAXPROCS=1 ÷ pinned", median.of("lat/xdp-one-proc"), median.of("lat/xdp"), atMost(2)},
 	{"send/secret", "with a Secret ÷ without", median.of("lat/xdp-secret"), median.of("lat/xdp"), atMost(1.25)},
@@ -40,7 +43,7 @@ var targets = []target{
 
 	{"direct/read", "64 B read of a target that never polls ÷ the raw round trip", median.of("read/xdp-asleep"), rawRoundTrip, atMost(1)},
 	{"direct/atomic", "such a fetch-add ÷ the raw round trip", median.of("atomic/xdp-asleep"), rawRoundTrip, atMost(1)},
-	{"direct/read-ucx", "such a read ÷ UCX tcp's", median.of("read/xdp-asleep"), median.of("read/ucx-tcp"), atMost(0.4)},
+	{"direct/read-ucx", "such a read ÷ the faster of UCX tcp's read and fetch-add", median.of("read/xdp-asleep"), ucxRead, atMost(0.4)},
 	{"direct/atomic-ucx", "such a fetch-add ÷ UCX tcp's", median.of("atomic/xdp-asleep"), median.of("atomic/ucx-tcp"), atMost(0.4)},
 	{"direct/cpu", "that target's process, % of a core", serverCPU.worstOf("read/xdp-asleep", "atomic/xdp-asleep"), term{}, atMost(1)},
 
