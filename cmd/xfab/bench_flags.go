@@ -15,6 +15,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/internal/secretfile"
 )
 
 // Whether kernel TCP is measured too.
@@ -180,7 +181,7 @@ func (o *benchOptions) settle(cmd *cobra.Command, args []string) (err error) {
 	}
 	o.baseline = cmp.Or(o.baseline, baselineOff)
 	if cmd.Flags().Changed("secret-file") {
-		o.config.Secret, err = readSecret(o.secretFile, cmd.InOrStdin())
+		o.config.Secret, err = secretfile.Read(o.secretFile, cmd.InOrStdin())
 	}
 	return err
 }

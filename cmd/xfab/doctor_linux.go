@@ -5,6 +5,7 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+	"github.com/xfab-io/xfab/internal/secretfile"
 )
 
 func init() { commands = append(commands, newDoctorCommand) }
@@ -32,7 +33,7 @@ exit status 1.`,
 			case given && len(args) == 0:
 				return usagef("--secret-file is for reaching a host; name one")
 			case given:
-				if secret, err = readSecret(secretFile, cmd.InOrStdin()); err != nil {
+				if secret, err = secretfile.Read(secretFile, cmd.InOrStdin()); err != nil {
 					return err
 				}
 			}

@@ -1,4 +1,5 @@
-package main
+// Package secretfile reads the file that holds a protection domain's secret.
+package secretfile
 
 import (
 	"bytes"
@@ -13,8 +14,8 @@ import (
 
 const maxSecretFile = 64 << 10
 
-// readSecret reads the secret in a file, or for "-" in stdin.
-func readSecret(path string, stdin io.Reader) ([]byte, error) {
+// Read reads the secret in a file, or for "-" in stdin.
+func Read(path string, stdin io.Reader) ([]byte, error) {
 	const remedy = "make one with 'head -c 32 /dev/urandom | base64 >FILE' and copy it to both sides"
 	from := stdin
 	if path != "-" {
