@@ -61,9 +61,13 @@ func (h *Host) openRoute(remote netip.AddrPort, local netip.Addr) (link.Route, e
 		if p.Err != nil {
 			return nil, p.Err
 		}
-		return nil, backend.Faultf(backend.ErrUnsupported, "AF_XDP cannot reach %s: %s", remote, p.Why).Try("or " + tryAuto)
+		return nil, noXDP(remote, p)
 	}
 	return route, nil
+}
+
+func noXDP(remote netip.AddrPort, p *link.Path) error {
+	return backend.Faultf(backend.ErrUnsupported, "AF_XDP cannot reach %s: %s", remote, p.Why).Try("or " + tryAuto)
 }
 
 func (d *dialer) due() mono.Time { return min(d.retryAt, d.deadline) }

@@ -61,9 +61,14 @@ func (s *Session) doChores(now mono.Time) {
 	if s.state == closing && v.closingSince == 0 {
 		v.closingSince = now
 	}
-	if s.mayCarryData() {
+	switch {
+	case s.mayCarryData():
 		v.offXDPSince = 0
-	} else if v.offXDPSince == 0 {
+	case s.traffic.SentXDP == 0 && !s.path.Pending && s.path.Err == nil:
+		// The refusal came only after the route was opened.
+		s.end(noXDP(s.remote, s.path), wire.AbortNoXDP)
+		return
+	case v.offXDPSince == 0:
 		v.offXDPSince = now
 	}
 	if !s.hasDataUnderWay() {
