@@ -1,0 +1,172 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/lab"
+	"github.com/xfab-io/xfab/internal/lab/labtest"
+)
+
+func newPair(t *testing.T, opt lab.LinkOptions) (a, b *lab.Host) {
+	t.Parallel()
+	nw := labtest.Pair(t, opt)
+	return nw.Hosts[0], nw.Hosts[1]
+}
+
+// upInBackground leaves an agent that ends with the test.
+func upInBackground(t *testing.T, h *lab.Host, flags ...string) result {
+	t.Helper()
+	t.Cleanup(func() { runXfab(t, h.Namespace, asRoot, "down", lab.Interface) })
+	return runXfab(t, h.Namespace, asRoot, append([]string{"up", lab.Interface}, flags...)...)
+}
+
+func attachedProgram(t *testing.T, h *lab.Host) uint32 {
+	t.Helper()
+	link, err := h.Netlink.LinkByName(lab.Interface)
+	labtest.Must(t, err)
+	return link.Attrs().Xdp.ProgId
+}
+
+func TestUpAndDownMayBeRepeated(t *testing.T) {
+	h, _ := newPair(t, lab.LinkOptions{Queues: 2})
+	xfab := func(args ...string) result { return runXfab(t, h.Namespace, asRoot, args...) }
+	xfab("up").says(t, exitDone, fmt.Sprintf("lab0 veth %s 1500 2 would try generic mode", h.IPv4))
+	if attachedProgram(t, h) != 0 {
+		t.Fatal("listing attached a program")
+	}
+
+	upInBackground(t, h, "--group", memberGroup, "--quota", "64 MiB").says(t, exitDone, "lab0 is up: generic mode, 2 queues", "why on veth", "cost other", "61100 with 64 MiB")
+	id := attachedProgram(t, h)
+	xfab("up", "lab0").says(t, exitDone, "is up already")
+	xfab("up", "lab0", "--mode", "Generic", "--group", memberGroup).says(t, exitDone, "is up already")
+	xfab("up", "lab0", "--mode", "native").complains(t, exitFailed, "another --mode", "xfab down lab0")
+	xfab("up", "lab0", "--foreground").complains(t, exitFailed, "up already")
+	xfab("up").says(t, exitDone, "up, generic mode")
+	xfab("down").complains(t, exitUsage, "lab0 is up")
+	runXfab(t, h.Namespace, asMember, "down", "lab0").complains(t, exitFailed, "only root", "sudo")
+	if now := attachedProgram(t, h); id == 0 || now != id {
+		t.Fatalf("program %d became %d", id, now)
+	}
+
+	xfab("down", "lab0").says(t, exitDone, "xfab is off lab0")
+	if attachedProgram(t, h) != 0 {
+		t.Fatal("the program is still attached")
+	}
+	xfab("down", "lab0").says(t, exitDone, "nothing was changed")
+	upInBackground(t, h, "--mode", "native").says(t, exitDone, "native mode", "segmentation offload")
+	xfab("__complete", "down", "").saysFirst(t, "lab0")
+}
+
+func (r result) saysFirst(t *testing.T, line string) {
+	t.Helper()
+	if !strings.HasPrefix(r.stdout, line+"\n") {
+		t.Errorf("want %q first in\n%s", line, r.stdout)
+	}
+}
+
+func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
+	h, _ := newPair(t, lab.LinkOptions{})
+	labtest.Must(t, h.Bridge("br0"))
+	for _, c := range []struct {
+		line   string
+		status int
+		words  []string
+	}{
+		{"up eth9", exitFailed, []string{`no interface "eth9"`, "lab0"}},
+		{"down \x1b[2J", exitFailed, []string{`no interface "\x1b[2J"`}},
+		{"up lo", exitFailed, []string{"not an Ethernet interface", "kernel UDP"}},
+		{"up br0 --mode native", exitFailed, []string{"does not support XDP in native mode", "--mode generic"}},
+		{"up lab0 --group no-such-group", exitFailed, []string{"no group", "groupadd"}},
+		{"up lab0 --metrics 192.0.2.1:9640", exitFailed, []string{"--metrics", "address of this host"}},
+		{"up lab0 --metrics 9640", exitUsage, []string{"HOST:PORT"}},
+		{"up lab0 --mode fast", exitUsage, []string{"auto, native or generic"}},
+		{"up lab0 --quota 256", exitUsage, []string{"at least 6MiB"}},
+		{"up lab0 br0", exitUsage, []string{"one interface"}},
+		{"status lab0", exitUsage, []string{"--help"}},
+		{"doctor 198.18.0.2:99999", exitUsage, []string{"port"}},
+		{"doctor a[b", exitUsage, []string{"not an address"}},
+	} {
+		runXfab(t, h.Namespace, asRoot, strings.Fields(c.line)...).complains(t, c.status, c.words...)
+	}
+	runXfab(t, h.Namespace, asOutsider, "up", "lab0").complains(t, exitFailed, "needs root", "sudo")
+	if attachedProgram(t, h) != 0 {
+		t.Error("a failed command left a program")
+	}
+}
+
+// The test gives the unit's command line what systemd would: its capabilities, and a socket to notify.
+func TestUnitStartsWithItsCapabilitiesAndStopsCleanly(t *testing.T) {
+	h, peer := newPair(t, lab.LinkOptions{})
+	labtest.NeedTool(t, "setpriv")
+	unit, err := os.ReadFile("../../packaging/xfab@.service")
+	labtest.Must(t, err)
+	setting := func(name string) string {
+		_, rest, _ := strings.Cut(string(unit), "\n"+name+"=")
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
+	}
+	capabilities := strings.NewReplacer("CAP_", ",+", " ", "").Replace(setting("CapabilityBoundingSet"))
+	line := strings.NewReplacer("%I", lab.Interface, "--group xfab", "--group "+memberGroup, "$XFAB_FLAGS", "").Replace(setting("ExecStart"))
+	self, err := os.Executable()
+	labtest.Must(t, err)
+
+	var systemd net.PacketConn
+	labtest.Must(t, h.Do(func() (err error) { systemd, err = net.ListenPacket("unixgram", "@notify"); return err }))
+	defer systemd.Close()
+	cmd := exec.Command("setpriv", append([]string{"--no-new-privs", "--bounding-set=-all" + strings.ToLower(capabilities), self}, strings.Fields(line)[1:]...)...)
+	cmd.Env = append(xfabCommand().Env, "NOTIFY_SOCKET=@notify")
+	job := startCommand(t, h.Namespace, asRoot, cmd)
+	labtest.Must(t, systemd.SetDeadline(time.Now().Add(patience)))
+	said := make([]byte, 64)
+	if n, _, err := systemd.ReadFrom(said); string(said[:n]) != "READY=1" {
+		t.Fatalf("systemd heard %q, %v", said[:n], err)
+	}
+	startPump(t, h, asMember, startEcho(t, peer, asRoot)).await("xdp")
+
+	labtest.Must(t, job.Signal(syscall.SIGTERM))
+	if err := job.Wait(); err != nil || attachedProgram(t, h) != 0 {
+		t.Errorf("after SIGTERM: %v, program %d", err, attachedProgram(t, h))
+	}
+}
+
+func TestMetricsCountAgentAndEndpoints(t *testing.T) {
+	h, peer := newPair(t, lab.LinkOptions{})
+	upInBackground(t, h, "--metrics", "127.0.0.1:9640").says(t, exitDone, "http://127.0.0.1:9640/metrics")
+	startPump(t, h, asRoot, startEcho(t, peer, asRoot)).await("xdp")
+
+	client := http.Client{Timeout: patience, Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(_ context.Context, network, addr string) (c net.Conn, err error) {
+			err = h.Do(func() (err error) { c, err = net.Dial(network, addr); return err })
+			return c, err
+		},
+	}}
+	response, err := client.Get("http://127.0.0.1:9640/metrics")
+	labtest.Must(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	labtest.Must(t, err)
+	for _, pattern := range []string{
+		`xfab_agent_info{driver="veth",interface="lab0",mode="generic"} 1`,
+		`xfab_agent_queues_held{interface="lab0"} 1`,
+		`xfab_xdp_frames_total{interface="lab0",outcome="redirected"} [1-9]`,
+		`xfab_endpoint_peers{.*} 1`,
+		`xfab_endpoint_packets_total{.*direction="in",link="xdp".*} [1-9]`,
+		`# TYPE xfab_endpoint_retransmits_total counter`,
+	} {
+		if !regexp.MustCompile("(?m)^" + pattern).Match(text) {
+			t.Errorf("no %s in\n%s", pattern, text)
+		}
+	}
+}
