@@ -195,28 +195,28 @@ func examineInterface(f *findings, d agent.Device, s *agent.Status) {
 }
 
 func examineUDP(ctx context.Context, f *findings) {
-	err := func() error {
-		listener, err := fabric.Open(fabric.Config{Backend: "udp", Listen: "127.0.0.1:0"})
-		if err != nil {
-			return err
-		}
-		defer listener.Close()
-		p, err := dialProbe(ctx, "udp", listener.Addr(), nil)
-		if err != nil {
-			return err
-		}
-		defer p.close()
-		return p.roundTrip(ctx, 8)
-	}()
-	if err == nil {
-		f.ok("back end udp", "two endpoints on loopback reached each other")
-		return
-	}
-	remedy := ""
+	const topic = "back end udp"
 	if lo, err := net.InterfaceByName("lo"); err == nil && lo.Flags&net.FlagUp == 0 {
-		remedy = "sudo ip link set lo up"
+		f.fail(topic, "loopback is down, so endpoints of this host cannot reach each other", "sudo ip link set lo up")
+	} else if err := reachOverLoopback(ctx); err != nil {
+		f.fail(topic, causeOf(err), "")
+	} else {
+		f.ok(topic, "two endpoints on loopback reached each other")
 	}
-	f.fail("back end udp", causeOf(err), remedy)
+}
+
+func reachOverLoopback(ctx context.Context) error {
+	listener, err := fabric.Open(fabric.Config{Backend: "udp", Listen: "127.0.0.1:0"})
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	p, err := dialProbe(ctx, "udp", listener.Addr(), nil)
+	if err != nil {
+		return err
+	}
+	defer p.close()
+	return p.roundTrip(ctx, 8)
 }
 
 func examineHardware(f *findings) {

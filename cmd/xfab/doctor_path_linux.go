@@ -35,14 +35,14 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 	lookup, cancel := context.WithTimeout(ctx, stepTimeout)
 	ips, err := resolve(lookup, host)
 	cancel()
-	if err != nil {
+	if _, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil {
 		// Connect tells at once if the address is malformed.
 		moment, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
 		if _, err := dialProbe(moment, "udp", addr, secret); errors.Is(err, fabric.ErrInvalid) {
 			return usagef("%s", causeOf(err))
 		}
-		f.fail("name", err.Error(), "check the spelling, DNS and /etc/hosts, or give an IP address")
+		f.fail("name", cmp.Or(err, portErr).Error(), "check the spelling, DNS and /etc/hosts, or give an IP address")
 		return nil
 	}
 	if list := strings.Trim(fmt.Sprint(ips), "[]"); list == host {
@@ -128,7 +128,7 @@ func examineRoutes(f *findings, ips []netip.Addr) (_ netlink.Route, reachable bo
 			complain("route", err.Error(), "run the doctor again")
 			continue
 		}
-		r.MTU = cmp.Or(r.MTU, iface.MTU)
+		r.MTU = iface.MTU // the route's own may be what the kernel has just learnt of the path
 		hop, via := net.IP(ip.AsSlice()), ""
 		if r.Gw != nil {
 			hop, via = r.Gw, " via "+r.Gw.String()
