@@ -26,12 +26,10 @@ const (
 
 // startDaemon runs "xfab up --foreground" apart from the terminal, and returns once it serves.
 func startDaemon(ctx context.Context, cfg agent.Config) error {
-	self, err := os.Executable()
-	if err != nil {
-		return fmt.Errorf("find this program, to start the agent: %w: use --foreground", err)
-	}
-	cmd := exec.Command(self, "up", "--foreground", "--mode="+cfg.Mode, "--group="+cfg.Group,
+	// This name holds even if the file has been replaced, or its directory is closed to us.
+	cmd := exec.Command("/proc/self/exe", "up", "--foreground", "--mode="+cfg.Mode, "--group="+cfg.Group,
 		"--quota="+strconv.Itoa(cfg.Quota), "--metrics="+cfg.Metrics, "--", cfg.Interface)
+	cmd.Args[0] = os.Args[0]
 	cmd.Dir, cmd.Env = "/", append(os.Environ(), daemonVariable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	pipe, err := cmd.StderrPipe()
@@ -64,6 +62,7 @@ func announceReady() error {
 			return err
 		}
 		defer null.Close()
+		_ = os.WriteFile("/proc/self/comm", []byte("xfab"), 0) // or else ps calls it "exe"
 		fmt.Fprint(os.Stderr, readyWord)
 		return unix.Dup3(int(null.Fd()), unix.Stderr, 0)
 	}
