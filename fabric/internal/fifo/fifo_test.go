@@ -1,0 +1,26 @@
+package fifo
+
+import (
+	"math/rand/v2"
+	"testing"
+)
+
+func TestQueueAgreesWithASlice(t *testing.T) {
+	dice := rand.New(rand.NewPCG(1, 1))
+	var q Queue[int]
+	var model []int
+	for i := range 10000 {
+		if len(model) == 0 || dice.IntN(100) < 60-i/500 {
+			q.Push(i)
+			model = append(model, i)
+		} else if got := q.Pop(); got != model[0] {
+			t.Fatalf("popped %d, want %d", got, model[0])
+		} else {
+			model = model[1:]
+		}
+		q.Trim()
+		if at := dice.IntN(len(model) + 1); q.Len() != len(model) || at < len(model) && *q.At(at) != model[at] {
+			t.Fatalf("step %d: the queue differs from %v", i, model)
+		}
+	}
+}
