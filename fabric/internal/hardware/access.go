@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/chain"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -15,9 +16,9 @@ type access struct {
 	sent      int // bytes handed to the device
 	transfers int // in flight
 
-	index      uint64 // in endpoint.accesses
-	list       *accessList
-	prev, next *access
+	index uint64 // in endpoint.accesses
+	list  *accessList
+	link  chain.Link[access]
 }
 
 // size is the number of bytes that op touches at the peer.
@@ -46,7 +47,7 @@ func (c *conn) Post(op *backend.RMA) {
 	k.users++
 	k.once = k.once || op.Once
 	if !k.granted {
-		k.waiting.take(a)
+		a.moveTo(&k.waiting)
 		return
 	}
 	c.admit(a)
@@ -63,14 +64,14 @@ func (c *conn) admit(a *access) {
 	case verdict != region.OK || size(op) == 0:
 		c.stop(a, backend.VerdictError(verdict))
 	default:
-		c.ready.take(a)
+		a.moveTo(&c.ready)
 	}
 }
 
 // pump posts transfers while the window and the device have room. Accesses take
 // turns, so that a short one does not wait for the whole of a long one.
 func (c *conn) pump() {
-	for a := c.ready.first; a != nil && c.inFlight < c.e.limits.Window; a = c.ready.first {
+	for a := c.ready.First(); a != nil && c.inFlight < c.e.limits.Window; a = c.ready.First() {
 		if a.key.recalled {
 			c.stop(a, backend.VerdictError(region.BadKey))
 			continue
@@ -89,9 +90,9 @@ func (c *conn) pump() {
 		a.key.transfers++
 		a.transfers++
 		if a.sent += n; a.sent < size(a.op) {
-			c.ready.take(a)
+			a.moveTo(&c.ready)
 		} else {
-			c.posted.take(a)
+			a.moveTo(&c.posted)
 		}
 	}
 }
@@ -126,14 +127,14 @@ func (c *conn) Cancel(op *backend.RMA) {
 func (c *conn) stop(a *access, err error) {
 	a.op.Err, a.op.InDoubt = err, a.sent > 0
 	if a.transfers > 0 {
-		c.posted.take(a)
+		a.moveTo(&c.posted)
 	} else {
 		c.finish(a)
 	}
 }
 
 func (c *conn) finish(a *access) {
-	c.finished.take(a)
+	a.moveTo(&c.finished)
 	c.notice()
 	if k := a.key; k != nil {
 		k.users--
@@ -142,8 +143,8 @@ func (c *conn) finish(a *access) {
 }
 
 func (c *conn) stopAll(l *accessList, err error) {
-	for l.first != nil {
-		c.stop(l.first, err)
+	for l.First() != nil {
+		c.stop(l.First(), err)
 	}
 }
 
@@ -158,7 +159,7 @@ func (c *conn) stopAccesses(err error) {
 // abandonAccesses ends every access, once the device has let go of the transfers.
 func (c *conn) abandonAccesses(err error) {
 	c.stopAccesses(err)
-	for a := c.posted.first; a != nil; a = c.posted.first {
+	for a := c.posted.First(); a != nil; a = c.posted.First() {
 		a.transfers = 0
 		c.stop(a, err)
 	}
@@ -181,7 +182,7 @@ func (e *endpoint) newAccess(op *backend.RMA) *access {
 // recycle frees a finished access and returns its operation.
 func (e *endpoint) recycle(a *access) *backend.RMA {
 	op := a.op
-	a.leave()
+	a.link.Remove()
 	*a = access{index: a.index}
 	e.spareAccesses = append(e.spareAccesses, a)
 	return op
@@ -211,35 +212,11 @@ func (e *endpoint) recycleTransfer(t *Transfer) {
 	e.spareTransfers = append(e.spareTransfers, t)
 }
 
-// accessList is a queue that an access can leave from anywhere.
-type accessList struct{ first, last *access }
+type accessList = chain.List[access]
 
-// take moves a to the end of l.
-func (l *accessList) take(a *access) {
-	a.leave()
-	a.list, a.prev = l, l.last
-	if l.last != nil {
-		l.last.next = a
-	} else {
-		l.first = a
-	}
-	l.last = a
-}
-
-func (a *access) leave() {
-	l := a.list
-	if l == nil {
-		return
-	}
-	if a.prev != nil {
-		a.prev.next = a.next
-	} else {
-		l.first = a.next
-	}
-	if a.next != nil {
-		a.next.prev = a.prev
-	} else {
-		l.last = a.prev
-	}
-	a.list, a.prev, a.next = nil, nil, nil
+// moveTo takes a out of its list and appends it to l.
+func (a *access) moveTo(l *accessList) {
+	a.link.Remove()
+	l.Push(&a.link, a)
+	a.list = l
 }

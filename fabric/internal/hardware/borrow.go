@@ -61,8 +61,8 @@ func (c *conn) answered(f *frame) {
 		return
 	}
 	k.granted, k.Key, k.length, k.rights = true, f.key, f.length, f.rights
-	for k.waiting.first != nil {
-		c.admit(k.waiting.first)
+	for k.waiting.First() != nil {
+		c.admit(k.waiting.First())
 	}
 	c.returnIfDue(k)
 	c.pump()

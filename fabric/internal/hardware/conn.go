@@ -252,7 +252,7 @@ func (c *conn) notice() {
 }
 
 func (c *conn) raiseEvents() {
-	for a := c.finished.first; a != nil; a = c.finished.first {
+	for a := c.finished.First(); a != nil; a = c.finished.First() {
 		c.ev.Completed(c.e.recycle(a))
 	}
 	c.noticed = false

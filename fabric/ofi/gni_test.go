@@ -1,0 +1,93 @@
+//go:build ofi && linux && cgo
+
+package ofi
+
+import (
+	"net/netip"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/internal/lab/labtest"
+)
+
+func TestParseCookie(t *testing.T) {
+	for text, want := range map[string]uint32{"0": 0, "010": 10, " 0XaB12cd34\r\n": 0xab12cd34, "4294967295": 1<<32 - 1, "-1": 1<<32 - 1} {
+		if got, ok := parseCookie(text); !ok || got != want {
+			t.Errorf("%q is %#x, %v", text, got, ok)
+		}
+	}
+	for _, text := range []string{"", "0x", "ab12", "4294967296", "0x100000000", "-2147483649", "1:2"} {
+		if _, ok := parseCookie(text); ok {
+			t.Errorf("%q was taken", text)
+		}
+	}
+}
+
+func withCookie(cookie string, part func(*side)) func(*side) {
+	return func(s *side) {
+		s.Config.Options = map[string]string{optionCookie: cookie}
+		part(s)
+	}
+}
+
+func TestSeparateJobsShareACookie(t *testing.T) {
+	playStrict(t, "gni", withCookie("0x10000", target), func(s *side) {
+		dialFails(s, fabric.ErrAuth, "different gni cookie", "cookie=N") // with the job's own
+		s.Must(os.Setenv(cookieVariable, "65536:131072"))
+		s.Open()
+		visitor(s)
+		withCookie("131072", func(s *side) { dialFails(s, fabric.ErrAuth, "protection domain") })(s)
+		withCookie("0xbad", func(s *side) { openFails(s, fabric.ErrAuth, "was not given", "the option cookie") })(s)
+		withCookie("chocolate", func(s *side) { openFails(s, fabric.ErrInvalid, "32-bit") })(s)
+	})
+}
+
+func TestOneJobNeedsNoCookie(t *testing.T) { playStrict(t, "gni", target, visitor) }
+
+func TestRegistrationModesOfCXI(t *testing.T) { playStrict(t, "ofi:cxi", target, visitor) }
+
+func TestRegistrationModesOfEFA(t *testing.T) { playStrict(t, "ofi:efa", target, visitor) }
+
+// A suite that passes under the stand-in means little unless it can fail there.
+func TestStandInCatchesBrokenRules(t *testing.T) {
+	const variable = "XFAB_TEST_BREAK"
+	breaches := map[string]func(f *provider, s *slot, self fabricAddr){
+		"aligned to 4 bytes":    func(f *provider, s *slot, self fabricAddr) { _ = f.post(verbRead, s, 5, self, 0, 0) },
+		"one aligned word":      func(f *provider, s *slot, self fabricAddr) { _ = f.post(verbFetchAdd, s, 0, self, 4, 0) },
+		"in the address vector": func(f *provider, s *slot, _ fabricAddr) { _ = f.post(verbWrite, s, 8, 0, 0, 0) },
+		"holds 500": func(f *provider, s *slot, _ fabricAddr) {
+			for range 501 {
+				_ = f.post(verbRecv, s, 8, 0, 0, 0)
+			}
+		},
+		"share a cookie": func(f *provider, s *slot, _ fabricAddr) {
+			f.name[gniCookieOffset]++
+			other, _ := f.insert(f.name)
+			_ = f.post(verbSend, s, 8, other, 0, 0)
+		},
+	}
+	if breach := breaches[os.Getenv(variable)]; breach != nil {
+		labtest.Must(t, loadLibrary())
+		p, err := newProfile(&backend.Config{Name: "gni"})
+		labtest.Must(t, err)
+		f, err := openProvider(p, netip.Addr{})
+		labtest.Must(t, err)
+		self, err := f.insert(f.name)
+		labtest.Must(t, err)
+		s, err := (&slots{provider: f, byContext: map[uintptr]*slot{}}).take(8)
+		labtest.Must(t, err)
+		breach(f, s, self)
+		return
+	}
+	t.Parallel()
+	library := buildStrict(t)
+	for rule := range breaches {
+		cmd := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), variable+"="+rule, libraryVariable+"="+library, "FI_TCP_IFACE=lo")
+		out, _ := cmd.CombinedOutput()
+		wantWords(t, string(out), "broken rule", rule)
+	}
+}
