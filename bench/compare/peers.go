@@ -5,6 +5,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -107,6 +108,23 @@ func fiPingpong(name, provider, endpoint string, size int, env ...string) row {
 		result := bench.Result{Op: bench.Send, Test: bench.Latency, Size: size, Backend: "libfabric", Path: provider}
 		result.Mean, err = column(out, " ", "usec/xfer")
 		result.SetRate(int64(n), microseconds(2*result.Mean*float64(n)))
+		return result, err
+	}
+	return r
+}
+
+// xfabCommand runs a ping-pong of "xfab bench" itself, for a back end that needs
+// cgo, which this program is built without. The back end must listen on TCP.
+func xfabCommand(name, backend string, size int) row {
+	r := row{name: name}
+	r.run = func(m *match) (result bench.Result, err error) {
+		addr := net.JoinHostPort(m.server.IPv4.String(), strconv.Itoa(m.port))
+		args := []string{m.xfab, "bench", "--backend", backend, "--json"}
+		out, err := m.runPrograms(nil, slices.Concat(args, []string{"--listen", addr}), slices.Concat(args,
+			[]string{addr, "--op", "send", "--test", "lat", "--size", strconv.Itoa(size), "--duration", m.duration.String()}))
+		if err == nil {
+			err = json.Unmarshal([]byte(lastLine(out)), &result)
+		}
 		return result, err
 	}
 	return r

@@ -62,6 +62,8 @@ var rows = []row{
 	ucx("lat/ucx-tcp", "tag_lat", pingPong),
 	fiPingpong("lat/libfabric-tcp", "tcp", "msg", small),
 	fiPingpong("lat/libfabric-tcp-rdm", "tcp", "rdm", small),
+	fiPingpong("lat/libfabric-rxm", "tcp;ofi_rxm", "rdm", small),
+	xfabCommand("lat/ofi-rxm", "ofi:tcp;ofi_rxm", small),
 	fiPingpong("lat/libfabric-rxd", "udp;ofi_rxd", "rdm", small),
 
 	// The target's process answers for registered memory; the XDP program may for the rest.

@@ -36,6 +36,8 @@ var targets = []target{
 	{"peers/udp", "64 B latency on udp ÷ libfabric tcp's", median.of("lat/udp"), libfabricTCP, atMost(1)},
 	{"peers/raw-udp", "64 B latency on udp ÷ raw UDP's", median.of("lat/udp"), median.of("lat/raw-udp"), reported},
 
+	{"ofi/rxm", "64 B latency on ofi:tcp;ofi_rxm ÷ fi_pingpong's there, mean ÷ mean", mean.of("lat/ofi-rxm"), mean.of("lat/libfabric-rxm"), atMost(1.3)},
+
 	{"rma/write", "64 B write ÷ the raw round trip", median.of("write/xdp"), rawRoundTrip, atMost(1.35)},
 	{"rma/read", "64 B read ÷ the raw round trip", median.of("read/xdp"), rawRoundTrip, atMost(1.35)},
 	{"rma/atomic", "fetch-add ÷ the raw round trip", median.of("atomic/xdp"), rawRoundTrip, atMost(1.35)},
