@@ -52,7 +52,6 @@ func (d *driver) serve() bool {
 	if d.poller == nil {
 		d.poller, d.returns = &d.background, 0
 	}
-	var pace pacer
 	for d.poller == &d.background && !d.stopped {
 		work := d.engine.Work()
 		busy, now := d.round()
@@ -62,10 +61,9 @@ func (d *driver) serve() bool {
 			d.lastBusy, spinning = now, d.spin >= 0
 		}
 		if busy || spinning {
-			d.pause(d.shouldYield(&pace, now))
+			d.pause(&d.background, now)
 		} else {
 			d.sleep()
-			pace = pacer{}
 		}
 	}
 	return !d.stopped

@@ -44,15 +44,15 @@ type driver struct {
 	limits Limits
 	addr   string
 
-	poller     *waiter // nil if nobody polls
-	parked     chain.List[waiter]
-	woken      atomic.Int32 // waiters that have been signalled and are yet to run
-	lastBusy   mono.Time    // when a round last found traffic
-	lastCall   mono.Time    // when a caller last ran a round
-	returns    int          // quick returns in a row
-	unpolled   int
-	callerPace pacer // for callers that spin on Poll or Probe
-	crowded    bool  // the last yield let another goroutine run
+	poller    *waiter // nil if nobody polls
+	parked    chain.List[waiter]
+	woken     atomic.Int32 // waiters that have been signalled and are yet to run
+	lastBusy  mono.Time    // when a round last found traffic
+	lastCall  mono.Time    // when a caller last ran a round
+	returns   int          // quick returns in a row
+	unpolled  int
+	lastYield mono.Time
+	yielded   bool // at the last chance
 
 	background waiter
 	attended   atomic.Bool // a caller has polled since the background goroutine last looked
@@ -102,11 +102,7 @@ func (d *driver) leave() {
 // leaveEmpty is leave for a call that does not block. If it found nothing its
 // caller may well be spinning, so it lets other goroutines run now and then.
 func (d *driver) leaveEmpty(empty bool) {
-	yield := empty && !d.stopped &&
-		(d.shouldYield(&d.callerPace, d.engine.Now()) || d.contenders.Load()+d.woken.Load() > 0)
-	if !empty {
-		d.callerPace = pacer{}
-	}
+	yield := empty && !d.stopped && (d.shouldYield(d.engine.Now()) || d.wanted())
 	d.leave()
 	if yield {
 		runtime.Gosched()
@@ -149,7 +145,10 @@ func (d *driver) pollOnce() {
 	if d.stopped {
 		return
 	}
-	_, now := d.round()
+	busy, now := d.round()
+	if busy && d.poller != &d.background {
+		d.lastBusy = now
+	}
 	d.noteReturn(now)
 	if d.returns < tightLoop {
 		d.checkAlarm()
@@ -181,42 +180,44 @@ func (d *driver) attend() {
 	}
 }
 
-// pause releases the lock between two rounds, and yields the processor if
+// pause releases the lock between two of w's rounds, and yields the processor if
 // another goroutine needs it or the lock.
-func (d *driver) pause(yield bool) {
+func (d *driver) pause(w *waiter, now mono.Time) {
 	// Bounded, since the other goroutine may be stuck behind a busy one.
 	const maxYields = 16
+	yield := d.shouldYield(now)
+	w.pausing = true
 	d.unlock()
 	if yield {
 		runtime.Gosched()
 	}
-	for n := 0; n < maxYields && d.contenders.Load()+d.woken.Load() > 0; n++ {
+	for n := 0; n < maxYields && d.wanted() && !w.counted.Load(); n++ {
 		runtime.Gosched()
 	}
 	d.lock()
+	w.pausing = false
+	d.resume(w)
 }
 
-// pacer decides when a spinning poller lets other goroutines run. Yielding costs
-// latency, so it is rare unless the last yield showed that another was waiting.
-type pacer struct {
-	lastYield mono.Time
-	yielded   bool
-}
+// wanted tells whether other goroutines are waiting to use the driver.
+func (d *driver) wanted() bool { return d.contenders.Load()+d.woken.Load() > 0 }
 
-func (d *driver) shouldYield(p *pacer, now mono.Time) bool {
+// shouldYield decides when a spinning goroutine lets others run, which it cannot
+// see. A yield may wake a thread and so cost microseconds. It is therefore rare
+// while traffic flows, unless the last one showed that somebody was waiting.
+func (d *driver) shouldYield(now mono.Time) bool {
 	const (
-		yieldEvery = 20 * time.Microsecond
-		emptyYield = 1500 * time.Nanosecond // the longest that a yield to nobody and a round take
+		whileQuiet = 20 * time.Microsecond
+		whileBusy  = 2 * time.Millisecond
+		// emptyYield is the longest that a yield to nobody and a round take.
+		emptyYield = 1500 * time.Nanosecond
 	)
-	if p.lastYield == 0 {
-		p.lastYield = now
+	since := now.Sub(d.lastYield)
+	// With several processors a slow yield proves nothing, and the others are free.
+	crowded := d.yielded && since > emptyYield && runtime.GOMAXPROCS(0) == 1
+	d.yielded = crowded || since > whileBusy || since > whileQuiet && now.Sub(d.lastBusy) > whileQuiet
+	if d.yielded {
+		d.lastYield = now
 	}
-	since := now.Sub(p.lastYield)
-	if p.yielded {
-		d.crowded = since > emptyYield
-	}
-	if p.yielded = d.crowded || since > yieldEvery; p.yielded {
-		p.lastYield = now
-	}
-	return p.yielded
+	return d.yielded
 }

@@ -3,6 +3,7 @@ package fabric
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/chain"
@@ -15,11 +16,13 @@ const recentWait = time.Millisecond
 
 // waiter is a goroutine that waits for the engine.
 type waiter struct {
-	driver *driver
-	ready  bool
-	since  mono.Time
-	signal chan struct{} // has room for the one signal that ends a park
-	link   chain.Link[waiter]
+	driver  *driver
+	ready   bool
+	pausing bool        // it has released the lock between two rounds
+	counted atomic.Bool // it is among the driver's woken
+	since   mono.Time
+	signal  chan struct{} // has room for the one signal that ends a park
+	link    chain.Link[waiter]
 
 	op                      core.Op            // of a blocking call
 	queueLink, endpointLink chain.Link[waiter] // while it waits on a Queue
@@ -47,11 +50,14 @@ func (w *waiter) wake() {
 	w.ready = true
 	if w.link.Linked() {
 		w.driver.unpark(w)
+	} else if w.pausing && !w.counted.Swap(true) {
+		w.driver.woken.Add(1)
 	}
 }
 
 func (d *driver) unpark(w *waiter) {
 	w.link.Remove()
+	w.counted.Store(true)
 	d.woken.Add(1)
 	w.signal <- struct{}{}
 }
@@ -90,7 +96,6 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 		return
 	}
 	d.poller = w
-	var pace pacer
 	for first := true; d.poller == w && !w.ready && !d.stopped; first = false {
 		d.attend()
 		busy, now := d.round()
@@ -108,7 +113,10 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 			d.summon()
 			return
 		}
-		d.pause(d.shouldYield(&pace, now))
+		d.pause(w, now)
+		if d.poller == nil { // whoever displaced it has left again
+			d.poller = w
+		}
 	}
 	if d.poller == w {
 		d.poller = nil
@@ -137,8 +145,15 @@ func (d *driver) park(ctx context.Context, w *waiter) {
 	if !signalled {
 		<-w.signal
 	}
-	if d.woken.Add(-1) == 0 && !d.stopped {
-		d.transmit()
+	d.resume(w)
+}
+
+// resume notes that w runs again. If it is the last of the woken, it goes on to
+// poll or to leave, and either way transmits what the others have queued.
+func (d *driver) resume(w *waiter) {
+	if w.counted.Load() {
+		w.counted.Store(false)
+		d.woken.Add(-1)
 	}
 }
 

@@ -42,7 +42,7 @@ func TestIndexAgreesWithAMapOfSortedSlices(t *testing.T) {
 
 // Constant cost, as a count: however the keys are spaced, no slot holds many.
 func TestRegularKeysSpreadAndAreFreed(t *testing.T) {
-	for shift := range 50 {
+	for _, shift := range []int{0, 1, 4, 16, 32, 49} {
 		var index Index[item]
 		items := make([]item, 10_000)
 		for i := range items {

@@ -2,6 +2,7 @@ package core
 
 import (
 	"math"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/chain"
@@ -25,6 +26,9 @@ const (
 	maxCredit = math.MaxInt32
 	// recallsAtOnce bounds the borrowers that are asked when a loan falls short.
 	recallsAtOnce = 4
+	// patience is how long a starved sender waits for a receiver to catch up. A
+	// wider window or offers would only slow down one that is merely busy.
+	patience = time.Millisecond
 )
 
 type budget struct {
@@ -78,10 +82,13 @@ func (b *budget) spare() int { return max(0, b.total-b.committed-(b.maxPeers-b.p
 // receiveCredit is the receiver's account. What the sender has, or has on its
 // way, is window - held - owed.
 type receiveCredit struct {
-	window   int
-	held     int  // in messages that are here
-	owed     int  // free, and not yet granted
-	recalled bool // a recall is unanswered
+	window    int
+	held      int    // in messages that are here
+	owed      int    // free, and not yet granted
+	recalled  bool   // a recall is unanswered
+	need      int    // what the starved sender asked for, until any grant answers it
+	stuck     bool   // it was told that we are full, and no eager message was taken since
+	feedLater func() // feed, bound once
 }
 
 // sendCredit is the sender's account.
@@ -147,6 +154,7 @@ func (p *Peer) refund(cost int) {
 		p.leaveIfDrained()
 		return
 	}
+	p.stuck = p.stuck && cost == overhead
 	if p.owed += cost; p.owed >= p.window/4 && p.state == open {
 		p.control(frame{kind: frameReceipt})
 	}
@@ -174,14 +182,30 @@ func (p *Peer) starve(need int) {
 }
 
 func (p *Peer) onStarved(f *frame) {
-	b := &p.engine.budget
-	need := int(min(f.number, maxWindow))
+	p.need = int(max(1, min(f.number, maxWindow)))
+	if p.held <= p.window/2 || p.stuck {
+		p.feed()
+		return
+	}
+	if p.feedLater == nil {
+		p.feedLater = p.feed
+	}
+	p.engine.startTimer(&p.timer, patience, p.feedLater)
+}
+
+// feed answers a starved sender, from a wider window if the budget allows.
+func (p *Peer) feed() {
+	b, need := &p.engine.budget, p.need
+	if need == 0 {
+		return
+	}
 	want := min(max(4*p.window, p.held+need), maxWindow, b.total/4) - p.window
 	if want > b.spare() {
 		b.recall(p)
 	}
 	p.resize(max(0, min(want, b.spare())))
-	if p.window-p.held < need {
+	if p.need = 0; p.window-p.held < need {
+		p.stuck = true
 		p.control(frame{kind: frameFull})
 	} else if p.owed > 0 {
 		p.control(frame{kind: frameReceipt})

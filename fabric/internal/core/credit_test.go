@@ -10,7 +10,12 @@ import (
 func (w *world) fill(p *Peer, size int) (stuck *Op, sent int) {
 	for ; ; sent++ {
 		op := post(p.engine, Request{Kind: Send, Peer: p, Tag: 1, Buf: make([]byte, size)})
-		if w.run(); op.Pending() {
+		for range 4 {
+			if op.Pending() {
+				w.wait(patience)
+			}
+		}
+		if op.Pending() {
 			return op, sent
 		}
 	}

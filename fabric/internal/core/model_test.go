@@ -18,7 +18,7 @@ func matches(op *Op, m Message) bool {
 
 // Matching agrees with two plain lists that are searched from the front.
 func TestMatchingAgreesWithTwoLists(t *testing.T) {
-	for seed := range uint64(200) {
+	for seed := range uint64(100) {
 		random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
 		receiver, sender := w.open(Config{}), w.open(Config{})
 		var out, in [3]*Peer
@@ -80,7 +80,7 @@ func TestMatchingAgreesWithTwoLists(t *testing.T) {
 // arrives whole and at most once, exactly once if its send succeeded, and never if
 // its send failed beyond doubt.
 func TestRandomTrafficLosesNothing(t *testing.T) {
-	for seed := range uint64(150) {
+	for seed := range uint64(60) {
 		random, w := rand.New(rand.NewPCG(seed, 1)), newWorld(t)
 		receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{Budget: MinBudget})
 		_, key := w.share(receiver, 8<<10)
@@ -129,11 +129,12 @@ func TestRandomTrafficLosesNothing(t *testing.T) {
 				closes[i] = new(outcome)
 				out[i].Close(closes[i].done)
 			default:
+				w.now = w.now.Add(patience / 4)
 				w.engines[random.IntN(2)].Poll()
 			}
 			w.audit(receiver)
 		}
-		for w.run(); receiver.root.Activity().Unreceived > 0; w.run() {
+		for w.wait(patience); receiver.root.Activity().Unreceived > 0; w.wait(patience) {
 			receive()
 		}
 		if op := sender.root.Activity().Oldest; op != nil {

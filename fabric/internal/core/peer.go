@@ -116,6 +116,9 @@ func (p *Peer) put(head, body []byte) bool {
 		p.blocked = true
 		return false
 	}
+	if p.owed > 0 {
+		p.need = 0
+	}
 	p.owed, p.unreported = 0, 0
 	p.engine.queued = true
 	return true
