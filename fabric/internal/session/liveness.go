@@ -103,7 +103,12 @@ func (s *Session) deadline() mono.Time {
 	}
 	deadline := max(since.Add(s.host.PeerTimeout), v.graceUntil)
 	if s.portClosed() {
-		return min(deadline, v.refusedAt.Add(refusalGrace))
+		grace := refusalGrace
+		if s.id.Listener() {
+			// A NAT that has forgotten the dialer refuses too, until its next keepalive.
+			grace += 2 * s.peer.PeerTimeout / keepalives
+		}
+		return min(deadline, v.refusedAt.Add(grace))
 	}
 	return deadline
 }
