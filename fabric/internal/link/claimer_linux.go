@@ -3,10 +3,13 @@ package link
 import (
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // A claim is the outcome of asking for AF_XDP on an interface. With neither a
@@ -18,6 +21,25 @@ type claim struct {
 	iface iface
 	// routed is whether a route led there by then.
 	routed bool
+	at     mono.Time
+}
+
+// A refusal can lapse without notice, as when another program is detached. So
+// it holds for new routes only for refusalLife, and one that the agent cannot
+// explain, such as a lack of descriptors, is retried after mishapPause.
+const (
+	refusalLife = time.Second
+	mishapPause = 5 * time.Second
+)
+
+// answers is whether the claim is the answer for a route opened at the given time.
+func (cl claim) answers(opened mono.Time) bool {
+	return cl.device != nil || cl.err != nil && cl.routed && opened.Sub(cl.at) < refusalLife
+}
+
+func (cl claim) mishap() bool {
+	kinds := []error{agent.ErrNoAgent, agent.ErrBusy, agent.ErrDenied, agent.ErrUnsupported}
+	return cl.err != nil && cl.routed && !slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(cl.err, kind) })
 }
 
 // claims are by interface index. A published map never changes.
@@ -42,8 +64,9 @@ type claimer struct {
 	stop      chan struct{}
 	running   sync.WaitGroup
 
-	mu     sync.Mutex
-	routed map[int]bool // interfaces that routes have led to
+	mu sync.Mutex
+	// routed has, for each interface, when the latest route that asked for it was opened.
+	routed map[int]mono.Time
 	// polled are the devices that the port has taken and not given back.
 	polled map[*device]bool
 
@@ -56,7 +79,7 @@ func newClaimer(request agent.Request, h *atomic.Pointer[host], listens func(ifa
 	c := &claimer{
 		request: request, host: h, listens: listens, changed: changed,
 		kick: make(chan struct{}, 1), stop: make(chan struct{}),
-		routed: map[int]bool{}, polled: map[*device]bool{},
+		routed: map[int]mono.Time{}, polled: map[*device]bool{},
 		claims: claims{}, withdrawn: map[int]*device{},
 	}
 	c.published.Store(&claims{})
@@ -72,9 +95,9 @@ func newClaimer(request agent.Request, h *atomic.Pointer[host], listens func(ifa
 }
 
 // want asks for a claim on an interface that a route leads to.
-func (c *claimer) want(index int) {
+func (c *claimer) want(index int, opened mono.Time) {
 	c.mu.Lock()
-	c.routed[index] = true
+	c.routed[index] = max(c.routed[index], opened)
 	c.mu.Unlock()
 	c.wake()
 }
@@ -108,10 +131,17 @@ func (c *claimer) wake() {
 }
 
 func (c *claimer) run() {
+	var retry <-chan time.Time
 	for {
+		if retry == nil && slices.ContainsFunc(slices.Collect(maps.Values(c.claims)), claim.mishap) {
+			retry = time.After(mishapPause)
+		}
 		select {
 		case <-c.stop:
 			return
+		case <-retry:
+			retry = nil
+			c.round(true)
 		case <-c.kick:
 			c.round(false)
 		case <-c.watcher.C:
@@ -126,13 +156,13 @@ func (c *claimer) round(again bool) {
 	c.withdraw(h)
 	for index, i := range h.interfaces {
 		c.mu.Lock()
-		routed := c.routed[index]
+		opened, routed := c.routed[index]
 		c.mu.Unlock()
 		if !routed && !c.listens(i, h) || i.unfit() != "" || c.withdrawn[index] != nil {
 			continue
 		}
 		old := c.claims[index]
-		if old.device != nil || old.err != nil && !again && old.iface == i && old.routed == routed {
+		if old.device != nil || old.err != nil && !again && old.iface == i && (!routed || old.answers(opened)) {
 			continue
 		}
 		select {
@@ -158,7 +188,7 @@ func (c *claimer) ask(i iface, routed bool) claim {
 		return err
 	})
 	if err != nil {
-		return claim{err: err, iface: i, routed: routed}
+		return claim{err: err, iface: i, routed: routed, at: mono.Now()}
 	}
 	d := newDevice(i, lease)
 	c.running.Go(func() {
@@ -169,7 +199,7 @@ func (c *claimer) ask(i iface, routed bool) claim {
 		case <-c.stop:
 		}
 	})
-	return claim{device: d, iface: i, routed: routed}
+	return claim{device: d, iface: i, routed: routed, at: mono.Now()}
 }
 
 // withdraw unpublishes the devices that no longer serve, and closes those that
@@ -200,18 +230,13 @@ func (c *claimer) withdraw(h *host) {
 		}
 	}
 	c.mu.Lock()
-	maps.DeleteFunc(c.routed, func(index int, _ bool) bool { return c.host.Load().interfaces[index].index == 0 })
+	maps.DeleteFunc(c.routed, func(index int, _ mono.Time) bool { return c.host.Load().interfaces[index].index == 0 })
 	c.mu.Unlock()
 }
 
-// publish leaves out refusals on interfaces that no route has asked for yet:
-// when one does, the answer may differ.
 func (c *claimer) publish() {
-	c.mu.Lock()
 	now := maps.Clone(c.claims)
-	maps.DeleteFunc(now, func(_ int, cl claim) bool { return cl.err != nil && !cl.routed })
 	c.published.Store(&now)
-	c.mu.Unlock()
 	c.changed()
 }
 

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/xsk"
 )
 
 // xdpPort opens a port whose AF_XDP sockets are ready.
@@ -30,6 +32,16 @@ func xdpRoute(t testing.TB, from Port, ip netip.Addr, to Port) Route {
 	r := routeTo(t, from, ip, to)
 	awaitPath(t, from, r, "AF_XDP", byXDP)
 	return r
+}
+
+func startAgent(t testing.TB, h *lab.Host, mode string) (a *agent.Agent) {
+	t.Helper()
+	labtest.Must(t, h.Do(func() (err error) {
+		a, err = agent.Start(agent.Config{Interface: lab.Interface, Mode: mode})
+		return err
+	}))
+	t.Cleanup(func() { a.Close() })
+	return a
 }
 
 func interfaceOf(t testing.TB, h *lab.Host) netlink.Link {
@@ -86,17 +98,25 @@ func TestLinkLocalPeers(t *testing.T) {
 func TestEveryQueueIsPolled(t *testing.T) {
 	const queues = 4
 	nw := labtest.Pair(t, lab.LinkOptions{Queues: queues})
+	// In native mode a veth delivers to the queue that was sent on.
+	startAgent(t, nw.Hosts[1], agent.Native)
 	from, to := xdpPort(t, nw.Hosts[0]), xdpPort(t, nw.Hosts[1])
 	r := xdpRoute(t, from, nw.Hosts[1].IPv4, to)
-	// A veth delivers to the queue that was sent on.
-	d := r.(*route).device
+	d, used := r.(*route).device, map[int]bool{}
 	for _, d.sender = range d.lease.Sockets {
-		if !carry(t, from, r, to, 64).XDP {
-			t.Errorf("queue %d missed AF_XDP", d.sender.Queue())
+		queue(t, r, Frame, packet(64, 0))
+		from.Flush()
+		sockets, deadline := to.(*port).devices[0].lease.Sockets, mono.Now().Add(patience)
+		for !slices.ContainsFunc(sockets, (*xsk.Socket).Pending) && mono.Now() < deadline {
+			to.Sleep(deadline)
+		}
+		used[slices.IndexFunc(sockets, (*xsk.Socket).Pending)] = true
+		if !datagrams(t, to, 1)[0].XDP {
+			t.Errorf("a frame from queue %d missed AF_XDP", d.sender.Queue())
 		}
 	}
-	if len(d.lease.Sockets) != queues {
-		t.Errorf("%d queues were taken", len(d.lease.Sockets))
+	if len(d.lease.Sockets) != queues || len(used) != queues || used[-1] {
+		t.Errorf("%d queues were taken, and frames came on %v", len(d.lease.Sockets), used)
 	}
 }
 
@@ -140,12 +160,7 @@ func TestAgentsComeAndGo(t *testing.T) {
 		t.Errorf("why: %s\nlog: %s", r.Path().Why, &log)
 	}
 	for range 3 {
-		var ag *agent.Agent
-		labtest.Must(t, a.Do(func() (err error) {
-			ag, err = agent.Start(agent.Config{Interface: lab.Interface})
-			return err
-		}))
-		t.Cleanup(func() { ag.Close() })
+		ag := startAgent(t, a, agent.Auto)
 		check(true)
 		ag.Close()
 		check(false)

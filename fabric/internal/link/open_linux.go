@@ -16,6 +16,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/sleep"
 	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // Open binds a port. It stays in the calling thread's network namespace,
@@ -163,7 +164,7 @@ func (p *port) startXDP(cfg Config, queues int) (err error) {
 		if why := i.unfit(); why != "" {
 			return &backend.Fault{Kind: backend.ErrUnsupported, Cause: why, Remedy: `or use the back end "auto"`}
 		}
-		p.claimer.want(i.index)
+		p.claimer.want(i.index, mono.Now())
 	}
 	p.claimer.round(false)
 	if strict {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // minMTU is assumed for an interface that is too new for us to know.
@@ -15,9 +16,10 @@ const minMTU = 1280
 // route implements Route. The follower reads ends; the rest is under the endpoint's lock.
 type route struct {
 	ends
-	port *port
-	way  way
-	path Path
+	port   *port
+	opened mono.Time
+	way    way
+	path   Path
 
 	target target
 	// device is nil unless frames go by AF_XDP.
@@ -29,7 +31,7 @@ type route struct {
 	via  Via
 }
 
-// Values of route.via besides the exported ones.
+// discarded is the route.via of a datagram that is too long to send.
 const discarded = Train + 1
 
 func (p *port) Route(remote netip.AddrPort, local netip.Addr) (Route, error) {
@@ -37,7 +39,7 @@ func (p *port) Route(remote netip.AddrPort, local netip.Addr) (Route, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &route{ends: e, port: p, way: p.tables.way(e, p.follower.host.Load())}
+	r := &route{ends: e, port: p, opened: mono.Now(), way: p.tables.way(e, p.follower.host.Load())}
 	if err := r.way.noRoute(e); err != nil {
 		return nil, err
 	}
@@ -167,9 +169,9 @@ func (r *route) obstacle() (why string, pending bool) {
 	case r.path.Err != nil:
 		return r.path.Err.Error(), false
 	}
-	switch cl, answered := (*p.claims)[w.index]; {
-	case !answered:
-		p.claimer.want(w.index)
+	switch cl := (*p.claims)[w.index]; {
+	case !cl.answers(r.opened):
+		p.claimer.want(w.index, r.opened)
 		return "the AF_XDP sockets are not ready yet", true
 	case cl.err != nil:
 		return cl.err.Error(), false
