@@ -65,6 +65,10 @@ var rows = []row{
 	fiPingpong("lat/libfabric-rxm", "tcp;ofi_rxm", "rdm", small),
 	xfabCommand("lat/ofi-rxm", "ofi:tcp;ofi_rxm", small),
 	fiPingpong("lat/libfabric-rxd", "udp;ofi_rxd", "rdm", small),
+	fiPingpongXfab("lat/libfabric-xfab", "msg"),
+	fiPingpongXfab("lat/libfabric-xfab-rdm", "rdm"),
+	mpiTCP("lat/mpi-tcp"),
+	mpiXfab("lat/mpi-xfab"),
 
 	// The target's process answers for registered memory; the XDP program may for the rest.
 	xfab("write/xdp", "xdp", latency(bench.Write, small), registered),

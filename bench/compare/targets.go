@@ -38,6 +38,10 @@ var targets = []target{
 
 	{"ofi/rxm", "64 B latency on ofi:tcp;ofi_rxm ÷ fi_pingpong's there, mean ÷ mean", mean.of("lat/ofi-rxm"), mean.of("lat/libfabric-rxm"), atMost(1.3)},
 
+	{"provider/msg", "fi_pingpong -e msg at 64 B, on xfab ÷ on tcp", mean.of("lat/libfabric-xfab"), mean.of("lat/libfabric-tcp"), atMost(0.65)},
+	{"provider/rdm", "the same with -e rdm", mean.of("lat/libfabric-xfab-rdm"), mean.of("lat/libfabric-tcp-rdm"), atMost(0.65)},
+	{"mpi/pingpong", "Open MPI ping-pong at 64 B, on xfab ÷ on its own TCP", mean.of("lat/mpi-xfab"), mean.of("lat/mpi-tcp"), atMost(0.7)},
+
 	{"rma/write", "64 B write ÷ the raw round trip", median.of("write/xdp"), rawRoundTrip, atMost(1.35)},
 	{"rma/read", "64 B read ÷ the raw round trip", median.of("read/xdp"), rawRoundTrip, atMost(1.35)},
 	{"rma/atomic", "fetch-add ÷ the raw round trip", median.of("atomic/xdp"), rawRoundTrip, atMost(1.35)},

@@ -1,0 +1,164 @@
+//go:build provider
+
+package main
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/xfab-io/xfab/fabric"
+)
+
+// An operation lives from its call until the program has read its completion.
+type operation struct {
+	id    uint64 // its index in domain.ops, and its fabric.Op's ID
+	spare []byte // holds injected data
+	operationState
+}
+
+type operationState struct {
+	endpoint *endpoint // nil while idle
+	route    *route    // nil for a receive from any sender
+	op       fabric.Op
+
+	addr, key uint64 // libfabric's names for the remote memory
+	result    []byte // where an atomic's old value goes
+	report    bool   // success gives a completion
+	confirm   bool   // a flush follows, so that it completes when the peer has it
+	discard   bool   // a receive that drops its message
+	retried   bool
+	ended     bool
+	parts     int // how many fabric.Ops of it are in the queue
+
+	entry    cqEntry
+	from     *fabric.Peer
+	overflow int // bytes that did not fit
+	err      error
+	next     *operation // in a completion queue
+}
+
+func (e *endpoint) newOperation(req *request, r *route) *operation {
+	d := e.domain
+	var o *operation
+	if last := len(d.idle) - 1; last >= 0 {
+		o, d.idle = d.idle[last], d.idle[:last]
+	} else {
+		o = &operation{id: uint64(len(d.ops))}
+		d.ops = append(d.ops, o)
+	}
+	o.endpoint, o.route, o.report = e, r, req.flags&fiCompletion != 0
+	o.entry.context, o.entry.flags = req.context, req.what
+	if o.count(+1); !o.inbound() && !o.report {
+		e.unreported++
+	}
+	return o
+}
+
+// sendParts is the most fabric.Ops that one operation needs: a send and a flush.
+const sendParts = 2
+
+// count charges the operation to the limits, or with -1 refunds it.
+func (o *operation) count(n int) {
+	switch e := o.endpoint; {
+	case o.isNotice():
+		e.channel.reserved += n
+	case o.inbound():
+		e.channel.reserved += n
+		e.receiving += n
+	default:
+		e.channel.reserved += n * sendParts
+		e.sending += n
+	}
+}
+
+func (o *operation) inbound() bool  { return o.entry.flags&(fiRecv|fiRemoteWrite) != 0 }
+func (o *operation) isNotice() bool { return o.entry.flags&fiRemoteWrite != 0 }
+func (o *operation) needsKey() bool { return o.op.Kind != fabric.OpSend }
+
+// complete takes the completion of one of the operation's parts.
+func (o *operation) complete(c *fabric.Completion) {
+	o.endpoint.posted--
+	if o.err == nil {
+		o.err = c.Err
+	}
+	if o.parts--; o.parts > 0 {
+		return
+	}
+	switch {
+	case c.Kind == fabric.OpRecv:
+		o.received(&c.Message)
+	case o.err != nil:
+		if o.needsKey() && o.retryStale() {
+			return
+		}
+	case len(o.result) > 0:
+		binary.NativeEndian.PutUint64(o.result, c.Value)
+	}
+	o.finish()
+}
+
+func (o *operation) received(m *fabric.Message) {
+	truncated := o.err != nil && errors.Is(o.err, fabric.ErrTruncated)
+	if o.err != nil && !truncated {
+		return
+	}
+	o.describe(m)
+	switch {
+	case o.isNotice():
+		o.entry.len = uintptr(m.Tag & noticeSize)
+	case o.discard:
+		o.err = nil
+	case truncated:
+		o.entry.len, o.overflow = uintptr(len(o.op.Buf)), m.Len-len(o.op.Buf)
+	}
+}
+
+func (o *operation) describe(m *fabric.Message) {
+	o.from, o.entry.len, o.entry.buf = m.From, uintptr(m.Len), uintptr(addressOf(o.op.Buf))
+	if o.entry.flags&fiTagged != 0 {
+		o.entry.tag = m.Tag & tagMask
+	}
+	if m.Tag&tagHasData != 0 {
+		o.entry.flags |= fiRemoteCQData
+		o.entry.data = m.Data
+	}
+}
+
+func (o *operation) fail(err error) {
+	o.err = err
+	o.finish()
+}
+
+// finish queues the operation's completion, if it is to have one.
+func (o *operation) finish() {
+	e, cq := o.endpoint, o.endpoint.rx
+	o.ended = true
+	if !o.inbound() {
+		if cq = e.tx; !o.report {
+			e.unreported--
+		}
+	}
+	if e.closed || o.err == nil && !o.report || o.err != nil && o.isNotice() {
+		o.free()
+		return
+	}
+	cq.push(o)
+}
+
+// consumed is called once the program has read the completion.
+func (o *operation) consumed() {
+	if e := o.endpoint; o.isNotice() && !e.closed {
+		o.ended = false
+		e.channel.add(o, &o.op)
+		e.channel.flush()
+		return
+	}
+	o.free()
+}
+
+func (o *operation) free() {
+	d := o.endpoint.domain
+	o.count(-1)
+	o.operationState = operationState{}
+	d.idle = append(d.idle, o)
+}

@@ -1,0 +1,82 @@
+// The Go runtime as a guest in a C program.
+
+#include <dlfcn.h>
+#include <signal.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+
+#include "harness.h"
+
+static void ping_pong(struct side *s, int rounds)
+{
+	for (int i = 0, got; i < rounds; i++) {
+		OK(fi_recv(s->ep, &got, sizeof got, NULL, FI_ADDR_UNSPEC, CONTEXT(1)));
+		OK(fi_inject(s->ep, &i, sizeof i, s->peer));
+		DONE(s, 1);
+		EQ(got, i);
+	}
+}
+
+TEST(signals_stay_with_the_program)
+{
+	struct side s = open_rdm(FI_MSG, 0);
+	sigset_t set;
+	int got;
+	ping_pong(&s, 10);
+	OK(sigprocmask(SIG_BLOCK, NULL, &set));
+	CHECK(!sigismember(&set, SIGTERM));
+	// A thread of the provider that left SIGTERM unblocked would die of it.
+	sigemptyset(&set);
+	sigaddset(&set, SIGTERM);
+	OK(sigprocmask(SIG_BLOCK, &set, NULL));
+	OK(kill(getpid(), SIGTERM));
+	usleep(20000);
+	OK(sigwait(&set, &got));
+	meet();
+	close_side(&s);
+}
+
+static volatile sig_atomic_t ticks;
+
+static void hungry_handler(int signal)
+{
+	volatile char frame[48 << 10];
+	for (size_t i = 0; i < sizeof frame; i += 8)
+		frame[i] = -1;
+	ticks++;
+}
+
+TEST(a_handler_may_use_the_stack)
+{
+	struct side s = open_rdm(FI_MSG, 0);
+	OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = hungry_handler, .sa_flags = SA_RESTART}, NULL));
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
+	while (ticks < 200)
+		EQ(fi_cq_read(s.cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
+	meet();
+	ping_pong(&s, 200);
+	meet();
+	close_side(&s);
+}
+
+TEST(a_forked_child_is_refused)
+{
+	struct side s = open_rdm(FI_MSG, 0);
+	int status;
+	if (!fork())
+		_exit(fi_inject(s.ep, NULL, 0, s.peer) != -FI_EOPBADSTATE ||
+		      fi_fabric(s.info->fabric_attr, &s.fabric, NULL) != -FI_EOPBADSTATE);
+	CHECK(wait(&status) > 0 && status == 0);
+	OK(system("exit 0"));
+	ping_pong(&s, 10);
+	meet();
+	close_side(&s);
+}
+
+TEST(dlclose_leaves_it_loaded)
+{
+	char path[4096];
+	snprintf(path, sizeof path, "%s/libxfab-fi.so", getenv("FI_PROVIDER_PATH"));
+	OK(dlclose(dlopen(path, RTLD_NOW)));
+	CHECK(dlopen(path, RTLD_NOW | RTLD_NOLOAD));
+}
