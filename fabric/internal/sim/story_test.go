@@ -41,7 +41,7 @@ func TestStories(t *testing.T) {
 			seeds = 8
 		}
 		happened := map[string]int{}
-		for seed := uint64(1); seed <= seeds; seed++ {
+		for seed := uint64(1); seed <= seeds && !t.Failed(); seed++ {
 			for what, n := range tell(t, seed).happened {
 				happened[what] += n
 			}
