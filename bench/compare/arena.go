@@ -26,6 +26,8 @@ type arena struct {
 	current setup
 	agents  []*lab.Job
 	matches int
+	// loads holds otherLoad before each round.
+	loads []float64
 }
 
 // A side is one end of the pair, and the core of whatever is pinned there.

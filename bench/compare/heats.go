@@ -99,6 +99,7 @@ func runHeats(ctx context.Context, a *arena, heats []*heat) (failures map[string
 	failures = map[string]error{}
 	start := time.Now()
 	for round := range a.rounds {
+		a.loads = append(a.loads, otherLoad())
 		fmt.Fprintf(os.Stderr, "round %d of %d:", round+1, a.rounds)
 		for _, h := range heats {
 			fmt.Fprint(os.Stderr, " ", h.name)

@@ -100,13 +100,14 @@ func compare(ctx context.Context, o options, heats []*heat) error {
 	}
 	r := summarize(heats, failures)
 	r.Setting = describeSetting(ctx, o, start)
+	r.Setting.Load = spreadOf(a.loads)
 	fmt.Print(r.text(false))
 	if err := r.save(o.out); err != nil {
 		return err
 	}
-	fmt.Printf("\n%s; written to %s in %.0f s\n", r.tally(), o.out, time.Since(start).Seconds())
+	fmt.Printf("\n%s%s; written to %s in %.0f s\n", r.Setting.warning(), r.tally(), o.out, time.Since(start).Seconds())
 	if o.profile {
-		fmt.Printf("profiles: go tool pprof -top %s %s/profiles/ROW.{client,server}.*\n", a.self, o.out)
+		fmt.Printf("profiles are named for their row and side: go tool pprof -top %s/profiles/lat-xdp.client.*\n", o.out)
 	}
 	for _, err := range failures {
 		if o.strict || !errors.As(err, new(missingError)) {

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"regexp"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,8 +25,10 @@ type setting struct {
 	Software []string `json:"software"`
 	Rounds   int      `json:"rounds"`
 	Duration string   `json:"duration"`
-	Only     string   `json:"only,omitzero"`
-	Profiled bool     `json:"profiled,omitzero"`
+	// Load is the share of the cores, in percent, that other work took just before each round.
+	Load     spread `json:"load_percent"`
+	Only     string `json:"only,omitzero"`
+	Profiled bool   `json:"profiled,omitzero"`
 }
 
 var (
@@ -61,6 +64,38 @@ func (s setting) String() string {
 	if s.Virtual {
 		machine = "virtual machine"
 	}
-	return fmt.Sprintf("Measured on %s, in %d rounds of %s a row, on a %s with %d cores of %s.\n%s.",
+	return s.warning() + fmt.Sprintf("Measured on %s, in %d rounds of %s a row, on a %s with %d cores of %s.\n%s.",
 		s.Date, s.Rounds, s.Duration, machine, s.Cores, s.CPU, strings.Join(s.Software, ", "))
+}
+
+// warning is empty unless the machine was busy with something else.
+func (s setting) warning() string {
+	const tolerated = 20
+	if s.Load.Median <= tolerated {
+		return ""
+	}
+	return fmt.Sprintf("Other work took %.0f%% of the cores, so these figures say little.\n", s.Load.Median)
+}
+
+// otherLoad pauses, and returns the percentage of the cores' time that was not idle meanwhile.
+func otherLoad() float64 {
+	ticks := func() (idle, all float64) {
+		stat, _ := os.ReadFile("/proc/stat") // without it there is no load to report
+		first, _, _ := strings.Cut(string(stat), "\n")
+		for i, field := range strings.Fields(first) {
+			const idleField, waitField, stealField = 4, 5, 8
+			n, _ := strconv.ParseFloat(field, 64) // the line's name counts as 0
+			if i == idleField || i == waitField {
+				idle += n
+			}
+			if i <= stealField {
+				all += n
+			}
+		}
+		return idle, all
+	}
+	idleBefore, allBefore := ticks()
+	time.Sleep(150 * time.Millisecond)
+	idle, all := ticks()
+	return 100 * ((all - allBefore) - (idle - idleBefore)) / max(all-allBefore, 1)
 }

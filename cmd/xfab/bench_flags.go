@@ -122,7 +122,11 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 
 	add(bothSides, "backend", "the back end's `NAME`: auto, xdp, udp, verbs, gni or ofi:PROVIDER (default auto)", func(text string) error {
 		family, provider, found := strings.Cut(text, ":")
-		if o.config.Backend = strings.ToLower(family); found {
+		o.config.Backend = strings.ToLower(family)
+		if !slices.Contains([]string{"auto", "xdp", "udp", "verbs", "gni", "ofi"}, o.config.Backend) {
+			return errors.New("use auto, xdp, udp, verbs, gni or ofi:PROVIDER")
+		}
+		if found {
 			o.config.Backend += ":" + provider
 		}
 		return nil

@@ -22,8 +22,7 @@ import (
 // They die with this process and the namespaces with them, however it ends.
 type localBench struct {
 	*benchOptions
-	ctx        context.Context
-	executable string
+	ctx context.Context
 	// The namespaces are nil over loopback.
 	server, client *lab.Namespace
 	jobs           []*lab.Job
@@ -34,11 +33,8 @@ const plainInterface = "lab1"
 
 var plainServer, plainClient = netip.MustParsePrefix("198.19.0.1/24"), netip.MustParsePrefix("198.19.0.2/24")
 
-func benchLocal(cmd *cobra.Command, o *benchOptions) (err error) {
+func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 	l := &localBench{benchOptions: o, ctx: cmd.Context()}
-	if l.executable, err = os.Executable(); err != nil {
-		return err
-	}
 	backend := cmp.Or(o.config.Backend, "auto")
 	if !slices.Contains([]string{"auto", "xdp", "udp"}, backend) {
 		return usagef("--local runs auto, xdp or udp; for %q run 'xfab bench' and 'xfab bench HOST' with that --backend", backend)
@@ -138,7 +134,8 @@ func (l *localBench) measure(cmd *cobra.Command, host string, clientFlags ...str
 }
 
 func (l *localBench) start(n *lab.Namespace, args ...string) (*lab.Job, error) {
-	cmd := exec.Command(l.executable, args...)
+	cmd := exec.Command("/proc/self/exe", args...) // this very file, even if it has been replaced
+	cmd.Args[0] = os.Args[0]
 	cmd.Stdin = strings.NewReader(string(l.config.Secret))
 	job, err := lab.StartJob(n, cmd, lab.StartOptions{})
 	if err == nil {

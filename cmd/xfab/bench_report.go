@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -19,17 +20,16 @@ type benchReport struct {
 	out, remarks io.Writer
 	// heading is the test whose heading was printed last.
 	heading bench.Test
-	// said holds the remarks already made.
-	said map[string]bool
 }
 
 func newBenchReport(cmd *cobra.Command, o *benchOptions) *benchReport {
-	return &benchReport{benchOptions: o, out: cmd.OutOrStdout(), remarks: cmd.ErrOrStderr(), said: map[string]bool{}}
+	return &benchReport{benchOptions: o, out: cmd.OutOrStdout(), remarks: cmd.ErrOrStderr()}
 }
 
 func (r *benchReport) run(ctx context.Context, measure func(context.Context, bench.Spec) (bench.Result, error)) error {
 	plan := r.plan()
 	var paths []string
+	attached := false
 	for i, specs := range plan {
 		var row []bench.Result
 		for _, spec := range specs {
@@ -44,10 +44,10 @@ func (r *benchReport) run(ctx context.Context, measure func(context.Context, ben
 					return err
 				}
 			}
-			if !r.said[result.PathDetail] {
-				r.said[result.PathDetail], paths = true, append(paths, result.PathDetail)
+			if !slices.Contains(paths, result.PathDetail) {
+				paths = append(paths, result.PathDetail)
 			}
-			r.said["xdp"] = r.said["xdp"] || result.PacketsXDP > 0
+			attached = attached || result.PacketsXDP > 0
 		}
 		if !r.json {
 			if _, err := io.WriteString(r.out, r.format(row)); err != nil {
@@ -58,7 +58,7 @@ func (r *benchReport) run(ctx context.Context, measure func(context.Context, ben
 	if !r.json {
 		r.conclude(paths)
 	}
-	if r.said["xdp"] && r.baseline == baselineOn && !r.local && r.baselineHost == "" {
+	if attached && r.baseline == baselineOn && !r.local && r.baselineHost == "" {
 		fmt.Fprintln(r.remarks, "An XDP program can slow TCP on its interface. For TCP at its best, 'xfab down' both sides and use --baseline=only.")
 	}
 	return nil
@@ -74,6 +74,9 @@ func (r *benchReport) conclude(paths []string) {
 	fmt.Fprintln(r.out)
 	for _, path := range paths {
 		fmt.Fprintln(r.out, "path:", oneLine(path))
+	}
+	if r.baseline == baselineOn && slices.Contains(r.tests, bench.Rate) {
+		fmt.Fprintln(r.out, "TCP's rates count a window's bytes in one call, with no message boundaries.")
 	}
 	if r.base.Verify {
 		fmt.Fprintln(r.out, "verified: every byte and every atomic's result")
@@ -93,6 +96,9 @@ func (r *benchReport) format(row []bench.Result) string {
 	if own.Test != bench.Latency {
 		names = []string{"Mop/s", "Gbit/s", "window"}
 		cells = []string{bench.Figure(own.OpsPerS / 1e6), bench.Figure(own.GbitPerS), fmt.Sprint(own.Window)}
+	}
+	if own.Test == bench.Bandwidth {
+		names[0], names[1], cells[0], cells[1] = "Gbit/s", "op/s", cells[1], bench.Figure(own.OpsPerS)
 	}
 	names, cells = append(names, "resent", "path"), append(cells, fmt.Sprint(own.Retransmits), oneLine(own.Path))
 	if len(row) > 1 {
@@ -124,7 +130,7 @@ func (r *benchReport) format(row []bench.Result) string {
 
 // benchLine fits 80 columns.
 func benchLine(label string, cells []string) string {
-	widths := []int{8, 7, 7, 6, 7, 11, 8}
+	widths := []int{8, 8, 7, 6, 7, 11, 8}
 	for i, cell := range cells {
 		label += fmt.Sprintf(" %*s", widths[i], cell)
 	}

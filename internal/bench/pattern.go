@@ -3,6 +3,7 @@ package bench
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 )
 
@@ -46,6 +47,8 @@ func (p *pattern) check(buf []byte, pos uint64) error {
 	return nil
 }
 
+var errMismatch = errors.New("verification failed")
+
 func mismatch(format string, args ...any) error {
-	return fmt.Errorf("verification failed: "+format, args...)
+	return fmt.Errorf("%w: %s", errMismatch, fmt.Sprintf(format, args...))
 }

@@ -65,7 +65,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		wg.Wait()
 		_ = s.ep.Close() // what a client missed no longer matters
 	}()
-	wg.Go(s.baseline.serve)
+	wg.Go(func() { s.baseline.serve(ctx) })
 	for {
 		peer, err := s.ep.Accept(ctx)
 		if ctx.Err() != nil {

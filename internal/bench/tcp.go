@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -146,8 +147,8 @@ func (d *tcpDriver) finish(ctx context.Context) error { return d.endPass(ctx, d.
 
 // explain prefers the reason why the server is gone to TCP's symptom.
 func (d *tcpDriver) explain(err error) error {
-	if err == nil {
-		return nil
+	if err == nil || errors.Is(err, errMismatch) {
+		return err
 	}
 	if gone := d.peer.Err(); gone != nil {
 		return gone

@@ -20,7 +20,7 @@ import (
 const (
 	ticketSize  = 26 // of rand.Text, at least
 	tcpPatience = 10 * time.Second
-	// maxStrangers bounds the connections that have yet to show a ticket.
+	// maxStrangers bounds the connections that have yet to show a ticket. More wait in the kernel.
 	maxStrangers = 256
 )
 
@@ -76,7 +76,7 @@ func listenTCP(asked, dialable string) (*tcpListener, error) {
 func (l *tcpListener) port() int { return l.listener.Addr().(*net.TCPAddr).Port }
 func (l *tcpListener) close()    { _ = l.listener.Close() }
 
-func (l *tcpListener) serve() {
+func (l *tcpListener) serve(ctx context.Context) {
 	strangers := make(chan struct{}, maxStrangers)
 	for {
 		conn, err := l.listener.AcceptTCP()
@@ -95,7 +95,7 @@ func (l *tcpListener) serve() {
 				}
 				<-strangers
 			}()
-		default:
+		case <-ctx.Done():
 			_ = conn.Close()
 		}
 	}

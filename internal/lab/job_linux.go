@@ -76,7 +76,7 @@ func (j *Job) Line(ctx context.Context) (string, error) {
 	case <-ctx.Done():
 		return "", ctx.Err()
 	}
-	name := filepath.Base(j.cmd.Path)
+	name := filepath.Base(j.cmd.Args[0])
 	if err := j.Wait(); err != nil {
 		return "", fmt.Errorf("%s: %w: %s", name, err, j.Complaint())
 	}
