@@ -96,9 +96,11 @@ func (s spread) cells() (middle, extremes string) {
 
 // text returns the tables, for a terminal or as Markdown.
 func (r *report) text(markdown bool) string {
-	parts := []string{"", table(r.rowCells(), markdown)}
-	if r.Targets != nil {
-		parts = append(parts, table(r.targetCells(), markdown))
+	parts := []string{""}
+	for _, cells := range [][][]string{r.rowCells(), r.targetCells()} {
+		if len(cells) > 1 {
+			parts = append(parts, table(cells, markdown))
+		}
 	}
 	if markdown {
 		slices.Reverse(parts[1:]) // a reader starts at the top, and a terminal shows the end
