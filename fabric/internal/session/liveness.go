@@ -34,9 +34,8 @@ type liveness struct {
 	unansweredSince, stalledSince, offXDPSince mono.Time
 	// closingSince dates Close.
 	closingSince mono.Time
-	// refusedAt dates ICMP's first refusal on the lanes marked in refused.
+	// refusedAt dates ICMP's first word that the peer's port is closed.
 	refusedAt mono.Time
-	refused   [wire.Lanes]bool
 	// bounce is the network's latest complaint since the peer was heard.
 	bounce error
 
@@ -61,7 +60,7 @@ func newLiveness(now mono.Time, timeout, peerTimeout time.Duration) liveness {
 }
 
 func (v *liveness) heard(now mono.Time) {
-	v.heardAt, v.refusedAt, v.refused, v.bounce = now, 0, [wire.Lanes]bool{}, nil
+	v.heardAt, v.refusedAt, v.bounce = now, 0, nil
 }
 
 // answered notes that the peer has had the packets of a lane up to top.
@@ -102,7 +101,7 @@ func (s *Session) deadline() mono.Time {
 		}
 	}
 	deadline := max(since.Add(s.host.PeerTimeout), v.graceUntil)
-	if s.portClosed() {
+	if v.refusedAt != 0 {
 		grace := refusalGrace
 		if s.id.Listener() {
 			// A NAT that has forgotten the dialer refuses too, until its next keepalive.
@@ -111,16 +110,6 @@ func (s *Session) deadline() mono.Time {
 		return min(deadline, v.refusedAt.Add(grace))
 	}
 	return deadline
-}
-
-// portClosed tells whether ICMP has refused us on every lane that used to deliver.
-func (s *Session) portClosed() bool {
-	for i := range s.lanes {
-		if s.lanes[i].usable && !s.life.refused[i] {
-			return false
-		}
-	}
-	return s.life.refusedAt != 0
 }
 
 // giveUp ends a session that has passed its deadline, and says which.
@@ -133,7 +122,7 @@ func (s *Session) giveUp(now mono.Time) {
 	var why *backend.Fault
 	reason := wire.AbortSilence
 	switch {
-	case s.portClosed():
+	case v.refusedAt != 0:
 		why = lost("nothing listens at %s any more", s.remote).Try("its process has ended: see why, then connect again")
 	case past(v.heardAt):
 		why = lost("nothing was heard from %s for %v%s", s.remote, timeout, s.networkSays(v.bounce)).
@@ -173,14 +162,13 @@ func (s *Session) Bounced(now mono.Time, h wire.Header, a *link.Arrival) {
 		s.dialBounced(a.Bounce)
 	case !errors.Is(a.Bounce, syscall.ECONNREFUSED):
 		v.bounce = a.Bounce
-	case s.state == closing && h.Lane() == s.small.id:
+	case h.Lane() != s.small.id:
+		// A firewall may refuse the kernel lane alone.
+		s.small.ping = true
+	case s.state == closing:
 		s.end(nil, 0)
-	default:
-		if v.refusedAt == 0 {
-			v.refusedAt = now
-			s.lanes[h.Lane()^1].ping = true
-		}
-		v.refused[h.Lane()], v.bounce = true, a.Bounce
+	case v.refusedAt == 0:
+		v.refusedAt = now
 		v.choreAt = min(v.choreAt, s.deadline())
 	}
 	s.Stir()

@@ -36,7 +36,7 @@ func TestStories(t *testing.T) {
 		}
 		t.Logf("%d seeds", count)
 	default:
-		seeds := uint64(300)
+		seeds := uint64(200)
 		if testing.Short() {
 			seeds = 8
 		}

@@ -59,7 +59,10 @@ func filled(size int, b byte) []byte { return bytes.Repeat([]byte{b}, size) }
 func fill(memory []byte, b byte) { copy(memory, filled(len(memory), b)) }
 
 func (s *story) data() []byte {
-	size := s.IntN(1 + pick(s, 8, 100, 100, 3000, 3000, 20<<10, maxData))
+	return s.dataOf(s.IntN(1 + pick(s, 8, 100, 100, 3000, 3000, 20<<10, maxData)))
+}
+
+func (s *story) dataOf(size int) []byte {
 	data := make([]byte, size)
 	_, _ = s.Entropy.Read(data[:min(size, 1021)])
 	for i := range min(size, 1021) {
@@ -84,7 +87,7 @@ func (s *story) work() {
 		e.close()
 		return
 	}
-	act, times := pick(s, e.send, e.send, e.write, e.writeNotify, e.read, e.fetchAdd, e.flush, e.mistake), pick(s, 1, 1, 1, 4)
+	act, times := pick(s, e.send, e.send, e.write, e.relay, e.writeNotify, e.read, e.fetchAdd, e.flush, e.mistake), pick(s, 1, 1, 1, 4)
 	if s.Chance(0.01) {
 		act, times = e.fetchAdd, 300
 	}
@@ -226,17 +229,28 @@ func (e *end) newAccess(kind string) *access {
 	return a
 }
 
-func (e *end) write() { e.postWrite("write", core.Request{Kind: core.Write}, nil) }
+func (e *end) write() { e.postWrite("write", e.data(), core.Request{Kind: core.Write}, nil) }
+
+// relay posts each long write as the last ends, while stragglers of that are still on their way.
+func (e *end) relay() {
+	e.postWrite("write", e.dataOf(17<<10+e.IntN(8<<10)), core.Request{Kind: core.Write}, func(*core.Op) {
+		e.actor.Do(func() {
+			if e.usable() && e.Chance(0.7) {
+				e.relay()
+			}
+		})
+	})
+}
 
 func (e *end) writeNotify() {
 	data := e.data()
 	m, tag := e.newMessage(data[:min(len(data), core.MaxEager)])
-	m.notifies = e.postWrite("write-notify", core.Request{Kind: core.WriteNotify, Tag: tag, Data: ^tag, Msg: m.data}, m.outcome)
+	m.notifies = e.postWrite("write-notify", e.data(), core.Request{Kind: core.WriteNotify, Tag: tag, Data: ^tag, Msg: m.data}, m.outcome)
 }
 
-func (e *end) postWrite(name string, r core.Request, done func(*core.Op)) *access {
+func (e *end) postWrite(name string, data []byte, r core.Request, done func(*core.Op)) *access {
 	a := e.newAccess(name)
-	a.data = e.data()
+	a.data = data
 	a.target = filled(len(a.data), blank)
 	var may []error
 	r.Key, may = e.expose(a.target, region.Write, func() { a.freeze(e.story, "its region was closed") })
