@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -106,7 +107,7 @@ func blameFlags(err error) error {
 		return usageError{err}
 	case errors.Is(err, fabric.ErrRefused):
 		return fmt.Errorf("%w ('xfab bench' with no host is the server)", err)
-	case errors.Is(err, fabric.ErrAuth):
+	case errors.Is(err, fabric.ErrAuth) && !strings.Contains(err.Error(), " --"):
 		return fmt.Errorf("%w (see --secret-file and --option)", err)
 	}
 	return err

@@ -165,10 +165,19 @@ func (o *benchOptions) addOption(text string) error {
 	return nil
 }
 
+var rebuildWith = map[string]string{
+	"verbs": "libibverbs-dev and librdmacm-dev, and run 'make TAGS=verbs'",
+	"gni":   "libfabric-dev, and run 'make TAGS=ofi'",
+	"ofi":   "libfabric-dev, and run 'make TAGS=ofi'",
+}
+
 // settle checks the flags against each other, and fills in the defaults.
 func (o *benchOptions) settle(cmd *cobra.Command, args []string) (err error) {
 	if err := o.checkUsage(cmd, args); err != nil {
 		return err
+	}
+	if family, _, _ := strings.Cut(o.config.Backend, ":"); family != "" && !o.local && !slices.Contains(fabric.Backends(), family) {
+		return fmt.Errorf("this xfab was built without the %s back end; install %s", family, rebuildWith[family])
 	}
 	if o.tests == nil {
 		o.tests = bench.Tests

@@ -10,6 +10,8 @@ import (
 	"os"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 const maxSecretFile = 64 << 10
@@ -57,7 +59,7 @@ func bareSecret(saved []byte) []byte {
 	if !utf8.Valid(text) {
 		return bytes.TrimRight(saved, "\r\n")
 	}
-	text = bytes.TrimLeft(text, "\ufeff")
+	text = norm.NFC.Bytes(bytes.TrimLeft(text, "\ufeff"))
 	lines := bytes.FieldsFunc(text, func(r rune) bool { return r == '\r' || r == '\n' })
 	lines = trimEach(lines)
 	return bytes.Join(lines, []byte("\n"))

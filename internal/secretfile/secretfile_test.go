@@ -16,6 +16,7 @@ func TestOneSecretHoweverItWasSaved(t *testing.T) {
 		"\xff\xfek\x00\xe9\x00\r\x00\n\x00": "ké",
 		"\xfe\xff\x00k\x00\xe9":             "ké",
 		"two\r\nlines\r\n":                  "two\nlines",
+		"ke\u0301":                          "ké",
 		"two\rlines":                        "two\nlines",
 		" \x80\r\x00binary \n":              " \x80\r\x00binary ",
 	} {
