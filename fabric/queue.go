@@ -9,6 +9,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/chain"
 	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/fifo"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -32,8 +33,7 @@ type Queue struct {
 	cancelling bool
 	pending    chain.List[posted]
 	byID       *chain.Index[posted] // kept from the first Cancel on
-	done       []Completion
-	taken      int // how much of done has been taken
+	done       fifo.Queue[Completion]
 	waiters    chain.List[waiter]
 }
 
@@ -69,13 +69,11 @@ func (q *Queue) Post(ops ...Op) {
 		q.post(&ops[i])
 	}
 	d.unpolled += len(ops)
-	if q.ready() > 0 {
+	if q.done.Len() > 0 {
 		q.wakeAll()
 	}
 	d.leave()
 }
-
-func (q *Queue) ready() int { return len(q.done) - q.taken }
 
 func (q *Queue) post(op *Op) {
 	target, tag := op.Peer, op.Tag
@@ -87,16 +85,16 @@ func (q *Queue) post(op *Op) {
 	switch {
 	case q.closed:
 		err = errQueueClosed
-	case q.pending.Len()+q.ready() >= maxQueued:
+	case q.pending.Len()+q.done.Len() >= maxQueued:
 		err = errQueueFull
 	}
 	if err != nil {
-		q.done = append(q.done, Completion{ID: op.ID, Kind: op.Kind, Err: opError(core.Kind(op.Kind), target, err, false)})
+		q.done.Push(Completion{ID: op.ID, Kind: op.Kind, Err: opError(core.Kind(op.Kind), target, err, false)})
 		return
 	}
 	// A fence holds nothing back when no access is pending, which TrySend requires.
 	if op.Kind == OpSend && !op.Sync && peer != nil && peer.TrySend(tag, op.Data, op.Buf) {
-		q.done = append(q.done, Completion{ID: op.ID, Kind: OpSend})
+		q.done.Push(Completion{ID: op.ID, Kind: OpSend})
 		return
 	}
 	p, _ := postedOps.Get().(*posted)
@@ -125,7 +123,7 @@ func (p *posted) complete(op *core.Op) {
 	if op.Err != nil {
 		c.Err = opError(op.Kind, blamed(e.peer(op.Peer), c.Message), op.Err, op.InDoubt)
 	}
-	q.done = append(q.done, c)
+	q.done.Push(c)
 	p.link.Remove()
 	p.idLink.Remove()
 	p.queue = nil
@@ -145,20 +143,17 @@ func (q *Queue) wakeAll() {
 
 // take moves completions to into. It fails if none is there and none can come.
 func (q *Queue) take(into []Completion) (int, error) {
-	n := copy(into, q.done[q.taken:])
-	if n == 0 {
-		if q.pending.Len() > 0 || q.ready() > 0 {
-			return 0, nil
-		}
-		if q.closed {
-			return 0, errQueueClosed
-		}
+	n := min(len(into), q.done.Len())
+	switch {
+	case q.done.Len()+q.pending.Len() > 0:
+	case q.closed:
+		q.done.Trim()
+		return 0, errQueueClosed
+	default:
 		return 0, q.endpoint.service.Err()
 	}
-	if q.taken += n; 2*q.taken >= len(q.done) {
-		left := copy(q.done, q.done[q.taken:])
-		clear(q.done[left:])
-		q.done, q.taken = q.done[:left], 0
+	for i := range n {
+		into[i] = q.done.Pop()
 	}
 	return n, nil
 }
@@ -211,7 +206,7 @@ func (q *Queue) Poll(into []Completion) (int, error) {
 	if q.valid() {
 		d := q.endpoint.driver
 		d.lock()
-		if q.ready() == 0 {
+		if q.done.Len() == 0 {
 			d.pollOnce()
 		}
 		n, err = q.take(into)

@@ -216,7 +216,8 @@ func (p *Peer) feed() {
 func (b *budget) recall(needy *Peer) {
 	for range min(recallsAtOnce, b.borrowers.Len()) {
 		p := b.borrowers.First()
-		if p == needy || p.state != open {
+		// What a blocked peer is owed may be the answer to its starved frame.
+		if p == needy || p.state != open || p.blocked {
 			p.resize(0)
 			continue
 		}
@@ -241,7 +242,7 @@ func (p *Peer) onRelease(f *frame) {
 	}
 	p.recalled = false
 	p.owed += int(f.number)
-	p.resize(-min(p.owed, p.window-p.engine.budget.floor))
+	p.resize(-min(int(f.number), p.window-p.engine.budget.floor))
 	if p.owed >= p.window/4 {
 		p.control(frame{kind: frameReceipt})
 	}

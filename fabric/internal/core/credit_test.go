@@ -122,3 +122,37 @@ func TestMessagesOfPastPeersStayWithinTheBudget(t *testing.T) {
 	}
 	t.Fatal("the receiver never refused a peer")
 }
+
+func TestBusyReceiverGetsNeitherOffersNorAWiderWindow(t *testing.T) {
+	w := newWorld(t)
+	receiver, sender := w.open(Config{}), w.open(Config{})
+	out, in := w.connect(sender, receiver)
+	window, buf := in.window, make([]byte, 1000)
+	for range 2000 {
+		post(sender, Request{Kind: Send, Peer: out, Buf: buf})
+	}
+	for range 2000 {
+		w.wait(patience / 100)
+		w.finished(post(receiver, Request{Kind: Recv, Buf: buf}), nil)
+	}
+	if out.counts.Stalls == 0 || in.window != window {
+		t.Fatalf("after %d stalls the window has gone from %d to %d", out.counts.Stalls, window, in.window)
+	}
+}
+
+// A grant that waits for room in the network is not recalled, or its sender would wait for ever.
+func TestGrantThatWaitsForRoomIsNotRecalled(t *testing.T) {
+	w := newWorld(t)
+	receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{})
+	out, in := w.connect(sender, receiver)
+	out.onRecall(&frame{number: uint64(receiver.budget.floor)}) // down to the floor
+	w.run()
+	in.blocked = true
+	send := post(sender, Request{Kind: Send, Peer: out, Buf: make([]byte, MaxEager)})
+	w.run()
+	w.pending(send, "the peer to receive earlier messages")
+	receiver.budget.recall(nil)
+	(*events)(in).Writable()
+	w.run()
+	w.finished(send, nil)
+}
