@@ -54,6 +54,8 @@ type driver struct {
 	lastYield mono.Time
 	yielded   bool // at the last chance
 
+	severalProcs bool // at the last yield of a Poll
+
 	background waiter
 	attended   atomic.Bool // a caller has polled since the background goroutine last looked
 	asleep     bool        // the background goroutine is in the back end's Sleep
@@ -102,7 +104,7 @@ func (d *driver) leave() {
 // leaveEmpty is leave for a call that does not block. If it found nothing its
 // caller may well be spinning, so it lets other goroutines run now and then.
 func (d *driver) leaveEmpty(empty bool) {
-	yield := empty && !d.stopped && (d.shouldYield(d.engine.Now()) || d.wanted())
+	yield := empty && !d.stopped && (d.pollShouldYield(d.engine.Now()) || d.wanted())
 	d.leave()
 	if yield {
 		runtime.Gosched()
@@ -220,4 +222,17 @@ func (d *driver) shouldYield(now mono.Time) bool {
 		d.lastYield = now
 	}
 	return d.yielded
+}
+
+// pollShouldYield is shouldYield for a caller that may come from C. Such a one is
+// locked to its thread and pays several thread switches for a yield, so it yields
+// rarely if others have another processor. It must before the runtime preempts
+// it, at 10 ms, which costs a hundred switches.
+func (d *driver) pollShouldYield(now mono.Time) bool {
+	const rarely = 5 * time.Millisecond
+	if d.severalProcs && now.Sub(d.lastYield) < rarely || !d.shouldYield(now) {
+		return false
+	}
+	d.severalProcs = runtime.GOMAXPROCS(0) > 1
+	return true
 }
