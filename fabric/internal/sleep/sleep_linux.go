@@ -35,7 +35,8 @@ type Set struct {
 	epoll  int
 	timer  int
 	alarm  mono.Time // when the timer will fire, or mono.Never
-	spent  []int32   // members that have had their one event
+	armed  []int32   // members that may have one event
+	spent  []int32   // the other members
 	events [16]unix.EpollEvent
 }
 
@@ -80,7 +81,13 @@ func (s *Set) Add(fd int) error {
 	if s.closed {
 		return os.ErrClosed
 	}
-	return s.control(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN|unix.EPOLLONESHOT)
+	if err := s.control(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN|unix.EPOLLONESHOT); err != nil {
+		return err
+	}
+	if s.armed = append(s.armed, int32(fd)); s.state.Load() != asleep {
+		s.disarm()
+	}
+	return nil
 }
 
 // Remove undoes Add. Call it before closing fd.
@@ -91,7 +98,11 @@ func (s *Set) Remove(fd int) {
 		return
 	}
 	_ = s.control(unix.EPOLL_CTL_DEL, fd, 0) // fails only if it is no member
-	s.spent = slices.DeleteFunc(s.spent, func(member int32) bool { return member == int32(fd) })
+	s.armed, s.spent = without(s.armed, int32(fd)), without(s.spent, int32(fd))
+}
+
+func without(members []int32, fd int32) []int32 {
+	return slices.DeleteFunc(members, func(member int32) bool { return member == fd })
 }
 
 func (s *Set) control(op, fd int, events uint32) error {
@@ -107,6 +118,20 @@ func (s *Set) Sleep(until mono.Time) {
 		}
 	}
 	s.state.Store(awake)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.disarm()
+	}
+}
+
+// disarm silences the members that have had no event. Nobody would take their one
+// event while the owner polls, so every packet would wake the netpoller's thread.
+func (s *Set) disarm() {
+	for _, fd := range s.armed {
+		_ = s.control(unix.EPOLL_CTL_MOD, int(fd), unix.EPOLLONESHOT) // fails only if its owner closed it
+	}
+	s.armed, s.spent = s.armed[:0], append(s.spent, s.armed...)
 }
 
 // arm readies the members and the timer, and reports whether to sleep.
@@ -121,7 +146,7 @@ func (s *Set) arm(until mono.Time) bool {
 		// Arming looks at the descriptor, so what came meanwhile is not missed.
 		_ = s.control(unix.EPOLL_CTL_MOD, int(fd), unix.EPOLLIN|unix.EPOLLONESHOT) // fails only if its owner closed it
 	}
-	s.spent = s.spent[:0]
+	s.armed, s.spent = append(s.armed, s.spent...), s.spent[:0]
 	if until == s.alarm {
 		return true
 	}
@@ -147,8 +172,8 @@ func (s *Set) collect(uintptr) bool {
 	for _, event := range s.events[:n] {
 		if event.Fd == int32(s.timer) {
 			s.alarm = mono.Never
-		} else {
-			s.spent = append(s.spent, event.Fd)
+		} else if slices.Contains(s.armed, event.Fd) {
+			s.armed, s.spent = without(s.armed, event.Fd), append(s.spent, event.Fd)
 		}
 	}
 	return n > 0

@@ -135,3 +135,20 @@ func TestSleepDoesNotAllocate(t *testing.T) {
 		t.Errorf("%v allocations", n)
 	}
 }
+
+// An event on the epoll wakes a thread of the netpoller, whether or not anyone sleeps.
+func TestMembersAreSilentBetweenSleeps(t *testing.T) {
+	for name, before := range map[string]func(*Set){
+		"added":     func(*Set) {},
+		"woken":     func(s *Set) { ends(t, s, s.Wake) },
+		"timed out": func(s *Set) { lasts(t, s) },
+	} {
+		s, _, w := withPipe(t)
+		before(s)
+		fill(t, w)
+		if n, err := unix.Poll([]unix.PollFd{{Fd: int32(s.epoll), Events: unix.POLLIN}}, 0); n > 0 {
+			t.Errorf("%s: the epoll has an event (%v)", name, err)
+		}
+		ends(t, s, func() {})
+	}
+}
