@@ -33,6 +33,7 @@ f.prefers_fast = ProtoField.bool("xfab.prefers_fast", "Prefers the fast lane", 8
 f.session = ProtoField.uint64("xfab.session", "Session", base.HEX)
 f.number = ProtoField.uint32("xfab.number", "Packet number")
 f.checksum = ProtoField.uint32("xfab.checksum", "CRC32C", base.HEX)
+f.tag = ProtoField.bytes("xfab.tag", "Authentication tag")
 f.sealed = ProtoField.bytes("xfab.sealed", "Encrypted")
 f.data = ProtoField.bytes("xfab.data", "Data")
 
@@ -285,6 +286,8 @@ local function dissect_packet(packet, root)
 	local notes, size = {}, packet:len() - HEADER - CHECKSUM
 	if packet:len() < packet:reported_len() then
 		notes[1] = "cut short by the capture"
+	elseif name == "Reset" and size + CHECKSUM == TAG then
+		tree:add(f.tag, packet(HEADER))
 	elseif name == "Data" and end_of(id).secret and size + CHECKSUM >= TAG then
 		tree:add(f.sealed, packet(HEADER))
 		notes[1] = "encrypted"

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
 	"os"
@@ -78,6 +79,15 @@ func dissect(t *testing.T, frames [][]byte, fields ...string) map[string][]strin
 	return values
 }
 
+// frameOf puts a packet, given in hexadecimal, into an IPv4 frame for the default port.
+func frameOf(t *testing.T, packet string) []byte {
+	size := len(packet) / 2
+	frame, err := hex.DecodeString(fmt.Sprintf(
+		"0200000000020200000000010800"+"4500%04x0000400040110000c6120001c6120002"+"c3501dd8%04x0000%s", 28+size, 8+size, packet))
+	labtest.Must(t, err)
+	return frame
+}
+
 // converse makes every kind of record, and returns how many packets were sent.
 func converse(t *testing.T, a, b *lab.Host, listen string, secret []byte) int {
 	ctx := bounded(t)
@@ -109,20 +119,31 @@ func TestDissector(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
 	a, b := nw.Hosts[0], nw.Hosts[1]
 	sent := 0
-	// The second conversation must be recognised without the default port.
 	plain := capture(t, a, func() { sent = converse(t, a, b, ":7640", nil) })
+	// This conversation must be recognised without the default port.
 	sealed := capture(t, a, func() { sent += converse(t, a, b, ":17000", []byte("a secret of sufficient length, 32")) })
 
+	// A healthy conversation lacks some frames, which the format's samples have.
+	samples, err := os.ReadFile("../internal/wire/testdata/packets.txt")
+	labtest.Must(t, err)
+	_, rare, _ := strings.Cut(string(samples), "\nframes ")
+	rare, _, _ = strings.Cut(rare, "\n")
+	tag := strings.Repeat("5a", 16)
+	plain = append(plain, frameOf(t, rare), frameOf(t, "fa011501"+"0807060504030201"+"00000000"+tag)) // a reset under a Secret
+
 	want := map[string][]string{
-		"xfab.type":    {"16", "17", "18", "19", "1"},
-		"xfab.frame":   {"8", "9", "10"},
-		"xfab.record":  {"1", "2", "3", "4", "5", "6", "7", "8", "10"},
-		"xfab.offset":  {"1234", "808"},
-		"xfab.length":  {"262144"},
-		"xfab.operand": {"4242", "999"},
-		"xfab.expect":  {"777"},
-		"xfab.verdict": {"0", "1"},
-		"xfab.data":    {hex.EncodeToString([]byte("written"))},
+		"xfab.type":         {"16", "17", "18", "19", "21", "1"},
+		"xfab.frame":        {"1", "2", "3", "4", "5", "6", "8", "9", "10"},
+		"xfab.abort":        {"2"},
+		"xfab.ack.delay_us": {"17", "65535"},
+		"xfab.tag":          {tag},
+		"xfab.record":       {"1", "2", "3", "4", "5", "6", "7", "8", "10"},
+		"xfab.offset":       {"1234", "808"},
+		"xfab.length":       {"262144"},
+		"xfab.operand":      {"4242", "999"},
+		"xfab.expect":       {"777"},
+		"xfab.verdict":      {"0", "1"},
+		"xfab.data":         {hex.EncodeToString([]byte("written"))},
 	}
 	fields := []string{"xfab.sealed", "xfab.bad_checksum", "xfab.malformed"}
 	for field := range want {
