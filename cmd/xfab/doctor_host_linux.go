@@ -30,6 +30,9 @@ func examineHost(ctx context.Context, f *findings) {
 	examineMemlock(f, privileged)
 	examineSocketBuffers(f)
 	examineInterfaces(f, agents)
+	if hasIPsec() {
+		f.warn("IPsec", ipsecWarning, ipsecRemedy)
+	}
 
 	examineUDP(ctx, f)
 	switch {

@@ -19,8 +19,8 @@ func newDoctorCommand() *cobra.Command {
 back end. With a host, where 'xfab bench' or another endpoint listens, it checks
 each step of reaching it instead. It changes nothing.
 
-"warn" marks what makes xfab slower, and "FAIL" what stops it. Only FAIL gives
-exit status 1.`,
+"warn" marks what makes xfab slower or less safe, and "FAIL" what stops it. Only
+FAIL gives exit status 1.`,
 		Example: `  xfab doctor
   xfab doctor node2
   xfab doctor 10.0.0.2:9000 --secret-file /etc/app/secret`,

@@ -1,9 +1,15 @@
 package main
 
 import (
+	"errors"
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -63,4 +69,23 @@ func TestDoctorNamesTheStepThatFails(t *testing.T) {
 			runXfab(t, near.Namespace, asRoot, "doctor", name).says(t, exitFailed, words...)
 		})
 	}
+}
+
+func TestIPsecIsWarnedOf(t *testing.T) {
+	h, peer := newPair(t, lab.LinkOptions{})
+	if r := upInBackground(t, h); strings.Contains(r.stdout, "IPsec") {
+		t.Errorf("with no policy:\n%s", r.stdout)
+	}
+	err := h.Do(func() error {
+		return netlink.XfrmPolicyAdd(&netlink.XfrmPolicy{
+			Src: netlink.NewIPNet(h.IPv4.AsSlice()), Dst: netlink.NewIPNet(peer.IPv4.AsSlice()), Dir: netlink.XFRM_DIR_OUT,
+			Tmpls: []netlink.XfrmPolicyTmpl{{Src: net.IPv4zero, Dst: net.IPv4zero, Proto: netlink.XFRM_PROTO_ESP}},
+		})
+	})
+	if errors.Is(err, syscall.EPROTONOSUPPORT) {
+		t.Skip("the kernel has no IPsec")
+	}
+	labtest.Must(t, err)
+	upInBackground(t, h).says(t, exitDone, "warning this host has IPsec policies")
+	runXfab(t, h.Namespace, asRoot, "doctor").says(t, exitDone, "warn IPsec")
 }

@@ -196,6 +196,9 @@ func printUp(out io.Writer, s agent.Status, state string) {
 			fmt.Fprintf(&b, "  note     %s\n", oneLine(note))
 		}
 	}
+	if hasIPsec() {
+		fmt.Fprintf(&b, "  warning  %s; %s\n", ipsecWarning, ipsecRemedy)
+	}
 	fmt.Fprint(out, b.String())
 }
 
