@@ -6,6 +6,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// leastBudget is how many frames one system call copies, where txBudget cannot be set.
+const leastBudget = 32
+
 type sender struct {
 	tx         ring[unix.XDPDesc] // we produce
 	completion ring[uint64]       // we consume
@@ -57,23 +60,24 @@ func (s *Socket) Flush() error {
 		s.tx.producer.Store(s.tx.next)
 	}
 	var err error
-	for left := s.Unsent(); left > 0 && s.tx.needsWakeup(); {
-		errno := kick(unix.SYS_SENDTO, s.fd)
-		before := left
-		left = s.Unsent()
-		switch errno {
+	droppedBefore := s.dropped
+	// A kernel that has spent a call's budget may not show its progress until
+	// the end, so make as many calls as the frames could need.
+	for calls := s.Unsent()/leastBudget + 1; calls > 0 && s.Unsent() > 0 && s.tx.needsWakeup(); {
+		switch errno := kick(unix.SYS_SENDTO, s.fd); errno {
 		case 0:
 			// All was copied, or a zero-copy driver is now at work.
-			left = 0
+			calls = 0
 		case unix.EBUSY:
-			s.dropped++
+			// A dropped frame ends the call early. There cannot be more than the ring holds.
+			if s.dropped++; s.dropped-droppedBefore >= uint64(s.cfg.TxBuffers) {
+				calls = 0
+			}
 		case unix.EAGAIN, unix.ENOBUFS, unix.EINTR:
 			// The call's budget is spent, or the device's queue is full.
+			calls--
 		default:
-			err, left = sendError(errno), 0
-		}
-		if left == before {
-			break
+			err, calls = sendError(errno), 0
 		}
 	}
 	s.reap()
