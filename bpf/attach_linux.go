@@ -21,7 +21,7 @@ func (p *Program) Attach(ifindex int, inDriver bool) (io.Closer, error) {
 	}
 	l, err := link.AttachXDP(link.XDPOptions{Program: p.objects.Xfab, Interface: ifindex, Flags: mode})
 	if err == nil {
-		return l, nil
+		return attached{l}, nil
 	}
 	var errno unix.Errno
 	if !errors.As(err, &errno) {
@@ -38,6 +38,11 @@ func (p *Program) Attach(ifindex int, inDriver bool) (io.Closer, error) {
 	// It worked this time, but would outlive the process.
 	return nil, errors.Join(errno, replaceByNetlink(ifindex, uint32(mode), fd, -1))
 }
+
+type attached struct{ link link.Link }
+
+// Close detaches first, because a child between fork and exec shares the descriptor.
+func (a attached) Close() error { return errors.Join(a.link.Detach(), a.link.Close()) }
 
 // replaceByNetlink swaps one program for another; -1 is none.
 func replaceByNetlink(ifindex int, mode uint32, from, to int) error {

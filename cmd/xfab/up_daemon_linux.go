@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -32,6 +33,8 @@ func startDaemon(ctx context.Context, cfg agent.Config) error {
 	cmd.Args[0] = os.Args[0]
 	cmd.Dir, cmd.Env = "/", append(os.Environ(), daemonVariable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// The agent must not keep its caller's locks and pipes. Every kernel that can run it has this call.
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	pipe, err := cmd.StderrPipe()
 	if err == nil {
 		err = cmd.Start()

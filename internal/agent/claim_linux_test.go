@@ -39,7 +39,7 @@ func TestClaimedPacketsTakeAFXDPUntilClose(t *testing.T) {
 }
 
 func TestPortAndQueueAreFreeAsSoonAsCloseReturns(t *testing.T) {
-	s := newSite(t, lab.LinkOptions{})
+	s := newLoneSite(t, lab.LinkOptions{})
 	s.start(Config{})
 	for i := range 10 {
 		fd, err := inHost(s, func() (int, error) { return bindUDP(netip.MustParseAddrPort("[::]:7640")) })
@@ -48,6 +48,20 @@ func TestPortAndQueueAreFreeAsSoonAsCloseReturns(t *testing.T) {
 		s.wantByXDP(l, s.host.IPv4, 7640, fmt.Sprint(i))
 		must(t, l.Close())
 		must(t, unix.Close(fd))
+	}
+}
+
+func TestManyQueuesChangeHandsWhole(t *testing.T) {
+	s := newSite(t, lab.LinkOptions{Queues: 32})
+	s.start(Config{})
+	fd := s.bind("[::]:7640")
+	for range 2 {
+		l := s.claim(Request{Socket: fd})
+		if len(l.Sockets) != 32 {
+			t.Fatalf("%d sockets", len(l.Sockets))
+		}
+		s.wantByXDP(l, s.host.IPv4, 7640, "on one of them")
+		must(t, l.Close())
 	}
 }
 

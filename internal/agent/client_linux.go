@@ -114,10 +114,10 @@ func (l *Lease) add(h *xsk.Handle, acknowledge bool) error {
 		return err
 	}
 	l.Sockets = append(l.Sockets, s)
-	if acknowledge {
-		return l.conn.Send(request{Version: protocolVersion, Op: opMapped})
+	if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil || !acknowledge {
+		return err
 	}
-	return nil
+	return l.conn.Send(request{Version: protocolVersion, Op: opMapped})
 }
 
 // Gone is closed when the sockets no longer receive: the agent has ended, or

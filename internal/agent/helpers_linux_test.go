@@ -133,6 +133,12 @@ type site struct {
 
 func newSite(t *testing.T, opt lab.LinkOptions) site {
 	t.Parallel()
+	return newLoneSite(t, opt)
+}
+
+// newLoneSite is for a test during which no other may start a process, which
+// would hold this one's descriptors until its exec.
+func newLoneSite(t *testing.T, opt lab.LinkOptions) site {
 	nw := labtest.Pair(t, opt)
 	link, err := nw.Hosts[0].Netlink.LinkByName(lab.Interface)
 	must(t, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -49,9 +50,12 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
 	if err == nil {
 		conn.Close() // the client need not wait for the sockets' slow close
 	}
+	// Each close waits for the kernel's readers, and together they wait once.
+	var closing sync.WaitGroup
 	for _, s := range sockets {
-		s.Close()
+		closing.Go(func() { s.Close() })
 	}
+	closing.Wait()
 	if wake {
 		a.wakeWatchers()
 	}
@@ -79,6 +83,10 @@ func (a *Agent) grant(l *lease, most int) (err error) {
 	for _, i := range a.queueOrder(l, device.Queues) {
 		if most > 0 && l.granted == most {
 			break
+		}
+		// There may be hundreds of queues, so each gets its own time.
+		if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+			return err
 		}
 		before := l.granted
 		err := a.grantQueue(l, i)
