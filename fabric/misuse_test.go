@@ -3,6 +3,7 @@ package fabric
 import (
 	"context"
 	"errors"
+	"math"
 	"strings"
 	"testing"
 
@@ -81,6 +82,7 @@ func TestWhatCanNeverWorkFailsAtOnce(t *testing.T) {
 	for _, c := range done[:n] {
 		wantError(t, c.Err, ErrInvalid)
 	}
+	wantError(t, second(p.client.Alloc(math.MaxInt, rma.Read)), ErrLimit)
 	for _, err := range []error{
 		second(q.Wait(ctx, nil)),
 		second(p.client.Recv(ctx, Match{From: p.toClient}, nil)),

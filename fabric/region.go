@@ -8,8 +8,8 @@ import (
 	"github.com/xfab-io/xfab/rma"
 )
 
-// maxAlloc keeps a wrong size from reaching an allocator that would panic.
-const maxAlloc = 1 << 40
+// fallbackMaxAlloc bounds Alloc where the host's memory is not known.
+const fallbackMaxAlloc = 1 << 40
 
 // openRegion is what must be undone when a region closes.
 type openRegion struct {
@@ -28,11 +28,11 @@ func (e *Endpoint) Register(buf []byte, a rma.Access) (*rma.Region, error) {
 // which is freed when the region or the endpoint is closed.
 func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
 	return e.openRegion("alloc", a, func() ([]byte, func(), error) {
-		switch {
+		switch limit := maxAlloc(); {
 		case size < 0:
 			return nil, nil, backend.Faultf(ErrInvalid, "the size, %d, is negative", size)
-		case int64(size) > maxAlloc:
-			return nil, nil, backend.Faultf(ErrLimit, "%d bytes are over the limit of %d for one Alloc", size, int64(maxAlloc))
+		case uint64(size) >= limit:
+			return nil, nil, backend.Faultf(ErrLimit, "%d bytes do not fit in the host's memory of %d", size, limit)
 		case size == 0:
 			return []byte{}, nil, nil
 		}

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package fabric
+
+func maxAlloc() uint64 { return fallbackMaxAlloc }
