@@ -146,12 +146,10 @@ func TestP02TrafficTakesTheBackEndAskedFor(t *testing.T) {
 		}
 		s.Eventually("the path is "+want, func() bool {
 			s.Ping(p)
-			path := p.Path()
-			return path.Send != "" && strings.Contains(path.Send, want) && strings.Contains(path.Receive, want)
+			path, stats := p.Path(), p.Stats()
+			counted := want != "xdp" || stats.SentXDP > 0 && stats.ReceivedXDP > 0
+			return counted && path.Send != "" && strings.Contains(path.Send, want) && strings.Contains(path.Receive, want)
 		})
 		s.Log(p.Path())
-		if stats := p.Stats(); want == "xdp" && (stats.SentXDP == 0 || stats.ReceivedXDP == 0) {
-			s.Errorf("the path is %v, but the counters are %+v", p.Path(), stats.Traffic)
-		}
 	})
 }
