@@ -86,7 +86,7 @@ func TestEveryByteSurvivesChaos(t *testing.T) {
 	}
 	play(t, scene.Scene{Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
 		retransmitted(s, p)
-		if drops := s.E.Stats().Drops; drops["bad_checksum"]+drops["bad_auth"] == 0 {
+		if drops := s.E.Stats().Drops; drops["bad_checksum"]+drops["bad_tag"] == 0 {
 			s.Errorf("no flipped bit was counted: %v", drops)
 		}
 	})})

@@ -70,7 +70,7 @@ func pipeline(s *side, window int, next func(i int) (op fabric.Op, more bool), d
 }
 
 func dialMany(s *side, n int) []*fabric.Peer {
-	const dialers = 10
+	const dialers = 50
 	peers := make([]*fabric.Peer, n)
 	s.Go(dialers, func(first int) {
 		for i := first; i < n; i += dialers {

@@ -100,12 +100,17 @@ func TestFloodStaysWithinTheBudget(t *testing.T) {
 	}}})
 }
 
-// visit uses a peer in every way that makes either side keep state.
-func visit(s *side, p *fabric.Peer, key rma.Key, buf []byte) {
-	s.Ping(p)
-	s.Must(p.Write(s.Ctx, key, 0, buf))
-	s.Must(p.Read(s.Ctx, key, 0, buf))
-	s.FetchAdd(p, key, 0, 1)
+// visit uses the peers, all at once, in every way that makes either side keep state.
+func visit(s *side, key rma.Key, peers ...*fabric.Peer) {
+	s.Go(len(peers), func(i int) {
+		p, buf := peers[i], make([]byte, key.Len())
+		s.Ping(p)
+		s.Must(p.Write(s.Ctx, key, 0, buf))
+		s.Must(p.Read(s.Ctx, key, 0, buf))
+		s.FetchAdd(p, key, 0, 1)
+		s.Send(p, 0, make([]byte, kib))
+		s.Must(p.Flush(s.Ctx))
+	})
 }
 
 func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
@@ -124,14 +129,12 @@ func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
 		s.Say("measured")
 		weigh(s, before)
 	}, func(s *side) {
-		first, key, buf := s.Dial(), s.Key("key"), make([]byte, size)
-		visit(s, first, key, buf) // opens the link, which is not a peer's cost
+		first, key := s.Dial(), s.Key("key")
+		visit(s, key, first) // opens the link, which is not a peer's cost
 		s.Say("warm")
 		before := measure(s)
 		s.Await("measured")
-		for _, p := range dialMany(s, peers-1) {
-			visit(s, p, key, buf)
-		}
+		visit(s, key, dialMany(s, peers-1)...)
 		s.Say("visited")
 		weigh(s, before)
 	}}})
@@ -144,12 +147,10 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 		return func(s *side) {
 			s.Await(scene.Name("turn", s.Index))
 			s.Open()
-			key, buf := s.Key("key"), make([]byte, size)
-			for _, p := range dialMany(s, crowd) {
-				visit(s, p, key, buf)
-				s.Send(p, 0, make([]byte, kib))
-				s.Must(p.Flush(s.Ctx))
-				s.Q.Post(fabric.Op{Kind: fabric.OpSend, Peer: p, Tag: 1, Buf: buf}) // never received
+			peers, long := dialMany(s, crowd), make([]byte, size)
+			visit(s, s.Key("key"), peers...)
+			for _, p := range peers {
+				s.Q.Post(fabric.Op{Kind: fabric.OpSend, Peer: p, Tag: 1, Buf: long}) // never received
 			}
 			s.Say(scene.Name("leaving", s.Index))
 			leave(s)
