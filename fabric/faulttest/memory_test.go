@@ -119,6 +119,7 @@ func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
 		s.Await("visited")
 		scene.Equal(s, "the number of peers", len(s.E.Peers()), peers)
 		returnsTo(s, before, peers*each, "with 1,000 idle peers")
+		s.Logf("%+v, dropped %v", s.E.Stats().Traffic, s.E.Stats().Drops)
 	}
 	play(t, scene.Scene{Sides: scene.Sides{func(s *side) {
 		s.Listen()
@@ -156,17 +157,17 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 			leave(s)
 		}
 	}
-	closes := visitor(func(s *side) { s.Must(s.E.Close()) })
+	closes := visitor((*side).Close)
 	dies := visitor(func(s *side) { s.Kill(s.Index) })
 	fallsSilent := visitor(func(s *side) {
 		s.Cut(s.Index)
 		s.Kill(s.Index)
 	})
 	play(t, scene.Scene{Cuts: true, Sides: scene.Sides{func(s *side) {
-		s.Impatient()
+		s.Config.PeerTimeout = 5 * time.Second
 		// The first endpoint starts what the runtime keeps for good, such as its poller.
 		s.Open()
-		s.Must(s.E.Close())
+		s.Close()
 		s.Linger()
 		unopened := measure(s)
 		s.Listen()
@@ -187,7 +188,7 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 			host(2 + i)
 			returnsTo(s, before, slack, "after the peers "+how)
 		}
-		s.Must(s.E.Close())
+		s.Close()
 		returnsTo(s, unopened, 8*slack, "after Close")
 	}, closes, closes, dies, fallsSilent}})
 }

@@ -2,6 +2,7 @@ package scene
 
 import (
 	"net"
+	"slices"
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/rma"
@@ -18,8 +19,15 @@ func (s *Side) Open() {
 	s.Helper()
 	e, err := fabric.Open(s.Config)
 	s.Must(err)
-	s.Cleanup(func() { _ = e.Close() }) // the other sides leave at the same time
-	s.E, s.Q = e, e.NewQueue()
+	s.E, s.Q, s.open = e, e.NewQueue(), append(s.open, e)
+}
+
+// Close closes E and forgets it.
+func (s *Side) Close() {
+	s.Helper()
+	s.Must(s.E.Close())
+	s.open = slices.Delete(s.open, len(s.open)-1, len(s.open))
+	s.E, s.Q = nil, nil
 }
 
 // Listen opens an endpoint that accepts peers, by default on a free port, and

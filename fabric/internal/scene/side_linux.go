@@ -42,6 +42,7 @@ type Side struct {
 	E *fabric.Endpoint
 	Q *fabric.Queue
 
+	open     []*fabric.Endpoint
 	notes    Notes
 	requests atomic.Int32
 	writing  sync.Mutex
@@ -78,6 +79,11 @@ func act(t testing.TB, part func(*Side)) {
 		}
 	}()
 
+	t.Cleanup(func() {
+		for _, e := range s.open {
+			_ = e.Close() // the other sides leave at the same time
+		}
+	})
 	defer func() {
 		if t.Failed() {
 			s.Say(Name(failedNote, s.Index))
