@@ -106,10 +106,10 @@ func (s *Session) probe(now mono.Time, l *lane) {
 	l.ping = true
 	if !l.usable && l != s.small {
 		s.writeOff(now, l)
-		l.probeAt = now.Add(min(max(l.rtt.patience(), silence), maxLaneRetry))
+		l.probeAt = s.host.nextProbe(now, min(max(l.rtt.patience(), silence), maxLaneRetry))
 		return
 	}
-	l.probeAt = now.Add(max(l.rtt.patience(), min(silence/2, s.host.PeerTimeout/50)))
+	l.probeAt = s.host.nextProbe(now, max(l.rtt.patience(), min(silence/2, s.host.PeerTimeout/50)))
 	if other.answered {
 		l.outrun++
 	}
@@ -121,6 +121,18 @@ func (s *Session) probe(now mono.Time, l *lane) {
 	if l.outrun >= maxOutrun && l.usable && other.usable {
 		s.retire(now, l)
 	}
+}
+
+// probeGap is the share of time that each probe of an endpoint takes up.
+const probeGap = 500 * time.Microsecond
+
+// nextProbe returns when a lane that has just probed may do so again, after
+// wait at the soonest. The lanes of an endpoint take turns: when a peer with a
+// thousand sessions stalls, their probes would otherwise keep it from catching up.
+func (h *Host) nextProbe(now mono.Time, wait time.Duration) mono.Time {
+	const burst = 32
+	h.probeTurn = min(max(h.probeTurn, now.Add(-burst*probeGap)).Add(probeGap), now.Add(h.PeerTimeout/keepalives))
+	return max(now.Add(wait), h.probeTurn)
 }
 
 // retire leaves a lane that has stopped delivering. Pings go on, and the first

@@ -52,6 +52,8 @@ type Host struct {
 
 	// awaited counts the handshakes and long transfers that are due by the kernel's socket.
 	awaited int
+	// probeTurn is the last time that nextProbe has handed out.
+	probeTurn mono.Time
 }
 
 // ExpectsKernel tells whether packets are about to come through the kernel.
