@@ -79,3 +79,13 @@ func dialMany(s *side, n int) []*fabric.Peer {
 	})
 	return peers
 }
+
+// awaitLinks pings until both sides have their AF_XDP sockets, which they take
+// in the background, if they are to have any.
+func awaitLinks(s *side, p *fabric.Peer) {
+	s.Eventually("AF_XDP carries both directions", func() bool {
+		s.Ping(p)
+		path := p.Path()
+		return s.Backend == "udp" || path.Send == "xdp" && path.Receive == "xdp"
+	})
+}

@@ -131,7 +131,8 @@ func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
 		weigh(s, before)
 	}, func(s *side) {
 		first, key := s.Dial(), s.Key("key")
-		visit(s, key, first) // opens the link, which is not a peer's cost
+		awaitLinks(s, first) // which are not a peer's cost
+		visit(s, key, first)
 		s.Say("warm")
 		before := measure(s)
 		s.Await("measured")
@@ -149,6 +150,7 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 			s.Await(scene.Name("turn", s.Index))
 			s.Open()
 			peers, long := dialMany(s, crowd), make([]byte, size)
+			awaitLinks(s, peers[0])
 			visit(s, s.Key("key"), peers...)
 			for _, p := range peers {
 				s.Q.Post(fabric.Op{Kind: fabric.OpSend, Peer: p, Tag: 1, Buf: long}) // never received

@@ -124,7 +124,7 @@ func (s *Session) probe(now mono.Time, l *lane) {
 }
 
 // probeGap is the share of time that each probe of an endpoint takes up.
-const probeGap = 500 * time.Microsecond
+const probeGap = 250 * time.Microsecond
 
 // nextProbe returns when a lane that has just probed may do so again, after
 // wait at the soonest. The lanes of an endpoint take turns: when a peer with a
