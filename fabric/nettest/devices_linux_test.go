@@ -164,6 +164,10 @@ func TestXDPIsTaken(t *testing.T) {
 	}
 	server(t, nw.Hosts[1].Namespace, "auto")
 	dial(t, a.Namespace, "auto", topAddr(1)).expect(kernel)
+	_, err = open(t, a.Namespace, fabric.Config{Backend: "xdp"}).Connect(bounded(t), at(topAddr(7)), nil)
+	if !errors.Is(err, fabric.ErrUnsupported) {
+		t.Errorf("dialling an absent host hid the refusal: %v", err)
+	}
 	e := refusesXDP(t, a, "squatter")
 
 	// Nothing announces that the program has gone.

@@ -66,6 +66,12 @@ func (h *Host) openRoute(remote netip.AddrPort, local netip.Addr) (link.Route, e
 	return route, nil
 }
 
+// xdpRefused is whether a strict session will never start: the refusal came
+// only after its route was opened.
+func (s *Session) xdpRefused() bool {
+	return !s.mayCarryData() && s.traffic.SentXDP == 0 && !s.path.Pending && s.path.Err == nil
+}
+
 func noXDP(remote netip.AddrPort, p *link.Path) error {
 	return backend.Faultf(backend.ErrUnsupported, "AF_XDP cannot reach %s: %s", remote, p.Why).Try("or " + tryAuto)
 }
@@ -75,6 +81,8 @@ func (d *dialer) due() mono.Time { return min(d.retryAt, d.deadline) }
 func (s *Session) tickDialing(now mono.Time) {
 	d, timeout := s.dial, s.host.PeerTimeout
 	switch {
+	case s.xdpRefused():
+		s.end(noXDP(s.remote, s.path), 0)
 	case now >= d.deadline:
 		s.end(backend.Faultf(backend.ErrUnreachable, "no answer from %s in %v%s", s.remote, timeout, s.networkSays(nil)).
 			Try("check that the server runs there, and that firewalls pass UDP port %d", s.remote.Port()), 0)

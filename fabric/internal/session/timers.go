@@ -64,8 +64,7 @@ func (s *Session) doChores(now mono.Time) {
 	switch {
 	case s.mayCarryData():
 		v.offXDPSince = 0
-	case s.traffic.SentXDP == 0 && !s.path.Pending && s.path.Err == nil:
-		// The refusal came only after the route was opened.
+	case s.xdpRefused():
 		s.end(noXDP(s.remote, s.path), wire.AbortNoXDP)
 		return
 	case v.offXDPSince == 0:
