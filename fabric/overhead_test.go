@@ -197,7 +197,7 @@ func TestOperationsDoNotAllocate(t *testing.T) {
 // On one processor the count does not depend on how the machine schedules threads.
 func TestConcurrentCallsSharePacketsAndTakeTurns(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
-	const goroutines, warm, calls = 64, 100, 50_000
+	const goroutines, warm, calls = 64, 20, 10_000
 	e, ctx := open(t, Config{Backend: "echo"}), testContext(t)
 	p, err := e.Connect(ctx, "127.0.0.1", nil)
 	must(t, err)

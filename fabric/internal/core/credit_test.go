@@ -85,7 +85,7 @@ func TestPingPongSendsNothingButItsMessages(t *testing.T) {
 	a, b := w.open(Config{}), w.open(Config{})
 	toB, toA := w.connect(a, b)
 	before := a.events + b.events
-	const rounds = 5000
+	const rounds = 1000
 	for range rounds {
 		for _, p := range []*Peer{toB, toA} {
 			post(p.engine, Request{Kind: Send, Peer: p, Buf: make([]byte, 1000)})

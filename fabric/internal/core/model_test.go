@@ -12,13 +12,20 @@ import (
 
 const anyTag = ^uint64(0)
 
+func seeds(n uint64) uint64 {
+	if testing.Short() {
+		return n / 10
+	}
+	return n
+}
+
 func matches(op *Op, m Message) bool {
 	return (op.Peer == nil || op.Peer == m.From) && (op.Tag^m.Tag)&^op.Ignore == 0
 }
 
 // Matching agrees with two plain lists that are searched from the front.
 func TestMatchingAgreesWithTwoLists(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range seeds(100) {
 		random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
 		receiver, sender := w.open(Config{}), w.open(Config{})
 		var out, in [3]*Peer
@@ -80,7 +87,7 @@ func TestMatchingAgreesWithTwoLists(t *testing.T) {
 // arrives whole and at most once, exactly once if its send succeeded, and never if
 // its send failed beyond doubt.
 func TestRandomTrafficLosesNothing(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range seeds(60) {
 		random, w := rand.New(rand.NewPCG(seed, 1)), newWorld(t)
 		receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{Budget: MinBudget})
 		_, key := w.share(receiver, 8<<10)
