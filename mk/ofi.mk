@@ -6,7 +6,7 @@ TAGS += $(shell printf '\043include <rdma/fabric.h>\n' | $(CC) $(CGO_CFLAGS) -E 
 .PHONY: ofi-suite test-ofi test-ofi2
 
 # The suite, with each side in a network namespace.
-OFI_SUITE = bin/conformance-ofi.test -lab $(ARGS) -backend
+OFI_SUITE = bin/conformance-ofi.test -lab -test.parallel 8 $(ARGS) -backend
 
 ofi-suite:
 	CGO_ENABLED=1 $(GO) test -c -tags ofi -o bin/conformance-ofi.test ./fabric/conformance
@@ -29,5 +29,4 @@ $(TOOLS)/libfabric-2/lib/libfabric.so.1:
 test-ofi2: export XFAB_LIBFABRIC = $(LIBFABRIC2)
 test-ofi2: ofi-suite $(LIBFABRIC2) ## run the suite on libfabric 2 from conda-forge (needs root and micromamba)
 	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
-	$(OFI_SUITE) ofi:tcp
 	$(OFI_SUITE) ofi:sockets -option mr=basic

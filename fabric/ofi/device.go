@@ -23,7 +23,9 @@ import (
 )
 
 const (
-	maxReceives = 128
+	// maxReceives are kept posted. They are used in turn, so more would only miss
+	// the cache; a provider holds what finds none.
+	maxReceives = 32
 	// transferWindow is the bytes in flight to one peer.
 	transferWindow = 2 << 20
 )

@@ -222,3 +222,36 @@ func TestStalledPeersStarveNoOther(t *testing.T) {
 		s.Succeed(len(ops))
 	})
 }
+
+// A provider in software checks a write's key once, as it begins to arrive.
+func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
+	eachProvider(t, func(s *side) {
+		s.Config.PeerTimeout = 3 * s.Impatient()
+		mem := make([]byte, 2*transferWindow)
+		s.Listen()
+		r := s.Share("key", mem, scene.All)
+		s.Await("stalled")
+		s.Must(r.Close())
+		clear(mem)
+		s.Resume(1)
+		s.Await("failed")
+		s.Linger()
+		s.Same("the memory", mem, make([]byte, len(mem)))
+	}, func(s *side) {
+		s.Must(os.WriteFile("/proc/sys/net/ipv4/tcp_wmem", []byte("4096 16384 16384"), 0)) // this namespace's
+		p, key := s.Dial(), s.Key("key")
+		s.FetchAdd(p, key, 0, 0)
+		s.Pause(0)
+		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: scene.Pattern(1, int(key.Len()))})
+		s.Linger()
+		s.Say("filled")
+		s.Fails(s.Take(1)[0].Err, fabric.ErrPeerLost)
+		s.Say("failed")
+	}, func(s *side) {
+		s.Await("filled")
+		s.Pause(1)
+		s.Resume(0)
+		s.Linger()
+		s.Say("stalled")
+	})
+}

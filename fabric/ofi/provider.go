@@ -163,9 +163,12 @@ const (
 	verbCompareSwap verb = C.XF_COMPARE_SWAP
 )
 
+// handle spares the frequent calls cgo's check of a pointer.
+func (f *provider) handle() C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(f.c))) }
+
 // post starts an operation on the first n bytes of s. It returns 0 for success.
 func (f *provider) post(v verb, s *slot, n int, peer fabricAddr, addr, key uint64) errno {
-	result := C.xf_post(f.c, C.enum_xf_verb(v), C.uintptr_t(s.context), C.uintptr_t(addressOf(s.data)), C.size_t(n),
+	result := C.xf_post(f.handle(), C.enum_xf_verb(v), C.uintptr_t(s.context), C.uintptr_t(addressOf(s.data)), C.size_t(n),
 		C.uintptr_t(s.desc), C.fi_addr_t(peer), C.uint64_t(addr), C.uint64_t(key))
 	if errno(-result) == errInterrupted {
 		return errAgain
@@ -175,7 +178,7 @@ func (f *provider) post(v verb, s *slot, n int, peer fabricAddr, addr, key uint6
 
 // poll makes progress, and returns how many results wait for completion to take them.
 func (f *provider) poll() (int, error) {
-	n := C.xf_poll(f.c)
+	n := C.xf_poll(f.handle())
 	return int(max(n, 0)), check(n)
 }
 

@@ -40,6 +40,8 @@ static const char *const environment[][2] = {
 	{"FI_MR_CACHE_MONITOR", "disabled"},
 	// Removing a lost peer's address should close its connection.
 	{"FI_AV_REMOVE_CLEANUP", "1"},
+	// Over tcp, rxm would clear 70 MB of receive buffers for each endpoint.
+	{"FI_OFI_RXM_MSG_RX_SIZE", "128"},
 	// The sockets provider connects inside a send, and would block it for over a minute.
 	{"FI_SOCKETS_CONN_TIMEOUT", "200"},
 	{"FI_SOCKETS_MAX_CONN_RETRY", "1"},
@@ -274,9 +276,10 @@ int xf_register(struct xf_endpoint *e, uintptr_t start, size_t len, uint64_t acc
 
 int xf_deregister(struct fid_mr *mr) { return fi_close(&mr->fid); }
 
-int xf_post(struct xf_endpoint *e, enum xf_verb verb, uintptr_t context, uintptr_t buf, size_t len, uintptr_t desc,
+int xf_post(uintptr_t endpoint, enum xf_verb verb, uintptr_t context, uintptr_t buf, size_t len, uintptr_t desc,
 	    fi_addr_t peer, uint64_t addr, uint64_t key)
 {
+	struct xf_endpoint *e = (struct xf_endpoint *)endpoint;
 	void *c = (void *)context, *d = (void *)desc;
 	uint64_t *word = (uint64_t *)buf;
 	switch (verb) {
@@ -319,8 +322,9 @@ static int poll_error(struct xf_endpoint *e)
 	return 1;
 }
 
-int xf_poll(struct xf_endpoint *e)
+int xf_poll(uintptr_t endpoint)
 {
+	struct xf_endpoint *e = (struct xf_endpoint *)endpoint;
 	struct fi_cq_msg_entry entries[XF_BATCH];
 	int n = fi_cq_read(e->cq, entries, XF_BATCH);
 	if (n == -FI_EAVAIL)

@@ -79,10 +79,10 @@ int xf_register(struct xf_endpoint *e, uintptr_t start, size_t len, uint64_t acc
 int xf_deregister(struct fid_mr *mr);
 
 // An atomic's buf holds three words: the operand, the value expected, the result.
-int xf_post(struct xf_endpoint *e, enum xf_verb verb, uintptr_t context, uintptr_t buf, size_t len, uintptr_t desc,
+int xf_post(uintptr_t endpoint, enum xf_verb verb, uintptr_t context, uintptr_t buf, size_t len, uintptr_t desc,
 	    fi_addr_t peer, uint64_t addr, uint64_t key);
-// xf_poll fills e->done.
-int xf_poll(struct xf_endpoint *e);
+// xf_poll fills the endpoint's done.
+int xf_poll(uintptr_t endpoint);
 int xf_trywait(struct xf_endpoint *e);
 
 #endif
