@@ -12,12 +12,15 @@ import (
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	iplink "github.com/xfab-io/xfab/fabric/internal/link"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // address is a peer's entry in the address vector. Links to one peer share it.
 type address struct {
 	name   string
 	fabric fabricAddr
+	socket netip.AddrPort // name, for a provider that runs over IP
+	heard  mono.Time
 	links  int
 	posted int // operations that the provider has not completed
 }
@@ -40,9 +43,13 @@ func (l *link) resolve(line lifeline, g *greeting) error {
 		if a.fabric, err = d.provider.insert(name); err != nil {
 			return err
 		}
+		if d.profile.overIP {
+			a.socket = netip.AddrPortFrom(line.remote().Addr().WithZone(""), portOf(name))
+		}
 		d.addresses[a.name] = a
 	}
 	a.links++
+	a.heard = d.now
 	l.device = d.deviceOf(line)
 	l.peer, l.peerID, l.line, l.rings = a, g.id, line, g.flags&flagDoorbell != 0
 	return nil

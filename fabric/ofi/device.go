@@ -44,6 +44,7 @@ type device struct {
 	sleeper  *sleep.Set
 
 	now        mono.Time
+	severedAt  mono.Time
 	pace       pace
 	links      map[uint64]*link
 	addresses  map[string]*address
@@ -244,6 +245,7 @@ func (d *device) receive(packet []byte, err error) {
 	}
 	h := parseHeader(packet)
 	if l := d.links[h.link]; l != nil && l.peer != nil {
+		l.peer.heard = d.now
 		l.receive(h, packet[headerSize:])
 	} else {
 		d.drop("unknown_link")

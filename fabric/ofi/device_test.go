@@ -230,11 +230,12 @@ func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 		mem := make([]byte, 2*transferWindow)
 		s.Listen()
 		r := s.Share("key", mem, scene.All)
+		s.Share("other", make([]byte, 8), scene.All)
 		s.Await("stalled")
 		s.Must(r.Close())
 		clear(mem)
 		s.Resume(1)
-		s.Await("failed")
+		s.Await("back")
 		s.Linger()
 		s.Same("the memory", mem, make([]byte, len(mem)))
 	}, func(s *side) {
@@ -246,7 +247,8 @@ func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 		s.Linger()
 		s.Say("filled")
 		s.Fails(s.Take(1)[0].Err, fabric.ErrPeerLost)
-		s.Say("failed")
+		s.FetchAdd(s.Dial(), s.Key("other"), 0, 0) // keeps the provider working
+		s.Say("back")
 	}, func(s *side) {
 		s.Await("filled")
 		s.Pause(1)

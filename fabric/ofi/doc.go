@@ -19,8 +19,10 @@ package ofi
 //	profile.go    what each provider needs, and the options; gni.go has gni's cookie
 //	provider.go   the calls into libfabric, through shim.c
 //	bootstrap.go  trades fabric addresses over TCP, and keeps that connection to see the peer die
-//	link.go       makes an ordered stream of frames out of unordered packets
+//	link.go       shares the provider's queue among peers, and retries
+//	stream.go     makes an ordered stream of frames out of unordered packets
 //	transfer.go   reads, writes and atomics
+//	sever.go      keeps a provider in software from finishing a lost peer's write
 //	device.go     polls; pace.go sleeps; slots.go has the memory that the provider works in
 //
 // Package hardware makes a back end of that.

@@ -213,6 +213,9 @@ func (l *link) Close() {
 	d.abandoned += l.postedBytes
 	l.posted = nil
 	if l.peer != nil {
+		if d.profile.overIP && d.silent(l.peer) {
+			d.severSilent()
+		}
 		l.peer.links--
 		d.forget(l.peer)
 	}
