@@ -1,6 +1,6 @@
 package fabric
 
-// AnyTag, as Match.Ignore, ignores the whole tag: Match{Ignore: AnyTag} takes anything.
+// AnyTag as Match.Ignore ignores the whole tag: Match{Ignore: AnyTag} takes anything.
 const AnyTag = ^uint64(0)
 
 // Match selects messages. The zero Match takes tag 0 from any peer.
