@@ -1,7 +1,8 @@
 # The libfabric back ends. See docs/backends.md.
 
-# \043 is the number sign, which versions of make quote differently.
-TAGS += $(shell printf '\043include <rdma/fabric.h>\n' | $(CC) $(CGO_CFLAGS) -E - >/dev/null 2>&1 && echo ofi)
+ifeq ($(shell $(GO) env GOOS GOARCH),$(shell echo linux; $(GO) env GOHOSTARCH))
+TAGS += $(shell $(CC) $(CGO_CFLAGS) -E -include rdma/fabric.h -x c /dev/null >/dev/null 2>&1 && echo ofi)
+endif
 
 .PHONY: ofi-suite test-ofi test-ofi2
 
@@ -16,6 +17,7 @@ bin/strict-libfabric.so: fabric/ofi/testdata/strict.c fabric/ofi/testdata/strict
 	$(CC) -Wall -O1 -shared -fPIC -o $@ $< -Wl,-Bsymbolic,--version-script=$(word 2,$^) -ldl
 
 test-ofi: ofi-suite bin/strict-libfabric.so ## run the suite on the system's libfabric, and under gni's rules (needs root)
+	CGO_ENABLED=1 $(GO) test -tags ofi -count=1 $(TESTFLAGS) ./fabric/ofi
 	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
 	$(OFI_SUITE) ofi:sockets -option mr=basic
 	XFAB_LIBFABRIC=$(CURDIR)/bin/strict-libfabric.so $(OFI_SUITE) gni -option cookie=0x12340000

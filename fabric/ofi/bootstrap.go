@@ -168,6 +168,8 @@ func (l *link) greeted(line lifeline, hello *greeting) {
 		answer.verdict, answer.id, answer.name = verdict, 0, nil // the address holds gni's cookie
 		defer l.Close()
 	}
+	l.expecting = true
+	l.wait()
 	line.send(answer.encode())
 }
 

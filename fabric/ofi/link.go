@@ -46,9 +46,11 @@ type link struct {
 	rings  bool // it needs doorbells
 	rangAt mono.Time
 
-	probing, closed bool
-	born, probedAt  mono.Time
-	failure         error // found outside Poll, which reports it
+	// A dialer is probing, and a listener expecting, until the fabric has carried a packet.
+	probing, expecting bool
+	closed             bool
+	born, probedAt     mono.Time
+	failure            error // found outside Poll, which reports it
 
 	stream
 	grants map[*region.Region]registration
@@ -157,6 +159,9 @@ func (l *link) retry() {
 		l.fail(backend.Faultf(backend.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout*8/10).
 			Try("check that the peer's process runs and the fabric is up"))
 		return
+	}
+	if l.expecting {
+		l.wait() // rxm takes up a new connection only now and then, whatever its descriptor says
 	}
 	l.flush()
 	if l.wantsRoom {

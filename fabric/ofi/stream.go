@@ -156,7 +156,7 @@ func (l *link) receive(h header, payload []byte) {
 	}
 	switch ahead := h.number - l.awaits; {
 	case h.kind == packetProbe:
-		l.owesEcho = true
+		l.owesEcho, l.expecting = true, false
 		l.touch()
 	case h.kind == packetEcho:
 		if l.probing {
