@@ -47,8 +47,10 @@ func TestXDPBypassesTheKernelAndSparesOtherTraffic(t *testing.T) {
 				tag++
 			}
 			q.Post(ops...)
-			for left, n := len(ops), 0; err == nil && left > 0; left -= n {
+			for left := len(ops); err == nil && left > 0; {
+				var n int
 				n, err = q.Wait(ctx, done)
+				left -= n
 				for _, c := range done[:n] {
 					err = cmp.Or(err, c.Err)
 				}
