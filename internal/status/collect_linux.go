@@ -24,7 +24,7 @@ const (
 
 // Collect returns the endpoints in the calling thread's network namespace, by
 // process id: everyone's for root, and otherwise the caller's own. A process
-// that does not answer within 3 s is listed with an Error.
+// that is silent for 3 s is listed with an Error.
 func Collect() ([]Endpoint, error) {
 	names, err := unixsock.Find(kind)
 	if err != nil {
@@ -78,11 +78,11 @@ func ask(conn *unixsock.Conn) []Endpoint {
 }
 
 func read(conn *unixsock.Conn) ([]Endpoint, error) {
-	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
-		return nil, err
-	}
 	var endpoints []Endpoint
-	for entries := 0; entries < maxEntries; {
+	for entries, end := 0, time.Now().Add(answerTime); entries < maxEntries; {
+		if err := conn.SetDeadline(time.Now().Add(min(patience, time.Until(end)))); err != nil {
+			return nil, err
+		}
 		var p part
 		if err := conn.ReceivePlain(&p); err != nil {
 			return nil, err

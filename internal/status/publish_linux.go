@@ -13,8 +13,9 @@ const (
 	kind = "status/1"
 	// peersPerPart keeps a part within unixsock.MaxMessage.
 	peersPerPart = 32
-	// patience bounds one process's answer.
-	patience = 3 * time.Second
+	// patience bounds a process's silence, and answerTime its whole answer.
+	patience   = 3 * time.Second
+	answerTime = 30 * time.Second
 )
 
 // part is one message of an answer: an endpoint without its peers, some peers
@@ -41,7 +42,7 @@ func Publish(snapshot func() []Endpoint) (withdraw func(), err error) {
 }
 
 func answer(conn *unixsock.Conn, endpoints []Endpoint) error {
-	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(answerTime)); err != nil {
 		return err
 	}
 	for _, e := range endpoints {
