@@ -125,7 +125,8 @@ func TestUnitStartsWithItsCapabilitiesAndStopsCleanly(t *testing.T) {
 	labtest.Must(t, h.Do(func() (err error) { systemd, err = net.ListenPacket("unixgram", "@notify"); return err }))
 	defer systemd.Close()
 	cmd := exec.Command("setpriv", append([]string{"--no-new-privs", "--bounding-set=-all" + strings.ToLower(capabilities), self}, strings.Fields(line)[1:]...)...)
-	cmd.Env = append(xfabCommand().Env, "NOTIFY_SOCKET=@notify")
+	cmd.Env = xfabCommand().Env
+	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET=@notify")
 	job := startCommand(t, h.Namespace, asRoot, cmd)
 	labtest.Must(t, systemd.SetDeadline(time.Now().Add(patience)))
 	said := make([]byte, 64)
