@@ -19,6 +19,7 @@ func TestMillionMessagesBypassTheKernelWhichGoesOnWorking(t *testing.T) {
 	const few = 100 // handshakes and keepalives
 	messages := func(s *side) int { return s.Count(1_000_000) }
 	scene.PlayAll(t, []scene.Setup{xdp}, scene.Scene{
+		Long: true,
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			labtest.NeedTool(t, "ping")
 			t.Cleanup(func() {

@@ -76,7 +76,7 @@ func TestEverySizeOfEveryOperationSurvivesLoss(t *testing.T) {
 	if !testing.Short() {
 		sizes = append(sizes, 4*mib+1, 64*mib)
 	}
-	play(t, scene.Scene{Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)})
+	play(t, scene.Scene{Long: true, Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)})
 }
 
 func TestEveryByteSurvivesChaos(t *testing.T) {
@@ -84,7 +84,7 @@ func TestEveryByteSurvivesChaos(t *testing.T) {
 	for n := 1; n < 512*kib; n += n/2 + 1 {
 		sizes = append(sizes, n)
 	}
-	play(t, scene.Scene{Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
+	play(t, scene.Scene{Long: true, Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
 		retransmitted(s, p)
 		if drops := s.E.Stats().Drops; drops["bad_checksum"]+drops["bad_tag"] == 0 {
 			s.Errorf("no flipped bit was counted: %v", drops)
@@ -110,7 +110,7 @@ func TestFetchAddsAreExactAndUniqueInChaos(t *testing.T) {
 		})
 		s.Say(scene.Name("found", s.Index), found)
 	}
-	play(t, scene.Scene{Prepare: impair(chaos), Sides: scene.Sides{func(s *side) {
+	play(t, scene.Scene{Long: true, Prepare: impair(chaos), Sides: scene.Sides{func(s *side) {
 		mem := make([]byte, 8)
 		s.Listen()
 		s.Share("key", mem, rma.Atomic)
@@ -127,7 +127,7 @@ func TestFetchAddsAreExactAndUniqueInChaos(t *testing.T) {
 
 func TestEachConnectMakesOnePeerAndEachCloseDeliversInChaos(t *testing.T) {
 	const dialers, messages = 20, 5
-	play(t, scene.Scene{Prepare: impair(chaos), Sides: scene.Sides{func(s *side) {
+	play(t, scene.Scene{Long: true, Prepare: impair(chaos), Sides: scene.Sides{func(s *side) {
 		var admitted atomic.Int64
 		s.Config.Admit = func(*fabric.Peer) ([]byte, error) {
 			admitted.Add(1)

@@ -163,7 +163,7 @@ func isChatter(line string) bool {
 // run passes notes on until every actor has exited. The actors keep their
 // endpoints open until their input ends: when all are done, or one has failed.
 func (d *director) run() {
-	ctx, cancel := context.WithTimeout(context.Background(), d.setup.Time(patience+30*time.Second))
+	ctx, cancel := context.WithTimeout(context.Background(), d.scene.patience(d.setup)+d.setup.Time(30*time.Second))
 	defer cancel()
 	for running := len(d.actors); running > 0; {
 		select {

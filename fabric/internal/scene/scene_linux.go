@@ -77,6 +77,8 @@ type Scene struct {
 	Cuts bool
 	// Prepare is given a Lab's network before the sides start, to add faults.
 	Prepare func(testing.TB, *lab.Network)
+	// Long says that the scene may take minutes on a loaded machine.
+	Long bool
 }
 
 func (sc Scene) host(side int) int {
@@ -87,7 +89,12 @@ func (sc Scene) host(side int) int {
 }
 
 // patience bounds a scene. Only a hang should exhaust it.
-const patience = 90 * time.Second
+func (sc Scene) patience(setup Setup) time.Duration {
+	if sc.Long {
+		return setup.Time(6 * time.Minute)
+	}
+	return setup.Time(90 * time.Second)
+}
 
 // A ticket is the first line of a side's input.
 type ticket struct {
@@ -163,7 +170,7 @@ func PlayAll(t *testing.T, setups []Setup, sc Scene) {
 // does not return, so a test or subtest plays one scene.
 func Play(t testing.TB, setup Setup, sc Scene) *Notes {
 	if mine != nil {
-		act(t, sc.Sides[mine.Side])
+		act(t, sc.Sides[mine.Side], sc.patience(mine.Setup))
 		t.SkipNow()
 	}
 	return direct(t, setup, sc)

@@ -50,7 +50,7 @@ type Side struct {
 
 var errDismissed = errors.New("another side has failed")
 
-func act(t testing.TB, part func(*Side)) {
+func act(t testing.TB, part func(*Side), patience time.Duration) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	setup := mine.Setup
 	s := &Side{TB: t, Setup: setup, Index: mine.Side, IP: mine.IP, Ctx: ctx}
@@ -67,7 +67,7 @@ func act(t testing.TB, part func(*Side)) {
 		_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, 1)
 		os.Exit(1)
 	}
-	time.AfterFunc(setup.Time(patience), hung)
+	time.AfterFunc(patience, hung)
 	go func() {
 		for lines := json.NewDecoder(input); ; {
 			var n note
