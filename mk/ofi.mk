@@ -22,13 +22,9 @@ test-ofi: ofi-suite bin/strict-libfabric.so ## run the suite on the system's lib
 	$(OFI_SUITE) ofi:sockets -option mr=basic
 	XFAB_LIBFABRIC=$(CURDIR)/bin/strict-libfabric.so $(OFI_SUITE) gni -option cookie=0x12340000
 
-LIBFABRIC2 ?= $(TOOLS)/libfabric-2/lib/libfabric.so.1
-
-$(TOOLS)/libfabric-2/lib/libfabric.so.1:
-	@command -v micromamba >/dev/null || { echo "install micromamba, or set LIBFABRIC2 to a libfabric.so.1 of version 2"; exit 1; }
-	micromamba create -q -y -p $(TOOLS)/libfabric-2 -c conda-forge 'libfabric>=2,<3'
-
-test-ofi2: export XFAB_LIBFABRIC = $(LIBFABRIC2)
-test-ofi2: ofi-suite $(LIBFABRIC2) ## run the suite on libfabric 2 from conda-forge (needs root and micromamba)
+# LIBFABRIC2 is a prefix, shared with provider.mk.
+test-ofi2: export XFAB_LIBFABRIC = $(LIBFABRIC2)/lib/libfabric.so.1
+test-ofi2: ofi-suite ## run the suite on libfabric 2 from conda-forge (needs root and micromamba)
+	[ -d $(LIBFABRIC2) ] || micromamba create -q -y -p $(LIBFABRIC2) -c conda-forge 'libfabric>=2,<3'
 	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
 	$(OFI_SUITE) ofi:sockets -option mr=basic

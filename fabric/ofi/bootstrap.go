@@ -65,7 +65,10 @@ func (d *device) Dial(to netip.AddrPort, ev hardware.LinkEvents) (hardware.Link,
 	d.links[l.id] = l
 	ctx, cancel := context.WithCancel(d.ctx)
 	l.hangUp = cancel
-	hello := d.greeting(l.id).encode()
+	hello := d.greeting(l.id)
+	if d.profile.hasCookie {
+		hello.flags, hello.cookie = hello.flags|flagCookie, d.profile.cookie
+	}
 	d.goroutines.Go(func() {
 		dialer := net.Dialer{KeepAlive: -1}
 		// The peer takes this connection's source for our fabric address.
@@ -80,7 +83,7 @@ func (d *device) Dial(to netip.AddrPort, ev hardware.LinkEvents) (hardware.Link,
 		line := lifeline{conn.(*net.TCPConn)}
 		context.AfterFunc(ctx, func() { line.Close() })
 		defer line.Close()
-		line.send(hello)
+		line.send(hello.encode())
 		answer, err := readGreeting(line)
 		if err != nil {
 			d.later(func() { l.fail(d.strangerFault(to)) })
@@ -165,7 +168,7 @@ func (l *link) greeted(line lifeline, hello *greeting) {
 	}
 	answer := d.greeting(l.id)
 	if verdict != welcome {
-		answer.verdict, answer.id, answer.name = verdict, 0, nil // the address holds gni's cookie
+		answer.verdict, answer.id, answer.name = verdict, 0, nil
 		defer l.Close()
 	}
 	l.expecting = true
@@ -179,7 +182,7 @@ func (d *device) judge(g *greeting) verdict {
 		return wrongVersion
 	case g.title != d.provider.title:
 		return wrongProvider
-	case d.profile.gni && cookieOf(g.name) != cookieOf(d.provider.name):
+	case d.profile.hasCookie && g.flags&flagCookie != 0 && g.cookie != d.profile.cookie:
 		return wrongCookie
 	}
 	return welcome

@@ -183,7 +183,7 @@ func (d *device) later(f func()) {
 
 func (d *device) Poll(now mono.Time) bool {
 	if now.Sub(d.now) > d.cfg.PeerTimeout/2 {
-		d.dropDeserted()
+		d.resume(now)
 	}
 	d.now = now
 	d.postReceives()
@@ -206,10 +206,11 @@ func (d *device) Poll(now mono.Time) bool {
 	return d.keepPace(busy)
 }
 
-// dropDeserted follows a pause of this process. Peers may have given it up
-// meanwhile, and the provider must not apply what they had posted.
-func (d *device) dropDeserted() {
+// resume follows a pause of this process, which counts against no peer. Some may
+// have given it up meanwhile, and the provider must not apply what they had posted.
+func (d *device) resume(now mono.Time) {
 	for _, l := range d.links {
+		l.probingSince, l.packets.refusedAt, l.transfers.refusedAt = now, 0, 0
 		if l.peer != nil && l.line.hungUp() {
 			l.lost()
 		}

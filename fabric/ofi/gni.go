@@ -3,7 +3,6 @@
 package ofi
 
 import (
-	"encoding/binary"
 	"math"
 	"os"
 	"strconv"
@@ -14,8 +13,6 @@ import (
 
 const (
 	gniReadAlign = 4
-	// gniCookieOffset is where a struct gnix_ep_name holds the cookie.
-	gniCookieOffset = 12
 	// cookieVariable is where launchers put a job's cookies, parted by colons.
 	cookieVariable = "PMI_GNI_COOKIE"
 
@@ -24,7 +21,8 @@ const (
 )
 
 // findCookie takes the cookie from the options or the launcher. With neither,
-// the provider asks the system for the job's own.
+// the provider asks the system for the job's own, and does not tell it: the
+// cookie in the address of an unbound endpoint is zero.
 func (p *profile) findCookie(options map[string]string) error {
 	text, set := options[optionCookie]
 	p.cookieSource = "the option " + optionCookie
@@ -51,14 +49,6 @@ func parseCookie(text string) (uint32, bool) {
 	}
 	n, err := strconv.ParseInt(text, 10, 64)
 	return uint32(n), err == nil && n >= math.MinInt32 && n <= math.MaxUint32
-}
-
-// cookieOf returns the cookie in a gni address, wherever the provider got it.
-func cookieOf(name []byte) uint32 {
-	if len(name) < gniCookieOffset+4 {
-		return 0
-	}
-	return binary.LittleEndian.Uint32(name[gniCookieOffset:])
 }
 
 func cookieNotGranted(p *profile) error {

@@ -35,11 +35,14 @@ func withCookie(cookie string, part func(*side)) func(*side) {
 
 func TestSeparateJobsShareACookie(t *testing.T) {
 	playStrict(t, "gni", withCookie("0x10000", target), func(s *side) {
-		dialFails(s, fabric.ErrAuth, "different gni cookie", "cookie=N") // with the job's own
+		patient := s.Config.PeerTimeout
+		s.Config.PeerTimeout = 2 * s.Impatient()
+		dialFails(s, fabric.ErrUnreachable, "cookie=N") // with the job's own, which is not known
+		s.Config.PeerTimeout = patient
 		s.Must(os.Setenv(cookieVariable, "65536:131072"))
 		s.Open()
 		visitor(s)
-		withCookie("131072", func(s *side) { dialFails(s, fabric.ErrAuth, "protection domain") })(s)
+		withCookie("131072", func(s *side) { dialFails(s, fabric.ErrAuth, "different gni cookie", "cookie=N") })(s)
 		withCookie("0xbad", func(s *side) { openFails(s, fabric.ErrAuth, "was not given", "the option cookie") })(s)
 		withCookie("chocolate", func(s *side) { openFails(s, fabric.ErrInvalid, "32-bit") })(s)
 	})
@@ -64,9 +67,9 @@ func TestStandInCatchesBrokenRules(t *testing.T) {
 			}
 		},
 		"share a cookie": func(f *provider, s *slot, _ fabricAddr) {
-			f.name[gniCookieOffset]++
+			f.name[24]++ // COOKIE_AT
 			other, _ := f.insert(f.name)
-			_ = f.post(verbSend, s, 8, other, 0, 0)
+			_ = f.post(verbWrite, s, 8, other, 0, 0)
 		},
 	}
 	if breach := breaches[os.Getenv(variable)]; breach != nil {

@@ -19,7 +19,8 @@ var le = binary.LittleEndian
 //	11 length of the provider's name
 //	12 length of the fabric address
 //	13 link id, 8 bytes, little-endian: what packets to this side begin with
-//	21 the provider's name, then the fabric address
+//	21 the dialer's gni cookie, 4 bytes, little-endian
+//	25 the provider's name, then the fabric address
 //
 // Every later byte on the connection is a doorbell.
 type greeting struct {
@@ -27,17 +28,20 @@ type greeting struct {
 	verdict verdict
 	flags   uint8
 	id      uint64
+	cookie  uint32
 	title   string
 	name    []byte
 }
 
 const (
 	greetingMagic = "xfab-ofi"
-	greetingSize  = 21
+	greetingSize  = 25
 	version       = 1
 
 	// flagDoorbell says that the sender cannot sleep on its provider.
 	flagDoorbell = 1
+	// flagCookie says that the cookie is known.
+	flagCookie = 2
 )
 
 // verdict is a listener's answer. The values are on the wire.
@@ -57,7 +61,8 @@ var errNoGreeting = errors.New("no greeting")
 
 func (g *greeting) encode() []byte {
 	b := append([]byte(greetingMagic), g.version, byte(g.verdict), g.flags, byte(len(g.title)), byte(len(g.name)))
-	return append(append(le.AppendUint64(b, g.id), g.title...), g.name...)
+	b = le.AppendUint32(le.AppendUint64(b, g.id), g.cookie)
+	return append(append(b, g.title...), g.name...)
 }
 
 func readGreeting(r io.Reader) (greeting, error) {
@@ -77,7 +82,7 @@ func readGreeting(r io.Reader) (greeting, error) {
 		return greeting{}, err
 	}
 	return greeting{
-		version: head[8], verdict: verdict(head[9]), flags: head[10], id: le.Uint64(head[13:]),
+		version: head[8], verdict: verdict(head[9]), flags: head[10], id: le.Uint64(head[13:]), cookie: le.Uint32(head[21:]),
 		title: string(rest[:titleSize]), name: rest[titleSize:],
 	}, nil
 }

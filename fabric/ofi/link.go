@@ -47,10 +47,10 @@ type link struct {
 	rangAt mono.Time
 
 	// A dialer is probing, and a listener expecting, until the fabric has carried a packet.
-	probing, expecting bool
-	closed             bool
-	born, probedAt     mono.Time
-	failure            error // found outside Poll, which reports it
+	probing, expecting     bool
+	closed                 bool
+	probingSince, probedAt mono.Time
+	failure                error // found outside Poll, which reports it
 
 	stream
 	grants map[*region.Region]registration
@@ -64,7 +64,7 @@ type link struct {
 
 func (d *device) newLink(remote netip.AddrPort) *link {
 	// The id is random so that a packet of an earlier link, or life, finds none.
-	return &link{d: d, id: rand.Uint64(), remote: remote, device: d.cfg.Device, born: mono.Now()}
+	return &link{d: d, id: rand.Uint64(), remote: remote, device: d.cfg.Device, probingSince: mono.Now()}
 }
 
 func (l *link) Info() backend.ConnInfo {
@@ -148,9 +148,8 @@ func (l *link) retry() {
 	case l.failure != nil:
 		l.fail(l.failure)
 		return
-	case l.probing && overdue(l.born):
-		l.fail(backend.Faultf(backend.ErrUnreachable, "%v answers over TCP, but nothing came back over %s", l.remote, d.provider.title).
-			Try("check that both hosts are on one fabric, and that no firewall stops the provider's own ports"))
+	case l.probing && overdue(l.probingSince):
+		l.fail(l.unansweredFault())
 		return
 	case l.probing:
 		l.probe()
@@ -180,6 +179,14 @@ func (l *link) probe() {
 		l.probedAt = l.d.now
 	}
 	l.wait()
+}
+
+func (l *link) unansweredFault() error {
+	fault := backend.Faultf(backend.ErrUnreachable, "%v answers over TCP, but nothing came back over %s", l.remote, l.d.provider.title)
+	if l.d.profile.gni { // cookies are compared only where both sides know theirs
+		return fault.Try(shareCookie)
+	}
+	return fault.Try("check that both hosts are on one fabric, and that no firewall stops the provider's own ports")
 }
 
 func (l *link) brokenFault(err error) error {

@@ -15,9 +15,9 @@ import (
 
 // These bytes are version 1, and never change.
 func TestGoldenBytes(t *testing.T) {
-	g := greeting{version: 1, verdict: wrongCookie, flags: flagDoorbell, id: 0x0807060504030201, title: "gni", name: []byte{0xaa, 0xbb}}
+	g := greeting{version: 1, verdict: wrongCookie, flags: flagDoorbell | flagCookie, cookie: 0x0c0b0a09, id: 0x0807060504030201, title: "gni", name: []byte{0xaa, 0xbb}}
 	back, err := readGreeting(bytes.NewReader(g.encode()))
-	if got := hex.EncodeToString(g.encode()); got != "786661622d6f6669"+"0103010302"+"0102030405060708"+"676e69aabb" || err != nil || !reflect.DeepEqual(back, g) {
+	if got := hex.EncodeToString(g.encode()); got != "786661622d6f6669"+"0103030302"+"0102030405060708"+"090a0b0c"+"676e69aabb" || err != nil || !reflect.DeepEqual(back, g) {
 		t.Errorf("the greeting is %s, and back %+v, %v", got, back, err)
 	}
 	h, b := header{0x0807060504030201, packetEcho, 0x1211, 0x2221}, make([]byte, headerSize)

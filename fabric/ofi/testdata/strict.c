@@ -33,7 +33,7 @@ enum {
 	QUEUE = 500,     // GNIX_TX_SIZE_DEFAULT, GNIX_RX_SIZE_DEFAULT
 	INJECT = 64,     // GNIX_INJECT_SIZE
 	READ_ALIGN = 4,  // GNI_READ_ALIGN
-	COOKIE_AT = 12,  // in struct gnix_ep_name
+	COOKIE_AT = 24,  // among the reserved bytes: gni leaves an address's own cookie zero
 	SOCKADDR = 16,   // the real address, which ends ours
 	PEERS = 8192,
 	JOB_COOKIE = 0x5eed0000,
@@ -245,9 +245,10 @@ static int av_insert(struct fid_av *av, const void *name, size_t count, fi_addr_
 static fi_addr_t lookup(struct world *w, fi_addr_t addr)
 {
 	RULE(addr - FIRST_PEER < PEERS && w->peers[addr - FIRST_PEER].used, "an address is in the address vector");
-	RULE(w->peers[addr - FIRST_PEER].cookie == w->cookie, "peers share a cookie");
 	return w->peers[addr - FIRST_PEER].real;
 }
+
+static bool shares_cookie(struct world *w, fi_addr_t addr) { return w->peers[addr - FIRST_PEER].cookie == w->cookie; }
 
 static int av_remove(struct fid_av *av, fi_addr_t *addr, size_t count, uint64_t flags)
 {
@@ -265,7 +266,7 @@ static int ep_getname(struct fid *fid, void *name, size_t *size)
 	size_t room = *size, real = SOCKADDR;
 	if (room < (*size = w->is->address_size))
 		return -FI_ETOOSMALL;
-	memset(name, 0xa5, *size);
+	memset(name, 0, *size);
 	if (w->is == gni)
 		memcpy((char *)name + COOKIE_AT, &w->cookie, 4);
 	return fi_getname(&w->real_ep->fid, (char *)name + *size - SOCKADDR, &real);
@@ -281,6 +282,8 @@ static ssize_t ep_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t 
 	check_local(w, msg->msg_iov->iov_base, msg->msg_iov->iov_len, msg->desc ? *msg->desc : NULL);
 	struct fi_msg real = *msg;
 	real.addr = lookup(w, msg->addr), real.desc = NULL;
+	if (!shares_cookie(w, msg->addr))
+		return 0; // it is lost
 	ssize_t err = w->sending < QUEUE ? fi_sendmsg(w->real_ep, &real, flags) : -FI_EAGAIN;
 	w->sending += !err;
 	return err;
@@ -303,7 +306,9 @@ static ssize_t delay(struct fid_ep *ep, struct access a, void *desc)
 	RULE(a.kind != WRITE || w->delivery, "a write that is to be placed asks for FI_DELIVERY_COMPLETE in op_flags");
 	RULE(a.kind != READ || w->is != gni || (a.addr | a.len | (uintptr_t)a.buf) % READ_ALIGN == 0, "a read is aligned to 4 bytes");
 	check_local(w, a.buf, a.len, desc);
-	a.peer = lookup(w, a.peer);
+	fi_addr_t real = lookup(w, a.peer);
+	RULE(shares_cookie(w, a.peer), "peers share a cookie");
+	a.peer = real;
 	if (w->sending >= QUEUE)
 		return -FI_EAGAIN;
 	w->sending++;
