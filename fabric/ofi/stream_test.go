@@ -43,7 +43,7 @@ type receiver struct {
 }
 
 func newReceiver() *receiver {
-	d := &device{links: map[uint64]*link{}, drops: map[string]uint64{}}
+	d := &device{profile: &profile{}, links: map[uint64]*link{}, drops: map[string]uint64{}}
 	r := &receiver{link: &link{d: d, peer: &address{links: 2}, hangUp: func() {}}}
 	r.ev, d.links[0] = r, r.link
 	return r
