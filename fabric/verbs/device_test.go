@@ -91,8 +91,8 @@ func TestBadConfigNamesTheChoices(t *testing.T) {
 	}
 	_, err := fabric.Open(fabric.Config{Backend: name, Listen: taken.Addr()})
 	wantFault(t, err, unix.EADDRINUSE, "in use")
-	_, err = taken.Connect(t.Context(), "10.77.0.2", nil)
-	wantFault(t, err, fabric.ErrUnreachable, "10.77.0.2")
+	_, err = openEndpoint(t, fabric.Config{}).Connect(t.Context(), "10.77.0.2", nil) // on the guests' control network
+	wantFault(t, err, fabric.ErrUnreachable, "leaves by no RDMA device")
 }
 
 func TestAnotherProgramIsToldApart(t *testing.T) {

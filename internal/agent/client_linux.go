@@ -35,6 +35,8 @@ type Lease struct {
 	Mode string
 	// Queues counts the interface's receive queues, those of others too.
 	Queues int
+	// MaxFrame is the longest frame that is steered to the sockets.
+	MaxFrame int
 
 	conn     *unixsock.Conn
 	gone     chan struct{}
@@ -113,7 +115,7 @@ func (l *Lease) add(h *xsk.Handle, acknowledge bool) error {
 	if err != nil {
 		return err
 	}
-	l.Sockets = append(l.Sockets, s)
+	l.Sockets, l.MaxFrame = append(l.Sockets, s), steerableFrame(h.Config)
 	if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil || !acknowledge {
 		return err
 	}

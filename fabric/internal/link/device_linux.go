@@ -32,8 +32,9 @@ func newDevice(i iface, lease *agent.Lease) *device {
 	return &device{index: i.index, iface: i, lease: lease, sender: sender, zeroCopy: sender.ZeroCopy(), closed: make(chan struct{})}
 }
 
-// mtu is the longest IP packet that the sockets carry.
-func (d *device) mtu() int { return d.sender.MaxFrame() - ethernetSize }
+// mtu is the longest IP packet to send. A longer one might leave, but a peer on
+// the same kernel would get it by the slow path.
+func (d *device) mtu() int { return d.lease.MaxFrame - ethernetSize }
 
 func (d *device) gone() bool {
 	select {

@@ -1,0 +1,39 @@
+package guest
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestPingpongOnEveryBackend(t *testing.T) {
+	for backend, network := range map[string]string{"xdp": "virtio", "udp": "virtio", "verbs": "roce"} {
+		t.Run(backend, func(t *testing.T) {
+			needNetwork(t, network)
+			far.start(t, "pingpong -backend %s -listen %s", backend, farAddress[network])
+			out := near.run(t, "pingpong -backend %s -n 20 %s", backend, farAddress[network])
+			t.Log(out)
+			wantWords(t, out, "20 round trips", "over "+backend, "read back")
+		})
+	}
+}
+
+func TestVerbsWithoutPrivilege(t *testing.T) {
+	needNetwork(t, "roce")
+	far.start(t, nobody+benchCommand+" --backend verbs")
+	for _, r := range exercise(t, nobody, "verbs", farAddress["roce"]) {
+		wantWords(t, r.PathDetail, "verbs on rxe0")
+	}
+}
+
+func TestVerbsSaysWhatIsMissing(t *testing.T) {
+	needNetwork(t, "roce")
+	client := benchCommand + " --backend verbs " + farAddress["roce"]
+	near.refuses(t, client, "nothing listens at 10.77.1.2:7640")
+	near.refuses(t, strings.Replace(nobody, "8388608", "65536", 1)+client, "locked memory, now 64 KiB", "ulimit -l")
+	near.refuses(t, "unshare --mount sh -c 'mount -t tmpfs none /dev/infiniband; exec "+client+"'", "/dev/infiniband/rdma_cm is missing")
+
+	const library = "/usr/lib/x86_64-linux-gnu/libibverbs.so.1"
+	near.run(t, "mv %s %[1]s.hidden", library)
+	near.undo(t, "mv %s.hidden %[1]s", library)
+	near.refuses(t, client, "libibverbs.so.1", "apt-get install")
+}
