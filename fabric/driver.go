@@ -182,12 +182,15 @@ func (d *driver) attend() {
 	}
 }
 
-// pause releases the lock between two of w's rounds, and yields the processor if
-// another goroutine needs it or the lock.
+// pause gives up the lock and the processor between two of w's rounds, if another
+// goroutine needs either.
 func (d *driver) pause(w *waiter, now mono.Time) {
 	// Bounded, since the other goroutine may be stuck behind a busy one.
 	const maxYields = 16
 	yield := d.shouldYield(now)
+	if !yield && !d.wanted() {
+		return
+	}
 	w.pausing = true
 	d.unlock()
 	if yield {

@@ -48,7 +48,7 @@ type Port interface {
 	// Route opens the way to remote. local, if valid, is the source address
 	// to use, and otherwise the kernel's tables choose.
 	Route(remote netip.AddrPort, local netip.Addr) (Route, error)
-	// Reply sends one datagram through the kernel, for which no Route is kept.
+	// Reply sends one datagram at once, through the kernel, for which no Route is kept.
 	Reply(remote netip.AddrPort, local netip.Addr, data []byte)
 	// Flush sends all that was committed to routes.
 	Flush()

@@ -14,7 +14,10 @@ import (
 
 const (
 	// askEvery is how often a quiet kernel socket is asked while AF_XDP is in use.
-	askEvery = 50 * time.Microsecond
+	// Once it has had nothing for askFor, that is askRarely.
+	askEvery  = 50 * time.Microsecond
+	askFor    = 20 * time.Millisecond
+	askRarely = 500 * time.Microsecond
 	// clockEvery is how many calls of a spinning Receive share one look at the clock.
 	clockEvery = 16
 	// lively is how many more times the socket is asked after it had something.
@@ -41,7 +44,7 @@ type port struct {
 	frames    [frameBatch][]byte
 	// These pace the questions to the kernel's socket.
 	asksOwed, untilClock int
-	nextAsk              mono.Time
+	nextAsk, lastLively  mono.Time
 	// backlog is whether the last Flush left something unsent.
 	backlog atomic.Bool
 
@@ -127,7 +130,9 @@ func (p *port) Receive(expectKernel bool) []Arrival {
 // kernelDue is whether to spend a system call on a socket that is probably empty.
 func (p *port) kernelDue() bool {
 	if p.asksOwed > 0 {
-		p.asksOwed--
+		if p.asksOwed--; p.asksOwed == 0 {
+			p.lastLively, p.nextAsk = mono.Now(), 0
+		}
 		return true
 	}
 	if p.untilClock > 0 {
@@ -140,7 +145,9 @@ func (p *port) kernelDue() bool {
 		p.untilClock = clockEvery
 		return false
 	}
-	p.nextAsk = now.Add(askEvery)
+	if p.nextAsk = now.Add(askEvery); now.Sub(p.lastLively) > askFor {
+		p.nextAsk = now.Add(askRarely)
+	}
 	return true
 }
 

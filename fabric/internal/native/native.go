@@ -33,8 +33,8 @@ type Backend struct {
 	// stirred holds the sessions with something new to send, and backlogged
 	// those that have had a turn and have more.
 	stirred, backlogged fifo.Queue[*conn]
-	// unflushed is set when Poll may have committed packets.
-	unflushed bool
+	// unread is what the last Poll left of the port's batch.
+	unread []link.Arrival
 }
 
 // conn is a session with its place in the back end's queues.
@@ -154,6 +154,6 @@ func (b *Backend) Close() error {
 	for _, c := range b.timers {
 		c.Cut(now)
 	}
-	b.conns, b.timers, b.latest = nil, nil, nil
+	b.conns, b.timers, b.latest, b.unread = nil, nil, nil, nil
 	return b.port.Close()
 }

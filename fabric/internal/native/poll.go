@@ -12,13 +12,19 @@ import (
 // maxTurns bounds the sessions that one Transmit or one Poll's timers serve.
 const maxTurns = 64
 
+// maxRecords is how many messages and operations end a Poll. Their receiver can
+// then post its next receives in time, and what it has not got to stays in the link.
+const maxRecords = 100
+
 // Poll does not count keepalives as work, so that nobody spins because of them.
 func (b *Backend) Poll() (busy bool, now mono.Time) {
-	arrivals := b.port.Receive(b.host.ExpectsKernel())
+	if len(b.unread) == 0 {
+		b.unread = b.port.Receive(b.host.ExpectsKernel())
+	}
 	// Read afterwards, the clock shows a pause during which these packets waited.
 	now = b.clock()
-	for i := range arrivals {
-		busy = b.receive(now, &arrivals[i]) || busy
+	if len(b.unread) > 0 {
+		busy = b.receiveUnread(now)
 	}
 	for range maxTurns {
 		if b.timers.due() > now {
@@ -29,48 +35,62 @@ func (b *Backend) Poll() (busy bool, now mono.Time) {
 	return busy || b.backlogged.Len() > 0, now
 }
 
-// receive hands each packet of a to its session.
-func (b *Backend) receive(now mono.Time, a *link.Arrival) (work bool) {
-	if a.Bounce != nil {
-		if h, err := wire.ParseHeader(a.Data); err == nil {
-			if c := b.conns[h.Session.Other()]; c != nil {
-				c.Bounced(now, h, a)
-			}
+// receiveUnread hands the packets of each arrival to their sessions.
+func (b *Backend) receiveUnread(now mono.Time) (work bool) {
+	for limit := b.host.Records + maxRecords; len(b.unread) > 0 && b.host.Records < limit; {
+		a := &b.unread[0]
+		packet := a.Data
+		if a.Bounce == nil && 0 < a.Segment && a.Segment < len(packet) {
+			packet, a.Data = packet[:a.Segment], packet[a.Segment:]
+		} else {
+			b.unread = b.unread[1:]
+		}
+		work = b.receive(now, packet, a) || work
+	}
+	b.remind(b.latest)
+	return work
+}
+
+func (b *Backend) receive(now mono.Time, packet []byte, a *link.Arrival) (work bool) {
+	h, err := wire.ParseHeader(packet)
+	switch {
+	case a.Bounce != nil:
+		if err == nil && b.find(h.Session.Other()) {
+			b.latest.Bounced(now, h, a)
 		}
 		return true
-	}
-	if len(a.Data) == 0 || a.Segment <= 0 {
+	case err == nil && b.find(h.Session):
+		return b.latest.Receive(now, h, packet, a)
+	case err == nil:
+		return b.receiveStranger(now, h, packet, a)
+	case errors.Is(err, wire.ErrVersion):
+		b.gate.RefuseVersion(h, packet, a)
+	default:
 		b.host.Drops[session.DropForeign]++
-		return false
 	}
-	for rest := a.Data; len(rest) > 0; {
-		packet := rest[:min(a.Segment, len(rest))]
-		rest = rest[len(packet):]
-		h, err := wire.ParseHeader(packet)
-		switch {
-		case err == nil && b.find(h.Session):
-			work = b.latest.Receive(now, h, packet, a) || work
-		case err == nil:
-			work = b.receiveStranger(now, h, packet, a) || work
-		case errors.Is(err, wire.ErrVersion):
-			b.gate.RefuseVersion(h, packet, a)
-		default:
-			b.host.Drops[session.DropForeign]++
-		}
-	}
-	return work
+	return false
 }
 
 // find makes the session with the id the latest, if there is one.
 func (b *Backend) find(id wire.SessionID) bool {
 	if b.latest == nil || b.latest.ID() != id {
+		b.remind(b.latest)
 		b.latest = b.conns[id]
 	}
 	return b.latest != nil
 }
 
+// remind brings the timer of c, which may be nil, forward to when it is due.
+func (b *Backend) remind(c *conn) {
+	if c == nil {
+		return
+	}
+	if due := c.Due(); due < c.due {
+		b.timers.move(c, due)
+	}
+}
+
 func (b *Backend) receiveStranger(now mono.Time, h wire.Header, packet []byte, a *link.Arrival) (work bool) {
-	b.unflushed = true
 	s := b.gate.Receive(now, h, packet, a, len(b.conns) < b.maxConns)
 	if s != nil {
 		s.Events = b.accept(b.adopt(s))
@@ -104,7 +124,7 @@ func (c *conn) stir() {
 // Transmit serves the newly stirred first, and then one backlogged session, so
 // that a small operation waits for at most one turn of another peer's bulk.
 func (b *Backend) Transmit() {
-	if b.stirred.Len()+b.backlogged.Len() == 0 && !b.unflushed {
+	if b.stirred.Len()+b.backlogged.Len() == 0 {
 		return
 	}
 	now, backlogged := b.clock(), b.backlogged.Len()
@@ -114,7 +134,6 @@ func (b *Backend) Transmit() {
 	if backlogged > 0 {
 		b.turn(now, b.backlogged.Pop())
 	}
-	b.unflushed = false
 	b.port.Flush()
 }
 
@@ -125,13 +144,11 @@ func (b *Backend) turn(now mono.Time, c *conn) {
 	if c.queued = c.Transmit(now); c.queued {
 		b.backlogged.Push(c)
 	}
-	if due := c.Due(); due < c.due {
-		b.timers.move(c, due)
-	}
+	b.remind(c)
 }
 
 func (b *Backend) Due() mono.Time {
-	if b.stirred.Len()+b.backlogged.Len() > 0 {
+	if len(b.unread)+b.stirred.Len()+b.backlogged.Len() > 0 {
 		return 1
 	}
 	return max(b.timers.due(), 1)

@@ -116,7 +116,7 @@ func (s *Session) sendHandshake(now mono.Time) {
 		}
 	}
 	s.route.Commit(len(wire.AppendChecksum(b)))
-	s.countSent(via)
+	s.countSent(via, 1)
 }
 
 func (s *Session) receiveDialing(now mono.Time, h wire.Header, packet []byte) {

@@ -61,6 +61,8 @@ func newLane(id wire.Lane) lane { return lane{id: id, mtu: newMTUSearch()} }
 // oldest is the number of the first packet in sent.
 func (l *lane) oldest() uint64 { return l.next - uint64(l.sent.Len()) }
 
+func (l *lane) restless() bool { return l.ping || l.answer || l.mtu.unsettled }
+
 // via is the link of the lane's single packets.
 func (l *lane) via() link.Via {
 	if l.id == wire.FastLane {

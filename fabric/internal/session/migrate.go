@@ -43,7 +43,7 @@ func (s *Session) follow(now mono.Time, a *link.Arrival, response uint64) {
 	l := &s.lanes[wire.KernelLane]
 	b := wire.AppendChallenge(s.appendHeader(make([]byte, 0, 64), l), m.token)
 	s.host.Port.Reply(a.Remote, a.Local, l.sealer.Seal(b, l.next))
-	s.countSent(link.Single)
+	s.countSent(link.Single, 1)
 	s.remember(now, l, sentPacket{at: now})
 }
 

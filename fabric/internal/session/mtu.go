@@ -31,6 +31,8 @@ type mtuSearch struct {
 	// probing is whether a probe is in flight, and failures counts those lost of its size.
 	probing  bool
 	failures int
+	// unsettled is set when nextProbe may have something new to say.
+	unsettled bool
 	// refutedAt is when ceiling was last lowered.
 	refutedAt mono.Time
 
@@ -39,7 +41,7 @@ type mtuSearch struct {
 	lostAt               mono.Time
 }
 
-func newMTUSearch() mtuSearch { return mtuSearch{size: basePacket} }
+func newMTUSearch() mtuSearch { return mtuSearch{size: basePacket, unsettled: true} }
 
 // nextProbe returns the size to probe with, or zero. local is the device's limit.
 func (m *mtuSearch) nextProbe(local int) int {
@@ -54,8 +56,9 @@ func (m *mtuSearch) nextProbe(local int) int {
 	return 0
 }
 
-// forgive lets an old search start again, since paths grow too.
+// forgive lets an old search start again, since paths and interfaces grow too.
 func (m *mtuSearch) forgive(now mono.Time) {
+	m.unsettled = true
 	if now.Sub(m.refutedAt) > searchAgain {
 		m.ceiling = 0
 	}
@@ -66,12 +69,12 @@ func (m *mtuSearch) acked(p *sentPacket) {
 		m.lostRounds = 0
 	}
 	if p.probe {
-		m.size, m.probing, m.failures = max(m.size, int(p.size)), false, 0
+		m.size, m.probing, m.failures, m.unsettled = max(m.size, int(p.size)), false, 0, true
 	}
 }
 
 func (m *mtuSearch) probeLost(now mono.Time, size int) {
-	m.probing = false
+	m.probing, m.unsettled = false, true
 	if m.failures++; m.failures == probeTries {
 		m.ceiling, m.failures, m.refutedAt = size, 0, now
 	}
@@ -90,7 +93,7 @@ func (m *mtuSearch) dataLost(now mono.Time, size int, sentAt mono.Time) (shrunk 
 	if m.lostRounds++; m.lostRounds < blackHoleRounds {
 		return false
 	}
-	m.size, m.ceiling, m.lostRounds = basePacket, 0, 0
+	m.size, m.ceiling, m.lostRounds, m.unsettled = basePacket, 0, 0, true
 	if m.lostSize <= basePacket {
 		m.size = floorPacket
 	}

@@ -7,7 +7,8 @@ import (
 )
 
 // Receive takes one packet of a, whose header h names this session. It reports
-// whether that was work, after which more is likely, and not mere upkeep.
+// whether that was work, after which more is likely, and not mere upkeep. Due
+// may have come forward afterwards.
 func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.Arrival) (work bool) {
 	switch {
 	case s.state >= ending:
@@ -24,9 +25,20 @@ func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.A
 	default:
 		s.host.Drops[DropHandshake]++
 	}
-	s.Stir()
+	if s.restless(now) {
+		s.Stir()
+	}
 	return work
 }
+
+// restless tells whether Transmit has anything to do. After a lone message it has
+// not, and the receiver gets that much sooner to its reply.
+func (s *Session) restless(now mono.Time) bool {
+	return s.out.unsent()+s.repairs.Len()+s.transfers.Len() > 0 || s.ackDue(now) ||
+		s.lanes[0].restless() || s.lanes[1].restless()
+}
+
+func (s *Session) ackDue(now mono.Time) bool { return s.ackAt != 0 && s.ackAt <= now }
 
 func (s *Session) receiveData(now mono.Time, h wire.Header, packet []byte, a *link.Arrival) (work bool) {
 	l := &s.lanes[h.Lane()]

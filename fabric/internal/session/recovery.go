@@ -84,7 +84,7 @@ func (s *Session) advanced(now mono.Time, l *lane, top uint64) {
 	l.waitingSince, l.probeAt = now, now.Add(l.rtt.patience())
 	s.life.answered(l.id, top)
 	if !l.usable {
-		l.usable = true
+		l.usable, l.mtu.unsettled = true, true
 		s.chooseLane()
 	}
 }

@@ -51,52 +51,53 @@ func (s *Session) Transmit(now mono.Time) (more bool) {
 
 // sendData sends a short stream first, so that small operations pass long ones.
 func (s *Session) sendData(now mono.Time) (more bool) {
-	small := s.small
-	train := minTrain * s.packetSize(small)
-	// Two packets may always fly: the window could be held by a lane that has died.
-	for n := s.out.unsent(); n > 0 && n < train && (small.outstanding < 2 || s.window.allows(now)); n = s.out.unsent() {
-		if !s.sendStream(now, small, small.via()) {
-			return true
-		}
+	t := turn{now: now, lane: s.small, via: s.small.via(), size: s.packetSize(s.small), packets: frameBurst}
+	train := minTrain * t.size
+	if n := s.out.unsent(); n > 0 && n < train {
+		s.sendStream(&t)
 	}
 	waiting := s.out.unsent() + backlog(&s.repairs) + backlog(&s.transfers)
 	if waiting == 0 {
 		return false
 	}
-	l, via, burst := small, small.via(), frameBurst
 	if waiting >= train && s.useTrains(now) {
-		l, via = &s.lanes[wire.KernelLane], link.Train
-		burst = min(maxTrainPackets, maxTrainBytes/s.packetSize(l))
+		l := &s.lanes[wire.KernelLane]
+		t = turn{now: now, lane: l, via: link.Train, size: s.packetSize(l)}
+		t.packets = min(maxTrainPackets, maxTrainBytes/t.size)
 	}
-	return s.sendBurst(now, l, via, burst)
+	return s.sendBurst(&t)
+}
+
+// turn is how a session is sending just now.
+type turn struct {
+	now  mono.Time
+	lane *lane
+	via  link.Via
+	// size is that of a full packet, and packets how many more may go: none once the link is full.
+	size, packets int
+	// blocked is set when the window has ended the turn.
+	blocked bool
 }
 
 // sendBurst sends repairs, then the stream or the transfer whose turn it is.
-func (s *Session) sendBurst(now mono.Time, l *lane, via link.Via, burst int) (more bool) {
+func (s *Session) sendBurst(t *turn) (more bool) {
 	s.transferTurn = !s.transferTurn
 	if s.transfers.Len() > 1 {
 		s.transfers.Push(s.transfers.Pop())
 	}
-	for range burst {
-		if !s.window.allows(now) {
-			return false
-		}
-		var sent bool
+	for t.packets > 0 && !t.blocked {
 		switch {
 		case s.repairs.Len() > 0:
-			sent = s.sendQueued(now, l, via, &s.repairs)
+			s.sendQueued(t, &s.repairs)
 		case s.transfers.Len() > 0 && (s.transferTurn || s.out.unsent() == 0):
-			sent = s.sendQueued(now, l, via, &s.transfers)
+			s.sendQueued(t, &s.transfers)
 		case s.out.unsent() > 0:
-			sent = s.sendStream(now, l, via)
+			s.sendStream(t)
 		default:
 			return false
 		}
-		if !sent {
-			break
-		}
 	}
-	return true
+	return !t.blocked
 }
 
 func (s *Session) hasDataUnderWay() bool {
@@ -111,25 +112,19 @@ func backlog(q *pieces) (bytes int) {
 	return bytes
 }
 
-func (s *Session) sendStream(now mono.Time, l *lane, via link.Via) bool {
-	p := piece{kind: wire.StreamPiece, offset: s.out.sent}
-	n := s.sendPiece(now, l, via, &p, s.out.from(p.offset), false)
-	s.out.sent += uint64(n)
-	return n > 0
+func (s *Session) sendStream(t *turn) {
+	p := wire.Piece{Kind: wire.StreamPiece, Offset: s.out.sent}
+	s.out.sent += uint64(s.sendPiece(t, p, s.out.from(p.Offset), false))
 }
 
 // sendQueued sends from the front of q, or drops what nobody needs any more.
-func (s *Session) sendQueued(now mono.Time, l *lane, via link.Via, q *pieces) bool {
+func (s *Session) sendQueued(t *turn, q *pieces) {
 	p := q.At(0)
 	data := s.source(p)
-	if len(data) > 0 {
-		n := s.sendPiece(now, l, via, p, data, q == &s.repairs)
-		if p.skip(n); n < len(data) {
-			return n > 0
-		}
+	n := s.sendPiece(t, wire.Piece{Kind: p.kind, Op: p.op, Offset: p.offset}, data, q == &s.repairs)
+	if p.skip(n); n == len(data) {
+		q.Pop()
 	}
-	q.Pop()
-	return true
 }
 
 // source returns the bytes of p, or none if they are no longer wanted.
@@ -149,49 +144,65 @@ func (s *Session) source(p *piece) []byte {
 	return s.out.from(p.offset)[:p.length]
 }
 
-// sendPiece sends the start of data, which lies at p, and returns how much
-// that was: nothing if the link is full.
-func (s *Session) sendPiece(now mono.Time, l *lane, via link.Via, p *piece, data []byte, repair bool) int {
-	size := s.packetSize(l)
-	b := s.route.Buffer(via, size)
-	if b == nil {
-		return 0
+// sendPiece sends as much of data, which lies at p, as the turn and the window
+// allow, and returns how much that was.
+func (s *Session) sendPiece(t *turn, p wire.Piece, data []byte, repair bool) (sent int) {
+	l, now, first := t.lane, t.now, t.lane.next
+	trailer := l.sealer.Overhead()
+	for ; sent < len(data) && t.packets > 0; t.packets-- {
+		// The window could be held by a lane that has died, so two packets may always fly.
+		if t.blocked = (l != s.small || l.outstanding >= 2) && !s.window.allows(now); t.blocked {
+			break
+		}
+		b := s.route.Buffer(t.via, t.size)
+		if b == nil {
+			t.packets = 0
+			break
+		}
+		b = s.appendHeader(b[:0], l)
+		// A repair filled its packet before, and would spill over beside acknowledgements.
+		if s.ackAt != 0 && !repair {
+			b = s.appendAcks(now, b)
+		}
+		b = p.Append(b)
+		n := min(len(data)-sent, t.size-len(b)-trailer)
+		b = append(b, data[sent:sent+n]...)
+		size := uint16(len(b) + trailer)
+		if sent += n; s.window.sent(now, charge(size), &l.rtt) || s.out.refused && sent == len(data) {
+			wire.AddFlags(b, wire.AckNow)
+		}
+		s.route.Commit(len(l.sealer.Seal(b, l.next)))
+		s.remember(now, l, sentPacket{piece{p.Op, p.Offset, uint32(n), p.Kind}, now, size, false})
+		p.Offset += uint64(n)
 	}
-	b = s.appendHeader(b[:0], l)
-	// A repair filled its packet before, and would spill over beside acknowledgements.
-	if !repair {
-		b = s.appendAcks(now, b)
+	if packets := l.next - first; packets > 0 {
+		s.noteData(t, packets, repair)
 	}
-	b = (&wire.Piece{Kind: p.kind, Op: p.op, Offset: p.offset}).Append(b)
-	n := min(len(data), size-len(b)-l.sealer.Overhead())
-	b = append(b, data[:n]...)
+	return sent
+}
 
-	sent := sentPacket{piece{p.op, p.offset, uint32(n), p.kind}, now, uint16(len(b) + l.sealer.Overhead()), false}
-	if s.window.sent(now, charge(sent.size), &l.rtt) || s.out.refused && n == len(data) {
-		wire.AddFlags(b, wire.AckNow)
-	}
-	if s.life.stalledSince == 0 {
-		s.life.stalledSince = now
-	}
+func (s *Session) noteData(t *turn, packets uint64, repair bool) {
+	s.countSent(t.via, packets)
 	if repair {
-		s.traffic.Retransmits++
-		s.host.Traffic.Retransmits++
+		s.traffic.Retransmits += packets
+		s.host.Traffic.Retransmits += packets
 	}
-	s.life.worked = true
-	s.commit(now, l, via, b, sent)
-	return n
+	if s.life.worked = true; s.life.stalledSince == 0 {
+		s.life.stalledSince = t.now
+	}
 }
 
 // sendControl sends the pings, probes and acknowledgements that rode on no data.
 func (s *Session) sendControl(now mono.Time) (more bool) {
 	for i := range s.lanes {
 		l := &s.lanes[i]
-		if l.usable {
-			if size := l.mtu.nextProbe(s.deviceLimit(l)); size > 0 && !s.sendProbe(now, l, size) {
+		if l.mtu.unsettled {
+			if size := l.mtu.nextProbe(s.deviceLimit(l)); l.usable && size > 0 && !s.sendProbe(now, l, size) {
 				return true
 			}
+			l.mtu.unsettled = false
 		}
-		if (l.ping || l.answer || l == s.small && s.ackAt != 0 && s.ackAt <= now) && !s.sendSignals(now, l) {
+		if (l.ping || l.answer || l == s.small && s.ackDue(now)) && !s.sendSignals(now, l) {
 			return true
 		}
 	}
@@ -260,17 +271,17 @@ func (s *Session) appendAcks(now mono.Time, b []byte) []byte {
 // commit seals the packet in the route's buffer and hands it over.
 func (s *Session) commit(now mono.Time, l *lane, via link.Via, b []byte, sent sentPacket) {
 	s.route.Commit(len(l.sealer.Seal(b, l.next)))
-	s.countSent(via)
+	s.countSent(via, 1)
 	s.remember(now, l, sent)
 }
 
-func (s *Session) countSent(via link.Via) {
+func (s *Session) countSent(via link.Via, packets uint64) {
 	if via == link.Frame && s.path.XDP {
-		s.traffic.SentXDP++
-		s.host.Traffic.SentXDP++
+		s.traffic.SentXDP += packets
+		s.host.Traffic.SentXDP += packets
 	} else {
-		s.traffic.SentKernel++
-		s.host.Traffic.SentKernel++
+		s.traffic.SentKernel += packets
+		s.host.Traffic.SentKernel += packets
 	}
 }
 

@@ -49,6 +49,8 @@ type Host struct {
 
 	Traffic backend.Traffic
 	Drops   Drops
+	// Records counts the messages, requests and answers that have arrived.
+	Records uint64
 
 	// awaited counts the handshakes and long transfers that are due by the kernel's socket.
 	awaited int

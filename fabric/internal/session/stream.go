@@ -132,6 +132,7 @@ func (s *Session) readRecords(p []byte) (n int) {
 			s.violate("it sent a malformed record")
 		}
 		n += size
+		s.host.Records++
 	}
 	return len(p)
 }

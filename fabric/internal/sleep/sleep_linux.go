@@ -30,14 +30,14 @@ type Set struct {
 	conn  syscall.RawConn
 	fired func(uintptr) bool // s.collect, bound once so that Sleep does not allocate
 
-	mu     sync.Mutex
-	closed bool
-	epoll  int
-	timer  int
-	alarm  mono.Time // when the timer will fire, or mono.Never
-	armed  []int32   // members that may have one event
-	spent  []int32   // the other members
-	events [16]unix.EpollEvent
+	mu      sync.Mutex
+	closed  bool
+	epoll   int
+	timer   int
+	alarm   mono.Time // when the timer will fire, or mono.Never
+	members []int
+	armed   bool // whether the members are in the epoll
+	events  [16]unix.EpollEvent
 }
 
 // New returns an empty Set.
@@ -84,8 +84,8 @@ func (s *Set) Add(fd int) error {
 	if err := s.control(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN|unix.EPOLLONESHOT); err != nil {
 		return err
 	}
-	if s.armed = append(s.armed, int32(fd)); s.state.Load() != asleep {
-		s.disarm()
+	if s.members = append(s.members, fd); !s.armed {
+		return s.control(unix.EPOLL_CTL_DEL, fd, 0)
 	}
 	return nil
 }
@@ -94,15 +94,10 @@ func (s *Set) Add(fd int) error {
 func (s *Set) Remove(fd int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed {
-		return
+	if s.armed && !s.closed {
+		_ = s.control(unix.EPOLL_CTL_DEL, fd, 0) // fails only if it is no member
 	}
-	_ = s.control(unix.EPOLL_CTL_DEL, fd, 0) // fails only if it is no member
-	s.armed, s.spent = without(s.armed, int32(fd)), without(s.spent, int32(fd))
-}
-
-func without(members []int32, fd int32) []int32 {
-	return slices.DeleteFunc(members, func(member int32) bool { return member == fd })
+	s.members = slices.DeleteFunc(s.members, func(member int) bool { return member == fd })
 }
 
 func (s *Set) control(op, fd int, events uint32) error {
@@ -120,18 +115,18 @@ func (s *Set) Sleep(until mono.Time) {
 	s.state.Store(awake)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.closed {
+	if s.armed && !s.closed {
 		s.disarm()
 	}
 }
 
-// disarm silences the members that have had no event. Nobody would take their one
-// event while the owner polls, so every packet would wake the netpoller's thread.
+// disarm takes the members out of the epoll. Even a silenced one would make the
+// kernel take the epoll's lock for every packet, while its owner is polling.
 func (s *Set) disarm() {
-	for _, fd := range s.armed {
-		_ = s.control(unix.EPOLL_CTL_MOD, int(fd), unix.EPOLLONESHOT) // fails only if its owner closed it
+	for _, fd := range s.members {
+		_ = s.control(unix.EPOLL_CTL_DEL, fd, 0) // fails only if arm did
 	}
-	s.armed, s.spent = s.armed[:0], append(s.spent, s.armed...)
+	s.armed = false
 }
 
 // arm readies the members and the timer, and reports whether to sleep.
@@ -142,11 +137,15 @@ func (s *Set) arm(until mono.Time) bool {
 	if s.closed || wait <= 0 {
 		return false
 	}
-	for _, fd := range s.spent {
-		// Arming looks at the descriptor, so what came meanwhile is not missed.
-		_ = s.control(unix.EPOLL_CTL_MOD, int(fd), unix.EPOLLIN|unix.EPOLLONESHOT) // fails only if its owner closed it
+	s.armed = true
+	for _, fd := range s.members {
+		// Adding looks at the descriptor, so what came meanwhile is not missed.
+		if s.control(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN|unix.EPOLLONESHOT) != nil {
+			// The kernel is short of memory, and only the timer will wake us.
+			wait = min(wait, int64(time.Millisecond))
+			until = mono.Now().Add(time.Duration(wait))
+		}
 	}
-	s.armed, s.spent = append(s.armed, s.spent...), s.spent[:0]
 	if until == s.alarm {
 		return true
 	}
@@ -172,8 +171,6 @@ func (s *Set) collect(uintptr) bool {
 	for _, event := range s.events[:n] {
 		if event.Fd == int32(s.timer) {
 			s.alarm = mono.Never
-		} else if slices.Contains(s.armed, event.Fd) {
-			s.armed, s.spent = without(s.armed, event.Fd), append(s.spent, event.Fd)
 		}
 	}
 	return n > 0

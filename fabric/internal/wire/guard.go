@@ -5,7 +5,6 @@ import (
 	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/sha256"
-	"hash/crc32"
 )
 
 // The lengths of the trailers.
@@ -14,17 +13,15 @@ const (
 	TagSize      = 16
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // AppendChecksum ends a packet with its CRC32C.
 func AppendChecksum(packet []byte) []byte {
-	return le.AppendUint32(packet, crc32.Checksum(packet, castagnoli))
+	return le.AppendUint32(packet, checksum(packet))
 }
 
 // Checked returns the body of a packet that ends with a checksum, if that is right.
 func Checked(packet []byte) (body []byte, ok bool) {
 	end := len(packet) - ChecksumSize
-	if end < HeaderSize || crc32.Checksum(packet[:end], castagnoli) != le.Uint32(packet[end:]) {
+	if end < HeaderSize || checksum(packet[:end]) != le.Uint32(packet[end:]) {
 		return nil, false
 	}
 	return packet[HeaderSize:end], true
