@@ -76,7 +76,8 @@ func TestEverySizeOfEveryOperationSurvivesLoss(t *testing.T) {
 	if !testing.Short() {
 		sizes = append(sizes, 4*mib+1, 64*mib)
 	}
-	play(t, scene.Scene{Long: true, Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)})
+	sc := scene.Scene{Long: true, Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)}
+	playOn(t, sc, auto, xdp)
 }
 
 func TestEveryByteSurvivesChaos(t *testing.T) {

@@ -29,9 +29,11 @@ const (
 
 var pattern = scene.Pattern
 
-// play plays the scene on each link alone, on both together, and encrypted.
-func play(t *testing.T, sc scene.Scene) {
-	setups := []scene.Setup{auto, udp, xdp, secret}
+// play plays the scene on both links together, on each alone, and encrypted.
+func play(t *testing.T, sc scene.Scene) { playOn(t, sc, auto, udp, xdp, secret) }
+
+// playOn is play for a scene too costly to repeat where it would show nothing new.
+func playOn(t *testing.T, sc scene.Scene, setups ...scene.Setup) {
 	if testing.Short() {
 		setups = setups[:1]
 	}

@@ -121,7 +121,7 @@ func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
 		returnsTo(s, before, peers*each, "with 1,000 idle peers")
 		s.Logf("%+v, dropped %v", s.E.Stats().Traffic, s.E.Stats().Drops)
 	}
-	play(t, scene.Scene{Long: true, Sides: scene.Sides{func(s *side) {
+	playOn(t, scene.Scene{Long: true, Sides: scene.Sides{func(s *side) {
 		s.Listen()
 		s.Echo()
 		s.Share("key", make([]byte, size), scene.All)
@@ -139,7 +139,7 @@ func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
 		visit(s, key, dialMany(s, peers-1)...)
 		s.Say("visited")
 		weigh(s, before)
-	}}})
+	}}}, secret, udp)
 }
 
 func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
@@ -165,7 +165,7 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 		s.Cut(s.Index)
 		s.Kill(s.Index)
 	})
-	play(t, scene.Scene{Long: true, Cuts: true, Sides: scene.Sides{func(s *side) {
+	playOn(t, scene.Scene{Long: true, Cuts: true, Sides: scene.Sides{func(s *side) {
 		s.Config.PeerTimeout = 5 * time.Second
 		// The first endpoint starts what the runtime keeps for good, such as its poller.
 		s.Open()
@@ -192,5 +192,5 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 		}
 		s.Close()
 		returnsTo(s, unopened, 8*slack, "after Close")
-	}, closes, closes, dies, fallsSilent}})
+	}, closes, closes, dies, fallsSilent}}, secret, xdp)
 }

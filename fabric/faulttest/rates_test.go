@@ -44,8 +44,6 @@ func bulkRates(b *testing.B, setup scene.Setup, senders int, loss float64) []flo
 			}
 		})
 		s.Say(scene.Name("rate", s.Index), float64(8*placed)/measuring.Seconds())
-		stats := p.Stats()
-		s.Logf("%v: round trip %v, %+v", p.Path(), stats.RTT, stats.Traffic)
 	}
 	notes := scene.Play(b, setup, scene.Scene{
 		Sides: append(scene.Sides{receiver}, slices.Repeat(scene.Sides{sender}, senders)...),

@@ -1,6 +1,7 @@
 package scene
 
 import (
+	"bytes"
 	"net"
 	"slices"
 
@@ -171,11 +172,21 @@ func (s *Side) Ended(p *fabric.Peer) error {
 
 const pingTag, pongTag = 1 << 62, 1<<62 + 1
 
+var ping = []byte("ping")
+
 // Ping makes one round trip with a side that runs Echo.
 func (s *Side) Ping(p *fabric.Peer) {
-	s.Helper()
-	s.Send(p, pingTag, []byte("ping"))
-	s.Expect(fabric.Match{From: p, Tag: pongTag}, []byte("ping"))
+	var pong [4]byte
+	err := p.Send(s.Ctx, pingTag, ping)
+	if err == nil {
+		_, err = s.E.Recv(s.Ctx, fabric.Match{From: p, Tag: pongTag}, pong[:])
+	}
+	// Benchmarks time this, and Helper is slow.
+	if err != nil || !bytes.Equal(pong[:], ping) {
+		s.Helper()
+		s.Must(err)
+		s.Same("the pong", pong[:], ping)
+	}
 }
 
 // Echo answers every Ping, in the background, until the endpoint is closed.
