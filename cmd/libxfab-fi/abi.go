@@ -13,7 +13,6 @@ package main
 import "C"
 
 import (
-	"runtime/cgo"
 	"unsafe"
 )
 
@@ -60,6 +59,7 @@ const (
 	tagBits    = C.XFAB_TAG_BITS
 )
 
+//nolint:errname // named after libfabric's
 const (
 	eAccess       errno = C.FI_EACCES
 	eAddrInUse    errno = C.FI_EADDRINUSE
@@ -148,7 +148,7 @@ func addressOf(buf []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.
 // object returns the Go side of an object. Every call from C starts here.
 func object[T any](handle C.uintptr_t) T {
 	reserveStack(handle == 0)
-	return cgo.Handle(handle).Value().(T)
+	return handles.get(uintptr(handle)).(T)
 }
 
 // reserveStack makes the goroutine's stack long enough for a signal handler. One

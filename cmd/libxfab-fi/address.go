@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/binary"
 	"net/netip"
 	"slices"
@@ -51,7 +52,8 @@ type addressVector struct {
 	endpoints map[*endpoint]bool
 	names     []netip.AddrPort            // by index; the zero value if removed
 	indexes   map[netip.AddrPort][]uint64 // an address may be inserted twice
-	free      []uint64                    // removed indexes, highest first
+	free      []uint64                    // removed indexes, highest first unless unsorted
+	unsorted  bool
 }
 
 func newAddressVector(d *domain) *addressVector {
@@ -68,6 +70,10 @@ func (av *addressVector) insert(name netip.AddrPort) (uint64, error) {
 	}
 	av.domain.mu.Lock()
 	defer av.domain.mu.Unlock()
+	if av.unsorted {
+		slices.SortFunc(av.free, func(a, b uint64) int { return cmp.Compare(b, a) })
+		av.unsorted = false
+	}
 	index := uint64(len(av.names))
 	switch last := len(av.free) - 1; {
 	case last >= 0:
@@ -96,8 +102,7 @@ func (av *addressVector) remove(indexes []uint64) (err error) {
 		if av.indexes[name] = slices.DeleteFunc(av.indexes[name], func(i uint64) bool { return i == index }); len(av.indexes[name]) == 0 {
 			delete(av.indexes, name)
 		}
-		at, _ := slices.BinarySearchFunc(av.free, index, func(a, b uint64) int { return int(b - a) })
-		av.free = slices.Insert(av.free, at, index)
+		av.free, av.unsorted = append(av.free, index), true
 		for e := range av.endpoints {
 			e.forgetIndex(index, name)
 		}

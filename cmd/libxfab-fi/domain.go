@@ -27,12 +27,13 @@ type domain struct {
 	ownKeys bool // the provider chooses keys
 	virtual bool // peers name memory by its address, not by an offset
 
-	mu       sync.Mutex
-	regions  map[uint64]*region
-	channels map[*host]*channel
-	dialer   *host        // shared by the endpoints that call fi_connect
-	ops      []*operation // by id
-	idle     []*operation
+	mu        sync.Mutex
+	regions   map[uint64]*region
+	channels  map[*host]*channel
+	dialer    *host        // shared by the endpoints that call fi_connect
+	ops       []*operation // by id
+	idle      []*operation
+	lastFound int // the id that fi_cancel last named
 }
 
 func newDomain(f *fabricObject, ipv6 bool) *domain {

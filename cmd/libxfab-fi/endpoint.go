@@ -31,6 +31,7 @@ type endpoint struct {
 	routes  map[netip.AddrPort]*route
 	byIndex []*route // caches routes by fi_addr_t
 	byPeer  map[*fabric.Peer]*route
+	swept   int // how many routes the last sweep left
 
 	held         []*operation // receives that wait for a connection, or behind one that does
 	heldWildcard bool         // one of them is from any sender

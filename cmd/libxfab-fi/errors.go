@@ -15,10 +15,10 @@ import (
 )
 
 // An errno is one of libfabric's error numbers.
-type errno int //nolint:errname // as in package syscall
+type errno int
 
 // A refusal is the provider's own objection to a call: a number and a sentence.
-type refusal struct { //nolint:errname // a noun reads better where it is made
+type refusal struct {
 	code     errno
 	sentence string
 }

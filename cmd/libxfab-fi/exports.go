@@ -10,7 +10,6 @@ import "C"
 import (
 	"errors"
 	"net/netip"
-	"runtime/cgo"
 	"time"
 	"unsafe"
 )
@@ -41,7 +40,7 @@ func counted(n int, err error) C.ssize_t {
 
 func opened(o descriptor, goSide closer, err error) C.int {
 	if err == nil {
-		o.handle = C.uintptr_t(cgo.NewHandle(goSide))
+		o.handle = C.uintptr_t(handles.add(goSide))
 	}
 	return status(err)
 }
@@ -151,7 +150,7 @@ func xfabClose(handle C.uintptr_t) C.int {
 	case *eventQueue:
 		C.free(queue.errData)
 	}
-	cgo.Handle(handle).Delete()
+	handles.remove(uintptr(handle))
 	return 0
 }
 

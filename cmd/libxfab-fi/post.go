@@ -282,21 +282,35 @@ func (e *endpoint) cancel(opContext uintptr) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	e.channel.flush()
-	for _, o := range e.domain.ops {
-		if o.endpoint != e || o.entry.context != opContext || o.ended || opContext == 0 {
-			continue
-		}
-		switch {
-		case o.parts > 0:
-			e.channel.queue.Cancel(o.id)
-			e.channel.progress()
-		case !e.failHeld(errCanceled, func(held *operation) bool { return held == o }):
-			r := o.route
-			r.backlog = slices.DeleteFunc(r.backlog, func(waiting *operation) bool { return waiting == o })
-			o.fail(errCanceled)
-			r.advance()
-		}
-		return nil
+	switch o := e.pending(opContext); {
+	case o == nil:
+		return eNoEntry
+	case o.parts > 0:
+		e.channel.queue.Cancel(o.id)
+		e.channel.progress()
+	case !e.failHeld(errCanceled, func(held *operation) bool { return held == o }):
+		r := o.route
+		r.backlog = slices.DeleteFunc(r.backlog, func(waiting *operation) bool { return waiting == o })
+		o.fail(errCanceled)
+		r.advance()
 	}
-	return eNoEntry
+	return nil
+}
+
+// pending finds an operation by its context. It looks outwards from the last one
+// found, since programs cancel in the order in which they posted, or the reverse.
+func (e *endpoint) pending(opContext uintptr) *operation {
+	d := e.domain
+	for distance := 0; opContext != 0 && distance < len(d.ops); distance++ {
+		for _, id := range [...]int{d.lastFound + distance, d.lastFound - distance} {
+			if id < 0 || id >= len(d.ops) {
+				continue
+			}
+			if o := d.ops[id]; o.endpoint == e && o.entry.context == opContext && !o.ended {
+				d.lastFound = id
+				return o
+			}
+		}
+	}
+	return nil
 }

@@ -55,6 +55,7 @@ func (e *endpoint) routeTo(index uint64) (*route, error) {
 func (e *endpoint) routeNamed(name netip.AddrPort) *route {
 	r := e.routes[name]
 	if r == nil {
+		e.sweep()
 		r = &route{endpoint: e, name: name}
 		e.routes[name] = r
 		if h := e.channel.host; name == h.name {
@@ -71,6 +72,17 @@ func (e *endpoint) forgetIndex(index uint64, name netip.AddrPort) {
 	}
 	if r := e.routes[name]; r != nil {
 		r.dropIfUnused()
+	}
+}
+
+// sweep drops, each time the routes have doubled, those that were kept for
+// messages which have since been received.
+func (e *endpoint) sweep() {
+	if len(e.routes) > 2*e.swept {
+		for _, r := range e.routes {
+			r.dropIfUnused()
+		}
+		e.swept = len(e.routes)
 	}
 }
 

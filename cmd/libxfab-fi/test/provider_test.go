@@ -123,6 +123,8 @@ func TestCalls(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
 	args := strings.Fields("harness.c messages.c memory.c connections.c mistakes.c guest.c -lfabric")
 	if *libfabric != "" {
+		_, err := os.Stat(*libfabric + "/include/rdma/fabric.h")
+		labtest.Must(t, err)
 		args = append(args, "-isystem", *libfabric+"/include", "-L"+*libfabric+"/lib", "-Wl,-rpath,"+*libfabric+"/lib")
 	}
 	program := compile(t, "cc", args...)
