@@ -2,8 +2,10 @@
 
 .PHONY: provider test-provider test-provider-libfabric2
 
+# Goroutine stacks must stay long enough for the program's signal handlers.
 provider: ## build the libfabric provider, bin/libxfab-fi.so
-	CGO_ENABLED=1 $(GO) build -trimpath -tags provider -buildmode=c-shared -o bin/libxfab-fi.so ./cmd/libxfab-fi
+	CGO_ENABLED=1 $(GO) build -trimpath -tags provider -buildmode=c-shared \
+		-ldflags '-X runtime.godebugDefault=gcshrinkstackoff=1' -o bin/libxfab-fi.so ./cmd/libxfab-fi
 	@rm -f bin/libxfab-fi.h
 
 test-provider: provider ## run C programs, fi_pingpong and Open MPI on the provider (root; TESTFLAGS=)
@@ -11,9 +13,10 @@ test-provider: provider ## run C programs, fi_pingpong and Open MPI on the provi
 
 LIBFABRIC2 := $(TOOLS)/libfabric2
 
-test-provider-libfabric2: provider ## run the provider's C tests in conda-forge's libfabric 2.x (micromamba)
-	[ -d $(LIBFABRIC2) ] || micromamba create -q -y -p $(LIBFABRIC2) -c conda-forge 'libfabric>=2,<3'
-	CGO_ENABLED=0 $(GO) test -tags provider -count=1 -run TestCalls $(TESTFLAGS) ./cmd/libxfab-fi/test -libfabric $(LIBFABRIC2)
+test-provider-libfabric2: provider ## run the C tests and fi_pingpong in conda-forge's libfabric 2.x (micromamba)
+	[ -f $(LIBFABRIC2)/lib/libfabric.so.1 ] || micromamba create -q -y -p $(LIBFABRIC2) -c conda-forge 'libfabric>=2,<3'
+	CGO_ENABLED=0 $(GO) test -tags provider -count=1 -run 'TestInfo|TestCalls|TestPingpong' $(TESTFLAGS) \
+		./cmd/libxfab-fi/test -libfabric2 $(LIBFABRIC2)/lib
 
 bin/mpi-pingpong: bench/compare/mpi/pingpong.c
 	@mkdir -p bin

@@ -154,15 +154,19 @@ func object[T any](handle C.uintptr_t) T {
 // reserveStack makes the goroutine's stack long enough for a signal handler. One
 // that the program installed without SA_ONSTACK runs on whatever stack it
 // interrupts, and would overrun a goroutine's few kilobytes. Only the check on
-// entry, which grows the stack to hold room, is ever run.
+// entry, which grows the stack to hold the frame, is ever run. The frame is just
+// over 128 KiB, so the stack gets 256: enough for a signal in here too. The build
+// keeps the collector from shrinking it again; see mk/provider.mk.
 //
 //go:noinline
 func reserveStack(never bool) {
 	if never {
-		var room [96 << 10]byte
-		keep(&room)
+		var a, b halfFrame // one variable of this size would go on the heap
+		keep(&a, &b)
 	}
 }
 
+type halfFrame [65 << 10]byte
+
 //go:noinline
-func keep(*[96 << 10]byte) {}
+func keep(_, _ *halfFrame) {}

@@ -19,7 +19,7 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-var libfabric = flag.String("libfabric", "", "the prefix of another libfabric for TestCalls")
+var libfabric2 = flag.String("libfabric2", "", "a `folder` with libfabric 2.x, to load in place of the system's")
 
 const patience = 90 * time.Second
 
@@ -40,6 +40,9 @@ func start(t *testing.T, h *lab.Host, cmd *exec.Cmd, env ...string) *run {
 	}
 	r := &run{t: t, name: fmt.Sprintf("%s on %s", filepath.Base(cmd.Path), h.Name)}
 	cmd.Env = append(append(os.Environ(), "FI_PROVIDER_PATH="+bin), env...)
+	if *libfabric2 != "" {
+		cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+*libfabric2)
+	}
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = t.TempDir(), &r.output, &r.output, time.Second
 	r.Process, err = h.Start(cmd, lab.StartOptions{})
 	labtest.Must(t, err)
@@ -107,7 +110,11 @@ func useXDP(t *testing.T, nw *lab.Network) {
 
 func TestInfo(t *testing.T) {
 	labtest.NeedTool(t, "fi_info")
-	out := start(t, labtest.Pair(t, lab.LinkOptions{}).Hosts[0], exec.Command("fi_info", "-p", "xfab")).succeed()
+	h := labtest.Pair(t, lab.LinkOptions{}).Hosts[0]
+	if version := start(t, h, exec.Command("fi_info", "--version")).succeed(); *libfabric2 != "" && !strings.Contains(version, "libfabric: 2.") {
+		t.Fatal("libfabric 2 is not what gets loaded")
+	}
+	out := start(t, h, exec.Command("fi_info", "-p", "xfab")).succeed()
 	for _, want := range []string{"provider: xfab\n", "domain: " + lab.Interface, "FI_EP_RDM", "FI_EP_MSG"} {
 		if !strings.Contains(out, want) {
 			t.Errorf("%q is missing", want)
@@ -122,11 +129,6 @@ func TestInfo(t *testing.T) {
 func TestCalls(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
 	args := strings.Fields("harness.c messages.c memory.c connections.c mistakes.c guest.c -lfabric")
-	if *libfabric != "" {
-		_, err := os.Stat(*libfabric + "/include/rdma/fabric.h")
-		labtest.Must(t, err)
-		args = append(args, "-isystem", *libfabric+"/include", "-L"+*libfabric+"/lib", "-Wl,-rpath,"+*libfabric+"/lib")
-	}
 	program := compile(t, "cc", args...)
 	useXDP(t, nw)
 	names := strings.Fields(start(t, nw.Hosts[0], exec.Command(program)).succeed())

@@ -40,8 +40,8 @@ static volatile sig_atomic_t ticks;
 
 static void hungry_handler(int signal)
 {
-	volatile char frame[48 << 10];
-	for (size_t i = 0; i < sizeof frame; i += 8)
+	volatile char frame[64 << 10];
+	for (size_t i = 0; i < sizeof frame; i += 64)
 		frame[i] = -1;
 	ticks++;
 }
@@ -50,8 +50,8 @@ TEST(a_handler_may_use_the_stack)
 {
 	struct side s = open_rdm(FI_MSG, 0);
 	OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = hungry_handler, .sa_flags = SA_RESTART}, NULL));
-	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 500}, {0, 500}}, NULL));
-	while (ticks < 200)
+	OK(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL));
+	while (ticks < 2000)
 		EQ(fi_cq_read(s.cq, &(struct fi_cq_tagged_entry){0}, 1), -FI_EAGAIN);
 	meet();
 	ping_pong(&s, 200);

@@ -19,7 +19,6 @@ void list_test(const char *name, void (*run)(void))
 // With no arguments it lists the tests. "near NAME" and "far NAME" run one.
 int main(int argc, char **argv)
 {
-	EQ(fi_version(), VERSION); // the library is the one that the headers came with
 	for (int i = 0; i < test_count; i++) {
 		if (argc < 3) {
 			puts(tests[i].name);

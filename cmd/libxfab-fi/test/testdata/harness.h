@@ -13,7 +13,7 @@
 #include <rdma/fi_errno.h>
 #include <rdma/fi_tagged.h>
 
-#define VERSION FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION)
+#define VERSION fi_version() // the newest that the loaded library has
 #define PATIENCE_MS 30000
 #define EVERYTHING (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define CONTEXT(n) ((void *)(uintptr_t)(n))
