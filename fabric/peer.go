@@ -142,7 +142,7 @@ func (p *Peer) Hello() []byte {
 	return p.core.Hello()
 }
 
-// Addr returns the other side's IP address and port.
+// Addr returns the other side's IP address and port, as they were on connecting.
 func (p *Peer) Addr() string {
 	if p == nil {
 		return ""

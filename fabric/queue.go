@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/chain"
@@ -29,12 +28,12 @@ type Queue struct {
 	endpoint *Endpoint
 
 	// The driver's lock covers the rest.
-	closed     bool
-	cancelling bool
-	pending    chain.List[posted]
-	byID       *chain.Index[posted] // kept from the first Cancel on
-	done       fifo.Queue[Completion]
-	waiters    chain.List[waiter]
+	closed  bool
+	pending chain.List[posted]
+	byID    *chain.Index[posted] // kept from the first Cancel on
+	done    fifo.Queue[Completion]
+	waiters chain.List[waiter]
+	spare   *posted // those that have ended, until the queue is closed
 }
 
 // posted is an Op that has not ended.
@@ -43,9 +42,8 @@ type posted struct {
 	id           uint64
 	queue        *Queue
 	link, idLink chain.Link[posted]
+	nextSpare    *posted
 }
-
-var postedOps sync.Pool
 
 // NewQueue returns an empty Queue for operations on this endpoint and its peers.
 func (e *Endpoint) NewQueue() *Queue {
@@ -94,15 +92,16 @@ func (q *Queue) post(op *Op) {
 	}
 	// A fence holds nothing back when no access is pending, which TrySend requires.
 	if op.Kind == OpSend && !op.Sync && peer != nil && peer.TrySend(tag, op.Data, op.Buf) {
-		q.done.Push(Completion{ID: op.ID, Kind: OpSend})
+		c := q.done.Extend()
+		c.ID, c.Kind = op.ID, OpSend
 		return
 	}
-	p, _ := postedOps.Get().(*posted)
+	p := q.spare
 	if p == nil {
-		p = new(posted)
+		p = &posted{queue: q}
 		p.op.Done = p.complete
 	}
-	p.id, p.queue = op.ID, q
+	p.id, p.nextSpare, q.spare = op.ID, nil, p.nextSpare
 	r := &p.op.Request
 	r.Kind, r.Fence, r.Sync, r.Peer = core.Kind(op.Kind), op.Fence, op.Sync, peer
 	r.Tag, r.Ignore, r.Claim, r.Data = tag, op.Match.Ignore, op.Match.claim, op.Data
@@ -119,18 +118,18 @@ func (q *Queue) index(p *posted) { q.byID.At(chain.Key{Value: p.id}).Push(&p.idL
 
 func (p *posted) complete(op *core.Op) {
 	q, e := p.queue, p.queue.endpoint
-	c := Completion{ID: p.id, Kind: OpKind(op.Kind), Message: e.message(&op.Message), Value: op.Value}
+	c := q.done.Extend()
+	c.ID, c.Kind, c.Value = p.id, OpKind(op.Kind), op.Value
+	if m := &op.Message; m.From != nil {
+		c.Message.From, c.Message.Tag, c.Message.Data, c.Message.Len, c.Message.claim = e.peer(m.From), m.Tag, m.Data, m.Len, m.Claim
+	}
 	if op.Err != nil {
 		c.Err = opError(op.Kind, blamed(e.peer(op.Peer), c.Message), op.Err, op.InDoubt)
 	}
-	q.done.Push(c)
 	p.link.Remove()
 	p.idLink.Remove()
-	p.queue = nil
 	op.Forget()
-	if !q.cancelling {
-		postedOps.Put(p)
-	}
+	p.nextSpare, q.spare = q.spare, p
 	q.wakeAll()
 }
 
@@ -143,7 +142,6 @@ func (q *Queue) wakeAll() {
 
 // take moves completions to into. It fails if none is there and none can come.
 func (q *Queue) take(into []Completion) (int, error) {
-	n := min(len(into), q.done.Len())
 	switch {
 	case q.done.Len()+q.pending.Len() > 0:
 	case q.closed:
@@ -152,10 +150,7 @@ func (q *Queue) take(into []Completion) (int, error) {
 	default:
 		return 0, q.endpoint.service.Err()
 	}
-	for i := range n {
-		into[i] = q.done.Pop()
-	}
-	return n, nil
+	return q.done.Drain(into), nil
 }
 
 // Wait waits for at least one completion, fills into with as many as are ready,
@@ -261,16 +256,14 @@ func (q *Queue) Close() error {
 	for q.pending.Len() > 0 {
 		_ = q.awaitChange(context.Background()) // fails only when its context ends
 	}
+	q.spare = nil
 	return nil
 }
 
 // cancel ends ops newest first, so that none sets off a later one by getting out
 // of its way.
 func (q *Queue) cancel(ops []*posted, why error) {
-	// One may end another, which another endpoint must not then take from the pool.
-	q.cancelling = true
 	for _, p := range slices.Backward(ops) {
 		q.endpoint.driver.engine.Cancel(&p.op, why)
 	}
-	q.cancelling = false
 }

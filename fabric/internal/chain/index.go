@@ -22,6 +22,8 @@ type Index[T any] struct {
 	used   int
 	spare  *bucket[T]
 	spares int
+	// recent spares the hash when one key is used again and again.
+	recent *bucket[T]
 }
 
 type bucket[T any] struct {
@@ -43,6 +45,9 @@ func (x *Index[T]) slot(hash uint64) **bucket[T] { return &x.slots[hash&uint64(l
 
 // First returns the first item under k, or nil.
 func (x *Index[T]) First(k Key) *T {
+	if b := x.recent; b != nil && b.key == k {
+		return b.items.head.item
+	}
 	if x.used == 0 {
 		return nil
 	}
@@ -56,6 +61,14 @@ func (x *Index[T]) First(k Key) *T {
 
 // At returns the list under k, to which the caller must add an item at once.
 func (x *Index[T]) At(k Key) *List[T] {
+	if x.recent == nil || x.recent.key != k {
+		x.recent = x.find(k)
+	}
+	return &x.recent.items
+}
+
+// find returns the bucket of k, which may be new.
+func (x *Index[T]) find(k Key) *bucket[T] {
 	if x.used >= len(x.slots) {
 		x.grow()
 	}
@@ -63,7 +76,7 @@ func (x *Index[T]) At(k Key) *List[T] {
 	slot := x.slot(hash)
 	for b := *slot; b != nil; b = b.next {
 		if b.key == k {
-			return &b.items
+			return b
 		}
 	}
 	b := x.spare
@@ -77,7 +90,7 @@ func (x *Index[T]) At(k Key) *List[T] {
 	b.key, b.hash, b.next = k, hash, *slot
 	*slot = b
 	x.used++
-	return &b.items
+	return b
 }
 
 func (x *Index[T]) grow() {
@@ -97,7 +110,7 @@ func (x *Index[T]) retire(b *bucket[T]) {
 	for *at != b {
 		at = &(*at).next
 	}
-	*at = b.next
+	*at, x.recent = b.next, nil
 	x.used--
 	if x.spares < keptBuckets {
 		b.next, x.spare = x.spare, b

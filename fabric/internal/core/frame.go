@@ -154,6 +154,10 @@ func (f *frame) parse(b []byte) bool {
 	if len(b) == 0 {
 		return false
 	}
+	if b[0] == byte(frameEager) && len(b) >= 1+8 { // by far the commonest
+		f.kind, f.tag, f.body = frameEager, binary.LittleEndian.Uint64(b[1:]), b[1+8:]
+		return true
+	}
 	r := reader{b: b, at: 1}
 	f.kind = frameKind(b[0] & kindMask)
 	if b[0]&hasReceipt != 0 {

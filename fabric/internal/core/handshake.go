@@ -156,7 +156,7 @@ func (p *Peer) connected() {
 func (e *Engine) accept(conn backend.Conn) backend.Events {
 	p := e.newPeer()
 	p.conn, p.state = conn, listening
-	p.giveUpAfter(p.timeout(), func() { p.abort(backend.Faultf(backend.ErrPeerLost, "the dialer sent no hello")) })
+	p.giveUpAfter(p.timeout(), func() { p.reject(rejectedByAdmit, "no hello reached it within its PeerTimeout") })
 	return (*events)(p)
 }
 

@@ -14,12 +14,27 @@ func (q *Queue[T]) Len() int { return q.count }
 func (q *Queue[T]) At(i int) *T { return &q.items[(q.head+i)&(len(q.items)-1)] }
 
 // Push adds v at the back.
-func (q *Queue[T]) Push(v T) {
+func (q *Queue[T]) Push(v T) { *q.Extend() = v }
+
+// Extend adds a zero item at the back, and returns it to be filled in.
+func (q *Queue[T]) Extend() *T {
 	if q.count == len(q.items) {
 		q.grow()
 	}
-	*q.At(q.count) = v
 	q.count++
+	return q.At(q.count - 1)
+}
+
+// Drain moves items from the front to into, and returns how many.
+func (q *Queue[T]) Drain(into []T) (n int) {
+	for n < len(into) && q.count > 0 {
+		start := q.head & (len(q.items) - 1)
+		run := q.items[start:min(start+q.count, len(q.items))]
+		moved := copy(into[n:], run)
+		clear(run[:moved])
+		q.head, q.count, n = q.head+moved, q.count-moved, n+moved
+	}
+	return n
 }
 
 // Pop removes and returns the front item, which must exist.

@@ -2,6 +2,7 @@ package fifo
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 )
 
@@ -13,6 +14,11 @@ func TestQueueAgreesWithASlice(t *testing.T) {
 		if len(model) == 0 || dice.IntN(100) < 60-i/500 {
 			q.Push(i)
 			model = append(model, i)
+		} else if into := make([]int, dice.IntN(40)); len(into) < 5 {
+			if n := q.Drain(into); n != min(len(into), len(model)) || !slices.Equal(into[:n], model[:n]) {
+				t.Fatalf("drained %v from %v", into[:n], model)
+			}
+			model = model[min(len(into), len(model)):]
 		} else if got := q.Pop(); got != model[0] {
 			t.Fatalf("popped %d, want %d", got, model[0])
 		} else {

@@ -11,7 +11,7 @@ const (
 	receiveBatch = 16
 	// trainBatch is the same while trains arrive: more would leave the
 	// processor's cache before they are read.
-	trainBatch = 4
+	trainBatch = 2
 	// slotSize fits any train. The odd size keeps slots from sharing cache sets.
 	slotSize = 64<<10 + 320
 )
