@@ -10,8 +10,9 @@ GOBUILD = CGO_ENABLED=$(if $(strip $(TAGS)),1,0) $(GO) build -trimpath -tags '$(
 
 # Tools live outside the checkout, and outside go.mod.
 TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/xfab
-LINT_VERSION := v2.15.0
-LINT := $(TOOLS)/golangci-lint-$(LINT_VERSION)/golangci-lint
+LINT_VERSION := 2.12.2
+LINT_HOME := $(TOOLS)/golangci-lint-$(LINT_VERSION)
+LINT := $(LINT_HOME)/bin/golangci-lint
 
 # Tests in namespaces keep a core busy on each side, so a package gets two.
 TEST_JOBS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n > 3 ? n / 2 : 1)))
@@ -43,8 +44,10 @@ lint: $(LINT) ## run golangci-lint, go vet and gofmt, on tests too (PKGS=)
 
 comma := ,
 
+# conda-forge's build saves the minutes that compiling it takes.
 $(LINT):
-	GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	if command -v micromamba >/dev/null; then micromamba create -qy -p $(LINT_HOME) -c conda-forge golangci-lint=$(LINT_VERSION); \
+	else GOBIN=$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION); fi
 
 clean: ## remove what was built and measured
 	rm -rf bin dist out
