@@ -6,8 +6,12 @@ endif
 
 .PHONY: ofi-suite test-ofi test-ofi2
 
+# libfabric 1.17 reads /proc/kallsyms twice as it loads, which would be most of the
+# CPU time of the suite's 200 processes. In a mount namespace of their own it is empty.
+OFI_QUICK = unshare --mount sh -c 'mount --bind /dev/null /proc/kallsyms; exec "$$@"' sh
+
 # The suite, with each side in a network namespace.
-OFI_SUITE = bin/conformance-ofi.test -lab -test.parallel 8 $(ARGS) -backend
+OFI_SUITE = $(OFI_QUICK) bin/conformance-ofi.test -lab -test.parallel 8 $(ARGS) -backend
 
 ofi-suite:
 	CGO_ENABLED=1 $(GO) test -c -tags ofi -o bin/conformance-ofi.test ./fabric/conformance
@@ -17,7 +21,7 @@ bin/strict-libfabric.so: fabric/ofi/testdata/strict.c fabric/ofi/testdata/strict
 	$(CC) -Wall -O1 -shared -fPIC -o $@ $< -Wl,-Bsymbolic,--version-script=$(word 2,$^) -ldl
 
 test-ofi: ofi-suite bin/strict-libfabric.so ## run the suite on the system's libfabric, and under gni's rules (needs root)
-	CGO_ENABLED=1 $(GO) test -tags ofi -count=1 $(TESTFLAGS) ./fabric/ofi
+	CGO_ENABLED=1 $(OFI_QUICK) $(GO) test -tags ofi -count=1 $(TESTFLAGS) ./fabric/ofi
 	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
 	$(OFI_SUITE) ofi:sockets -option mr=basic
 	XFAB_LIBFABRIC=$(CURDIR)/bin/strict-libfabric.so $(OFI_SUITE) gni -option cookie=0x12340000
