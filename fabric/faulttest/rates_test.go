@@ -3,7 +3,10 @@
 package faulttest
 
 import (
+	"os"
 	"slices"
+	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,7 +27,7 @@ const (
 
 // bulkRates has senders write to one host behind the bottleneck, all for the
 // same span of time, and returns the bits of payload a second that each placed.
-func bulkRates(b *testing.B, setup scene.Setup, senders int, loss float64) []float64 {
+func bulkRates(b *testing.B, setup scene.Setup, senders int, loss float64, niceness int) []float64 {
 	const size = 256 * kib
 	receiver := func(s *side) {
 		s.Listen()
@@ -33,6 +36,7 @@ func bulkRates(b *testing.B, setup scene.Setup, senders int, loss float64) []flo
 		s.Say("start", time.Now().Add(warmUp))
 	}
 	sender := func(s *side) {
+		renice(s, niceness)
 		p, key, data := s.Dial(), s.Key("key"), pattern(1, size)
 		start, placed := scene.Hear[time.Time](s, "start"), 0
 		pipeline(s, 8, func(int) (fabric.Op, bool) {
@@ -62,6 +66,17 @@ func bulkRates(b *testing.B, setup scene.Setup, senders int, loss float64) []flo
 	return rates
 }
 
+// renice sets the niceness of this process's threads, which later ones inherit.
+func renice(s *side, niceness int) {
+	threads, err := os.ReadDir("/proc/self/task")
+	s.Must(err)
+	for _, thread := range threads {
+		id, err := strconv.Atoi(thread.Name())
+		s.Must(err)
+		s.Must(syscall.Setpriority(syscall.PRIO_PROCESS, id, niceness))
+	}
+}
+
 func eachLink(b *testing.B, f func(*testing.B, scene.Setup)) {
 	for _, setup := range []scene.Setup{auto, xdp} {
 		b.Run(setup.Name, func(b *testing.B) { f(b, setup) })
@@ -73,11 +88,11 @@ func BenchmarkBulkThroughLoss(b *testing.B) {
 	eachLink(b, func(b *testing.B, setup scene.Setup) {
 		var clean float64
 		b.Run("clean", func(b *testing.B) {
-			clean = bulkRates(b, setup, 1, 0)[0]
+			clean = bulkRates(b, setup, 1, 0, 0)[0]
 			b.ReportMetric(clean/1e6, "Mbit/s")
 		})
 		b.Run("lossy", func(b *testing.B) {
-			lossy := bulkRates(b, setup, 1, 0.01)[0]
+			lossy := bulkRates(b, setup, 1, 0.01, 0)[0]
 			b.ReportMetric(lossy/1e6, "Mbit/s")
 			b.ReportMetric(lossy/clean, "of-clean")
 		})
@@ -85,14 +100,20 @@ func BenchmarkBulkThroughLoss(b *testing.B) {
 }
 
 // Eight senders should get 85% of the link together, and none under half its share.
+// On a machine of few cores they keep the receiver from running, as they could
+// not from hosts of their own. So this is also measured with nicer senders.
 func BenchmarkEightSenders(b *testing.B) {
 	eachLink(b, func(b *testing.B, setup scene.Setup) {
-		rates, sum := bulkRates(b, setup, 8, 0), 0.0
-		for _, rate := range rates {
-			sum += rate
+		for _, niceness := range []int{0, 10} {
+			b.Run("nice-"+strconv.Itoa(niceness), func(b *testing.B) {
+				rates, sum := bulkRates(b, setup, 8, 0, niceness), 0.0
+				for _, rate := range rates {
+					sum += rate
+				}
+				b.ReportMetric(sum/linkRate, "of-link")
+				b.ReportMetric(slices.Min(rates)/(linkRate/8), "least-of-share")
+			})
 		}
-		b.ReportMetric(sum/linkRate, "of-link")
-		b.ReportMetric(slices.Min(rates)/(linkRate/8), "least-of-share")
 	})
 }
 
