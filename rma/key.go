@@ -17,7 +17,7 @@ import (
 // form; printing or logging it hides the token. The zero Key opens nothing.
 type Key region.Key
 
-// KeySize is the length of the binary form that MarshalBinary writes.
+// KeySize is the length of the binary form, as Key.Bytes returns it.
 const KeySize = 30
 
 const (
@@ -65,8 +65,21 @@ func (k Key) AppendBinary(b []byte) ([]byte, error) {
 	return append(b, ref.Token[:]...), nil
 }
 
-// MarshalBinary returns KeySize bytes, which include the token. It never fails.
-func (k Key) MarshalBinary() ([]byte, error) { return k.AppendBinary(make([]byte, 0, KeySize)) }
+// Bytes returns the binary form, to send to a peer: KeySize bytes, which include the token.
+func (k Key) Bytes() []byte {
+	b, _ := k.AppendBinary(make([]byte, 0, KeySize))
+	return b
+}
+
+// ParseKey is the inverse of Key.Bytes. Its errors are ErrBadKey.
+func ParseKey(b []byte) (Key, error) {
+	var k Key
+	err := k.UnmarshalBinary(b)
+	return k, err
+}
+
+// MarshalBinary returns Bytes. It never fails.
+func (k Key) MarshalBinary() ([]byte, error) { return k.Bytes(), nil }
 
 // UnmarshalBinary is the inverse of MarshalBinary. Its errors are ErrBadKey,
 // and leave k as it was.

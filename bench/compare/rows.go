@@ -104,6 +104,16 @@ var rows = []row{
 	ucx("bulk/ucx-tcp", "tag_bw", stream(bench.Send, large)),
 	iperf3("bulk/iperf3"),
 
+	onStream("lat/stream", "auto", pingPong),
+	onStream("lat/stream-udp", "udp", pingPong),
+	onStream("rate/stream", "auto", messages),
+	onTCP("rate/go-tcp-unbatched", messages),
+	onStream("bulk/stream", "auto", stream(bench.Send, large)),
+	grpc("unary/grpc-stream", "auto", pingPong),
+	grpc("unary/grpc-tcp", "tcp", pingPong),
+	grpc("bulk/grpc-stream", "auto", stream(bench.Send, large)),
+	grpc("bulk/grpc-tcp", "tcp", stream(bench.Send, large)),
+
 	xfab("idle/xdp", "xdp", bench.Spec{Op: bench.Send, Test: bench.Idle}, lasting(time.Second)),
 }
 

@@ -77,5 +77,13 @@ var targets = []target{
 	{"mixed/p99", "64 B send latency beside 16 MiB writes, p99 in µs", p99.of("lat/auto-beside-bulk"), term{}, reported},
 	{"mixed/overtake", "its p99 round trip ÷ one such write", twice(p99.of("lat/auto-beside-bulk")), median.of("bulk/auto-one-16MiB"), atMost(0.5)},
 
+	{"stream/echo", "64 B echo on a net.Conn, on auto ÷ on Go TCP", median.of("lat/stream"), median.of("lat/go-tcp"), atMost(0.5)},
+	{"stream/echo-udp", "the same on udp", median.of("lat/stream-udp"), median.of("lat/go-tcp"), reported},
+	{"stream/writes", "64 B writes, one by one, on auto ÷ on Go TCP", rate.of("rate/stream"), rate.of("rate/go-tcp-unbatched"), reported},
+	{"stream/bulk", "1 MiB writes on auto ÷ on Go TCP", bandwidth.of("bulk/stream"), bandwidth.of("bulk/go-tcp"), reported},
+
+	{"grpc/unary", "a 64 B unary gRPC call on auto ÷ on TCP", median.of("unary/grpc-stream"), median.of("unary/grpc-tcp"), reported},
+	{"grpc/bulk", "a gRPC stream of 1 MiB messages on auto ÷ on TCP", bandwidth.of("bulk/grpc-stream"), bandwidth.of("bulk/grpc-tcp"), reported},
+
 	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},
 }

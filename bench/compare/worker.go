@@ -30,6 +30,7 @@ type worker struct {
 var workers = map[string]worker{
 	"xfab":             {serveXfab, driveXfab},
 	"xfab-beside-bulk": {serveXfab, driveBesideBulk},
+	"conn":             {serveConn, driveConn},
 	"raw-xdp":          bareWorker(openBareXDP),
 	"raw-udp":          bareWorker(openBareUDP),
 }

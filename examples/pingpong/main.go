@@ -63,11 +63,7 @@ func serve(ctx context.Context, cfg fabric.Config) error {
 	if err != nil {
 		return err
 	}
-	key, err := region.Key().MarshalBinary()
-	if err != nil {
-		return err
-	}
-	if err := peer.Send(ctx, tagKey, key); err != nil {
+	if err := peer.Send(ctx, tagKey, region.Key().Bytes()); err != nil {
 		return err
 	}
 	// The client's write and read need no code here.
@@ -99,8 +95,8 @@ func play(ctx context.Context, cfg fabric.Config, server string, count int) erro
 	if _, err := ep.Recv(ctx, fabric.Match{From: peer, Tag: tagKey}, buf); err != nil {
 		return err
 	}
-	var key rma.Key
-	if err := key.UnmarshalBinary(buf); err != nil {
+	key, err := rma.ParseKey(buf)
+	if err != nil {
 		return err
 	}
 

@@ -1,0 +1,165 @@
+//go:build linux
+
+package main
+
+// The rows that run on a net.Conn: by themselves, and under gRPC.
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric"
+	xstream "github.com/xfab-io/xfab/fabric/stream"
+	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+const connService = "conn"
+
+func onStream(name, backend string, spec bench.Spec) row {
+	return workerRow(row{name: name, attach: backend != "udp"}, order{Worker: "conn", Backend: backend, Spec: spec})
+}
+
+func onTCP(name string, spec bench.Spec) row {
+	spec.TCP = true
+	return workerRow(row{name: name}, order{Worker: "conn", Spec: spec})
+}
+
+// serveConn echoes in a latency test. Otherwise it reads to the end, and then closes.
+func serveConn(ctx context.Context, o order, ready func()) error {
+	listener, err := listenConn(o)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, func() { listener.Close() })
+	ready()
+	buf := make([]byte, large)
+	for {
+		conn, err := listener.Accept()
+		if ctx.Err() != nil {
+			return nil
+		}
+		for n := 0; err == nil; {
+			if n, err = conn.Read(buf); err == nil && o.Spec.Test == bench.Latency {
+				_, err = conn.Write(buf[:n])
+			}
+		}
+		if err != io.EOF { //nolint:errorlint // Read returns it bare
+			return err
+		}
+		conn.Close()
+	}
+}
+
+// listenConn and dialConn leave their endpoint open: it ends with the process.
+func listenConn(o order) (net.Listener, error) {
+	if o.Spec.TCP {
+		return net.Listen("tcp", o.Server.String())
+	}
+	ep, err := fabric.Open(o.config())
+	if err != nil {
+		return nil, err
+	}
+	return xstream.Listen(ep, connService)
+}
+
+func dialConn(ctx context.Context, o order) (net.Conn, error) {
+	if o.Spec.TCP {
+		return net.Dial("tcp", o.Server.String())
+	}
+	ep, err := fabric.Open(o.config())
+	if err != nil {
+		return nil, err
+	}
+	conn, err := xstream.Dial(ctx, ep, o.Server.String()+"/"+connService)
+	if err != nil || o.Backend == "udp" {
+		return conn, err
+	}
+	return conn, await(ctx, "AF_XDP to join in", func() (bool, error) { return conn.(*xstream.Conn).Path().Send == "xdp", nil })
+}
+
+func driveConn(ctx context.Context, o order) (bench.Result, error) {
+	result := bench.Result{Op: bench.Send, Test: o.Spec.Test, Size: o.Spec.Size, Backend: o.Backend, Path: "tcp"}
+	conn, err := dialConn(ctx, o)
+	if err != nil {
+		return result, err
+	}
+	defer conn.Close()
+	if _, err := passConn(conn, &result, o.Spec.Duration/8); err != nil {
+		return result, err
+	}
+	start := mono.Now()
+	ops, err := passConn(conn, &result, o.Spec.Duration)
+	if err != nil {
+		return result, err
+	}
+	if c, ok := conn.(*xstream.Conn); ok {
+		result.Path, result.PathDetail = c.Path().Send, c.Path().String()
+	}
+	// The clock stops when the server has read everything.
+	if err := conn.(interface{ CloseWrite() error }).CloseWrite(); err != nil {
+		return result, err
+	}
+	_, err = io.Copy(io.Discard, conn)
+	result.SetRate(ops, mono.Now().Sub(start))
+	return result, err
+}
+
+func passConn(conn net.Conn, result *bench.Result, duration time.Duration) (ops int64, err error) {
+	buf, timings := make([]byte, result.Size), bench.NewTimings()
+	last := mono.Now()
+	for end := last.Add(duration); last < end && err == nil; ops++ {
+		if _, err = conn.Write(buf); err == nil && result.Test == bench.Latency {
+			_, err = io.ReadFull(conn, buf)
+		}
+		now := mono.Now()
+		timings.Add(now.Sub(last))
+		last = now
+	}
+	if result.Test == bench.Latency {
+		result.SetLatency(timings, 2)
+	}
+	return ops, err
+}
+
+// grpc runs examples/grpc, which is a program of its own because gRPC is not among this module's dependencies.
+func grpc(name, backend string, spec bench.Spec) row {
+	const program = "bin/grpc-example"
+	r := row{name: name, attach: backend != "tcp", needs: map[string]string{program: "make " + program}}
+	r.run = func(m *match) (bench.Result, error) {
+		result := bench.Result{Op: bench.Send, Test: spec.Test, Size: spec.Size, Backend: backend, Path: "tcp"}
+		addr := netip.AddrPortFrom(m.server.IPv4, uint16(m.port)).String()
+		server, err := m.start(m.server, nil, program, "-backend", backend, "-listen", addr)
+		if err == nil {
+			_, err = server.Line(m.ctx) // it speaks once it is ready
+		}
+		if err != nil {
+			return result, err
+		}
+		test, format, figure := "stream", "%d messages in %f s, %f Gbit/s, over %s", new(float64)
+		if spec.Test == bench.Latency {
+			test, format, figure = "unary", "%d calls in %f s, median %f µs, over %s", &result.P50
+		}
+		client, err := m.start(m.client, nil, program, "-backend", backend, "-test", test, "-duration", m.duration.String(), addr)
+		if err != nil {
+			return result, err
+		}
+		out, err := client.Output(m.ctx)
+		if err != nil {
+			return result, err
+		}
+		if _, err := fmt.Sscanf(out, format, &result.Ops, &result.Seconds, figure, &result.Path); err != nil {
+			return result, fmt.Errorf("read %q: %w", out, err)
+		}
+		if r.attach && result.Path != "xdp" {
+			return result, fmt.Errorf("%s did not use AF_XDP: %s", backend, out)
+		}
+		result.SetRate(result.Ops, microseconds(result.Seconds*1e6))
+		return result, nil
+	}
+	return r
+}
