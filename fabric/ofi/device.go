@@ -141,6 +141,9 @@ func (d *device) openFabric() (err error) {
 		d.unposted = append(d.unposted, s)
 	}
 	d.postReceives()
+	if d.layered && d.profile.overIP {
+		d.warmUp()
+	}
 	return d.broken
 }
 
@@ -240,6 +243,9 @@ func (d *device) complete(context uintptr, n int, err error) {
 }
 
 func (d *device) receive(packet []byte, err error) {
+	if err == nil && len(packet) == 0 { // warmUp's
+		return
+	}
 	if err != nil || len(packet) < headerSize {
 		d.drop("bad_packet")
 		return

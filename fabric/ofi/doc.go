@@ -23,6 +23,7 @@ package ofi
 //	stream.go     makes an ordered stream of frames out of unordered packets
 //	transfer.go   reads, writes and atomics
 //	sever.go      keeps a provider in software from finishing a lost peer's write
+//	warm.go       moves the cost of rxm's first send to Open
 //	device.go     polls; pace.go sleeps; slots.go has the memory that the provider works in
 //
 // Package hardware makes a back end of that.
