@@ -41,9 +41,11 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
+        - (*github.com/xfab-io/xfab/fabric/internal/scene.Side).Fails # returns the error that it has checked
     gocritic:
       disabled-checks:
         - ifElseChain
+        - mapKey # tables of input have blanks on purpose
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:
@@ -66,6 +68,7 @@ linters:
         - name: var-declaration
     usetesting:
       context-background: false
+      os-setenv: false # each side of a scene is a process of its own
   exclusions:
     generated: strict
     presets:
@@ -75,6 +78,10 @@ linters:
       - path: (^|/)internal/|_test\.go$
         linters: [revive]
         text: "^exported:"
+      # cgo's own rewriting of a call compares 0 with 0.
+      - source: 'C\.x[fv]_'
+        linters: [gocritic]
+        text: dupSubExpr
 
 issues:
   max-issues-per-linter: 0

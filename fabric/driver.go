@@ -9,6 +9,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/chain"
 	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/sleep"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -30,6 +31,8 @@ const (
 	// maxUnpolled is how many operations may pass without a round. Callers that
 	// never wait must still take in acknowledgements and credit.
 	maxUnpolled = 32
+	// whileQuiet is how often a goroutine that spins in vain lets others run.
+	whileQuiet = 20 * time.Microsecond
 )
 
 // driver runs the engine that an endpoint and its services share.
@@ -191,10 +194,14 @@ func (d *driver) pause(w *waiter, now mono.Time) {
 	if !yield && !d.wanted() {
 		return
 	}
+	quiet := now.Sub(d.lastBusy) > whileQuiet
 	w.pausing = true
 	d.unlock()
 	if yield {
 		runtime.Gosched()
+		if quiet {
+			sleep.Yield() // The answer may be waiting for this very core.
+		}
 	}
 	for n := 0; n < maxYields && d.wanted() && !w.counted.Load(); n++ {
 		runtime.Gosched()
@@ -212,8 +219,7 @@ func (d *driver) wanted() bool { return d.contenders.Load()+d.woken.Load() > 0 }
 // while traffic flows, unless the last one showed that somebody was waiting.
 func (d *driver) shouldYield(now mono.Time) bool {
 	const (
-		whileQuiet = 20 * time.Microsecond
-		whileBusy  = 2 * time.Millisecond
+		whileBusy = 2 * time.Millisecond
 		// emptyYield is the longest that a yield to nobody and a round take.
 		emptyYield = 1500 * time.Nanosecond
 	)

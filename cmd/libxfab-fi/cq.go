@@ -124,7 +124,7 @@ func (cq *completionQueue) wait(timeout time.Duration) {
 			return
 		}
 		mu.Unlock()
-		mu.Lock() //nolint:staticcheck // lets other threads in
+		mu.Lock() // lets other threads in
 	}
 	expired := expiry(timeout)
 	for rung := true; rung && cq.first == nil && !cq.signaled; {

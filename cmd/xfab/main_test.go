@@ -15,7 +15,7 @@ func runCommand(t *testing.T, args ...string) (status int, stdout, stderr string
 
 func TestBadUsageGetsOneLine(t *testing.T) {
 	for line, want := range map[string]string{
-		"versio":        `xfab: unknown command "versio" (did you mean version?); see 'xfab --help'`,
+		"versio":         `xfab: unknown command "versio" (did you mean version?); see 'xfab --help'`,
 		"--nope":         `xfab: unknown flag: --nope; see 'xfab --help'`,
 		"version --nope": `xfab: unknown flag: --nope; see 'xfab version --help'`,
 		"--\x1b[2J":      `xfab: unknown flag: --\x1b[2J; see 'xfab --help'`,

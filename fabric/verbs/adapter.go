@@ -145,7 +145,7 @@ func (a *adapter) collectAll() {
 // dispatch raises the events of the backlog, which those may lengthen.
 func (a *adapter) dispatch() (busy bool) {
 	busy = len(a.backlog) > 0 || a.relieved
-	for i := 0; i < len(a.backlog); i++ {
+	for i := 0; i < len(a.backlog); i++ { //nolint:intrange // the length grows
 		c := a.backlog[i]
 		a.backlog[i].link = nil
 		if c.ID&receiveBit != 0 {

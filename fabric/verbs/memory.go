@@ -115,7 +115,8 @@ func (a *adapter) pinRegion(r *region.Region) (*pin, error) {
 	if len(r.Bytes) > largeSize {
 		a.pins.regions = slices.Insert(a.pins.regions, a.pins.search(p.start+1), p)
 	}
-	r.Device = append(pins, regionPin{a, p})
+	pins = append(pins, regionPin{a, p})
+	r.Device = pins
 	return p, nil
 }
 

@@ -120,7 +120,7 @@ func (j *Job) Stop(patience time.Duration) {
 func (j *Job) Kill() {
 	j.Process.Kill()
 	_ = j.stdout.Close() // ends the reader
-	for range j.lines {  //nolint:revive // draining is all
+	for range j.lines {
 	}
 }
 

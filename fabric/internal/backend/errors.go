@@ -22,7 +22,7 @@ var (
 )
 
 // Fault is a failure in words.
-type Fault struct {
+type Fault struct { //nolint:errname // it is named in every back end, where short reads better
 	// Kind is what errors.Is finds.
 	Kind error
 	// Cause says what happened, and stands alone: "nothing listens at 10.0.0.2:7640".

@@ -42,7 +42,8 @@ func (b *buffer) makeRoom(h *Host, n int, force bool) bool {
 		h.Buffered += size - cap(b.bytes)
 		moved = make([]byte, 0, size)
 	}
-	b.bytes, b.head = append(moved, b.live()...), 0
+	moved = append(moved, b.live()...)
+	b.bytes, b.head = moved, 0
 	return true
 }
 

@@ -3,8 +3,7 @@
 //
 // A descriptor in Go's netpoller wakes a thread for every arrival, even while
 // its owner is already spinning on it, and that doubles the latency. So the
-// descriptors live in a private epoll, where each is armed for one event at a
-// time and only before sleeping. The netpoller watches that epoll alone, so a
-// sleeper holds no thread. Go's timers round an idle wait up to a millisecond,
-// so a timerfd keeps the time.
+// descriptors go in a private epoll, and only for the length of a sleep. The
+// netpoller watches that epoll alone, so a sleeper holds no thread. Go's timers
+// round an idle wait up to a millisecond, so a timerfd keeps the time.
 package sleep

@@ -198,3 +198,6 @@ func (s *Set) Close() error {
 	}
 	return err
 }
+
+// Yield offers this core to other threads, if any are waiting for it.
+func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }

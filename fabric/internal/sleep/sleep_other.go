@@ -28,3 +28,6 @@ func (*Set) Wake() {}
 
 // Close does nothing on this system.
 func (*Set) Close() error { return nil }
+
+// Yield does nothing.
+func Yield() {}
