@@ -1,10 +1,12 @@
 package bpf
 
 // Counters says what became of the frames that the program saw. Each frame is
-// in one count, and all but the Redirected went on to the kernel.
+// in one count, and all but the Redirected and the Answered went on to the kernel.
 type Counters struct {
 	// Redirected packets went to an AF_XDP socket.
 	Redirected uint64 `json:"redirected"`
+	// Answered packets were reads and atomics that the program served by itself.
+	Answered uint64 `json:"answered"`
 	// Foreign frames are not xfab's, or are fragments, tagged or cut short.
 	Foreign uint64 `json:"foreign"`
 	// KernelLane packets were marked for the kernel by their sender.

@@ -3,7 +3,8 @@
 // The program redirects a packet to the AF_XDP socket of the queue that it
 // arrived on if it is an xfab packet of the AF_XDP lane, is addressed to this
 // host, and is for the address and port that the queue's owner has claimed.
-// Everything else goes on to the kernel.
+// It answers a small read or atomic by itself, if that owner has shared the
+// memory with it. Everything else goes on to the kernel.
 //
 // The source is in c/. Its compiled form is committed, so building needs no
 // clang; "make bpf" renews it.

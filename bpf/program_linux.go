@@ -25,8 +25,8 @@ const (
 	familyIPv6
 )
 
-// Program is the loaded program and its tables, for one interface. Counters may
-// be called at any time, and the other methods by one goroutine at a time.
+// Program is the loaded program and its tables, for one interface. Counters, Share
+// and Unshare may be called at any time, and the other methods by one goroutine at a time.
 type Program struct {
 	objects   xdpObjects
 	addresses map[netip.Addr]bool
@@ -37,6 +37,9 @@ func Load() (*Program, error) {
 	p := &Program{addresses: map[netip.Addr]bool{}}
 	if err := loadXdpObjects(&p.objects, nil); err != nil {
 		return nil, fmt.Errorf("load the XDP program: %w", err)
+	}
+	if err := p.objects.CrcTables.Put(uint32(0), newCRCTable()); err != nil {
+		return nil, errors.Join(fmt.Errorf("load the XDP program's checksum table: %w", err), p.Close())
 	}
 	return p, nil
 }
@@ -81,13 +84,15 @@ type Binding struct {
 }
 
 // Steer sends a queue's packets for b, in frames of up to maxFrame bytes, to
-// the AF_XDP socket that is bound to that queue.
-func (p *Program) Steer(queue, socket int, b Binding, maxFrame int) error {
+// the AF_XDP socket that is bound to that queue. owner is any number, under
+// which Share finds the memory that those packets may reach.
+func (p *Program) Steer(queue, socket int, b Binding, maxFrame int, owner uint32) error {
 	addr := b.Addr.Addr().Unmap()
 	claim := xdpClaim{
 		Port:     binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, b.Addr.Port())),
 		MaxFrame: uint16(min(maxFrame, 1<<16-1)),
 		Families: familyIPv6,
+		Owner:    owner,
 	}
 	for i, bytes := 0, addr.As16(); i < len(claim.Address.Word); i++ {
 		claim.Address.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
@@ -128,6 +133,7 @@ func (p *Program) Counters() (Counters, error) {
 	var c Counters
 	for outcome, total := range map[xdpOutcome]*uint64{
 		xdpOutcomeREDIRECTED:  &c.Redirected,
+		xdpOutcomeANSWERED:    &c.Answered,
 		xdpOutcomeFOREIGN:     &c.Foreign,
 		xdpOutcomeKERNEL_LANE: &c.KernelLane,
 		xdpOutcomeOTHER_HOST:  &c.OtherHost,

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/cilium/ebpf"
-
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 	"github.com/xfab-io/xfab/xsk"
@@ -79,7 +77,7 @@ func newRig(t *testing.T) rig {
 		return err
 	}))
 	t.Cleanup(func() { _ = s.Close() })
-	must(t, p.Steer(0, s.FD(), everywhere, maxFrame))
+	must(t, p.Steer(0, s.FD(), everywhere, maxFrame, 1))
 	return rig{p, s.FD()}
 }
 
@@ -88,10 +86,9 @@ func newRig(t *testing.T) rig {
 func (r rig) run(t *testing.T, f []byte) string {
 	t.Helper()
 	before, _ := r.Counters()
-	opts := ebpf.RunOptions{Data: f, DataOut: make([]byte, len(f)+256)}
-	verdict, err := r.objects.Xfab.Run(&opts)
-	if err != nil || !bytes.Equal(opts.DataOut, f) {
-		t.Fatalf("error %v; the frame %x became %x", err, f, opts.DataOut)
+	verdict, out, err := r.Try(f)
+	if err != nil || !bytes.Equal(out, f) {
+		t.Fatalf("error %v; the frame %x became %x", err, f, out)
 	}
 	after, _ := r.Counters()
 	outcome, total := "", uint64(0)
@@ -183,7 +180,7 @@ func TestClaimCoversWhatItsSocketWould(t *testing.T) {
 		{"192.0.2.99", false, nil}, // anyone can bind another host's address, by IP_FREEBIND
 	} {
 		must(t, r.Unsteer(0))
-		must(t, r.Steer(0, r.socket, Binding{netip.AddrPortFrom(netip.MustParseAddr(c.bound), port), c.dual}, maxFrame))
+		must(t, r.Steer(0, r.socket, Binding{netip.AddrPortFrom(netip.MustParseAddr(c.bound), port), c.dual}, maxFrame, 1))
 		var got []netip.Addr
 		for _, to := range []netip.Addr{host4, second4, remote4, host6, second6, remote6} {
 			if r.run(t, frame(to, 20)) == "redirected" {
@@ -204,7 +201,7 @@ func TestTablesTakeEffect(t *testing.T) {
 			t.Errorf("%s: %s, want %s", what, got, outcome)
 		}
 	}
-	must(t, r.Steer(0, r.socket, everywhere, 16<<10))
+	must(t, r.Steer(0, r.socket, everywhere, 16<<10, 1))
 	want("jumbo frame, in several buffers", frame(host4, 8972), "redirected")
 
 	must(t, r.SetHost(mac, []netip.Addr{second4}))
@@ -212,7 +209,7 @@ func TestTablesTakeEffect(t *testing.T) {
 	want("address kept", frame(second4, 20), "redirected")
 
 	must(t, r.Unsteer(0))
-	must(t, r.Steer(1, r.socket, everywhere, maxFrame))
+	must(t, r.Steer(1, r.socket, everywhere, maxFrame, 1))
 	want("the owner has another queue", frame(second4, 20), "unclaimed")
 
 	must(t, r.SetHost(net.HardwareAddr{2, 0, 0, 0, 0, 2}, []netip.Addr{second4}))

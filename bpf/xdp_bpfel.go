@@ -18,14 +18,26 @@ type xdpAddress struct {
 	Word [4]uint32
 }
 
+type xdpChunkKey struct {
+	_     structs.HostLayout
+	Owner uint32
+	Index uint32
+}
+
 type xdpClaim struct {
 	_          structs.HostLayout
 	Address    xdpAddress
+	Owner      uint32
 	Port       uint16
 	MaxFrame   uint16
 	Families   uint8
 	AnyAddress uint8
 	_          [2]byte
+}
+
+type xdpCrcTable struct {
+	_     structs.HostLayout
+	After [8][256]uint32
 }
 
 type xdpMac struct {
@@ -42,7 +54,8 @@ const (
 	xdpOutcomeOTHER_HOST  xdpOutcome = 3
 	xdpOutcomeUNCLAIMED   xdpOutcome = 4
 	xdpOutcomeTOO_LONG    xdpOutcome = 5
-	xdpOutcomeOUTCOMES    xdpOutcome = 6
+	xdpOutcomeANSWERED    xdpOutcome = 6
+	xdpOutcomeOUTCOMES    xdpOutcome = 7
 )
 
 // Names of all BPF objects in the ELF.
@@ -50,8 +63,10 @@ const (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	xdpMapAddresses = "addresses"
+	xdpMapChunks    = "chunks"
 	xdpMapClaims    = "claims"
 	xdpMapCounters  = "counters"
+	xdpMapCrcTables = "crc_tables"
 	xdpMapSockets   = "sockets"
 	xdpProgXfab     = "xfab"
 )
@@ -106,8 +121,10 @@ type xdpProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpMapSpecs struct {
 	Addresses *ebpf.MapSpec `ebpf:"addresses"`
+	Chunks    *ebpf.MapSpec `ebpf:"chunks"`
 	Claims    *ebpf.MapSpec `ebpf:"claims"`
 	Counters  *ebpf.MapSpec `ebpf:"counters"`
+	CrcTables *ebpf.MapSpec `ebpf:"crc_tables"`
 	Sockets   *ebpf.MapSpec `ebpf:"sockets"`
 }
 
@@ -138,16 +155,20 @@ func (o *xdpObjects) Close() error {
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpMaps struct {
 	Addresses *ebpf.Map `ebpf:"addresses"`
+	Chunks    *ebpf.Map `ebpf:"chunks"`
 	Claims    *ebpf.Map `ebpf:"claims"`
 	Counters  *ebpf.Map `ebpf:"counters"`
+	CrcTables *ebpf.Map `ebpf:"crc_tables"`
 	Sockets   *ebpf.Map `ebpf:"sockets"`
 }
 
 func (m *xdpMaps) Close() error {
 	return _XdpClose(
 		m.Addresses,
+		m.Chunks,
 		m.Claims,
 		m.Counters,
+		m.CrcTables,
 		m.Sockets,
 	)
 }

@@ -26,9 +26,15 @@ func (e *Endpoint) Register(buf []byte, a rma.Access) (*rma.Region, error) {
 
 // Alloc is Register for size zeroed bytes of the back end's fastest memory,
 // which is freed when the region or the endpoint is closed.
+//
+// Where the host runs "xfab up", its XDP program answers small reads and atomics
+// on this memory without waking the process. The first call takes milliseconds.
 func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
-	return e.openRegion("alloc", a, func() ([]byte, func(), error) {
+	shared, free := e.allocShared(size, a)
+	r, err := e.openRegion("alloc", a, func() ([]byte, func(), error) {
 		switch limit := maxAlloc(); {
+		case shared != nil:
+			return shared, free, nil
 		case size < 0:
 			return nil, nil, backend.Faultf(ErrInvalid, "the size, %d, is negative", size)
 		case uint64(size) >= limit:
@@ -38,6 +44,22 @@ func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
 		}
 		return e.driver.device.Alloc(size)
 	})
+	if err != nil && shared != nil {
+		free()
+	}
+	return r, err
+}
+
+// allocShared is called without the lock, as it may wait for the host's agent.
+// free may be called again.
+func (e *Endpoint) allocShared(size int, a rma.Access) (mem []byte, free func()) {
+	if !e.valid() || size <= 0 || a&(rma.Read|rma.Atomic) == 0 {
+		return nil, nil
+	}
+	if sharer, ok := e.driver.device.(backend.Sharer); ok {
+		mem, free = sharer.AllocShared(size)
+	}
+	return mem, sync.OnceFunc(free)
 }
 
 func (e *Endpoint) openRegion(op string, a rma.Access, memory func() ([]byte, func(), error)) (*rma.Region, error) {

@@ -8,6 +8,7 @@ local DEFAULT_PORT = 7640
 local MAGIC, VERSION = 0xFA, 1
 local HEADER, CHECKSUM, TAG = 16, 4, 16
 local RECORD_HEADER = 3
+local DIRECT_FIELDS = 56 -- of a direct request, before its checksum and padding
 
 local types = {
 	[1] = "Data", [2] = "DirectRequest", [3] = "DirectReply",
@@ -17,7 +18,9 @@ local frames = {
 	[0] = "Padding", "Ping", "Ack (fast lane)", "Ack (kernel lane)", "Challenge", "Response", "Abort",
 	[8] = "Stream", [9] = "WriteData", [10] = "ReadData",
 }
-local records = { "Message", "Write", "LongWrite", "Read", "FetchAdd", "CompareSwap", "Proceed", "Done", "Cancel", "Finish" }
+local records = {
+	"Message", "Write", "LongWrite", "Read", "FetchAdd", "CompareSwap", "Proceed", "Done", "Cancel", "Finish", "Repeat",
+}
 local verdicts = { [0] = "ok", "bad key", "denied", "out of range", "misaligned" }
 local aborts = { "closed", "silence", "protocol violation", "no AF_XDP" }
 local refusals = {
@@ -64,6 +67,7 @@ f.length = ProtoField.uint32("xfab.length", "Length")
 f.operand = ProtoField.uint64("xfab.operand", "Operand")
 f.expect = ProtoField.uint64("xfab.expect", "Expected")
 f.verdict = ProtoField.uint8("xfab.verdict", "Verdict", base.DEC, verdicts)
+f.by_program = ProtoField.bool("xfab.by_program", "Answered by the XDP program", 8, nil, 0x01)
 
 local e = xfab.experts
 e.checksum = ProtoExpert.new("xfab.bad_checksum", "Bad CRC32C, or encrypted since before the capture", expert.group.CHECKSUM, expert.severity.WARN)
@@ -128,6 +132,11 @@ local function dissect_record(range, tree, notes)
 	r.skip(1)
 	r.add(f.record_size, 2)
 	notes[#notes + 1] = name
+	if name == "Repeat" and r.left() > 0 then
+		kind = range(RECORD_HEADER, 1):uint()
+		name = records[kind]
+		r.add(f.record, 1)
+	end
 	if kind >= 2 and kind <= 6 then
 		r.add(f.op, 8)
 		r.add(f.region, 4)
@@ -250,6 +259,23 @@ local function dissect_other(name, body, id, tree, notes)
 	elseif name == "Refuse" then
 		r.add(f.refusal, 1)
 		notes[#notes + 1] = refusals[body(0, 1):uint()]
+	elseif name == "DirectRequest" then
+		r.add(f.op, 8)
+		r.add(f.offset, 8)
+		r.add(f.operand, 8)
+		r.add(f.expect, 8)
+		r.skip(16) -- the key's secret token
+		r.add(f.region, 4)
+		r.add(f.length, 2)
+		r.add(f.record, 1)
+		notes[1] = r.left() > 0 and records[body(r.at - 1, 1):uint()] or nil
+	elseif name == "DirectReply" then
+		r.add(f.op, 8)
+		r.add(f.length, 2)
+		r.add(f.verdict, 1)
+		r.add(f.by_program, 1)
+		r.skip(4)
+		r.add(f.data, r.left() >= 0 and body(8, 2):le_uint() or 0)
 	elseif name == "Cookie" then
 		r.add(f.cookie, 16)
 	elseif name == "Connect" or name == "Accept" then
@@ -284,6 +310,9 @@ local function dissect_packet(packet, root)
 	end
 
 	local notes, size = {}, packet:len() - HEADER - CHECKSUM
+	if name == "DirectRequest" then
+		size = math.min(size, DIRECT_FIELDS)
+	end
 	if packet:len() < packet:reported_len() then
 		notes[1] = "cut short by the capture"
 	elseif name == "Reset" and size + CHECKSUM == TAG then
@@ -291,7 +320,7 @@ local function dissect_packet(packet, root)
 	elseif name == "Data" and end_of(id).secret and size + CHECKSUM >= TAG then
 		tree:add(f.sealed, packet(HEADER))
 		notes[1] = "encrypted"
-	elseif size < 0 or not checksum_is_good(packet) then
+	elseif size < 0 or not checksum_is_good(packet(0, HEADER + size + CHECKSUM):tvb()) then
 		tree:add_proto_expert_info(e.checksum)
 		notes[1] = "bad checksum"
 	else

@@ -15,6 +15,7 @@ enum outcome {
 	OTHER_HOST,
 	UNCLAIMED,
 	TOO_LONG,
+	ANSWERED,
 	OUTCOMES,
 };
 

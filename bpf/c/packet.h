@@ -15,6 +15,9 @@
 #include <bpf/bpf_helpers.h>
 
 #define MAGIC 0xFA
+#define VERSION 1
+#define DIRECT_REQUEST 2
+#define DIRECT_REPLY 3
 #define FLAG_KERNEL_LANE 0x01
 #define SHORTEST_PACKET 20 // a header and a checksum
 #define IPV4_FRAGMENT 0x3FFF // "more fragments" and the offset
@@ -24,6 +27,10 @@ enum family { IPV4 = 1, IPV6 = 2 };
 // An IPv6 address, or an IPv4 address as ::ffff:a.b.c.d.
 struct address {
 	__be32 word[4];
+};
+
+struct mac {
+	__u16 word[3];
 };
 
 struct header {
@@ -36,10 +43,27 @@ struct packet {
 	struct ethhdr *eth;
 	struct udphdr *udp;
 	struct header *header;
+	void *end;
 	struct address to;
 	enum family family;
 	__u32 frame_len; // by the IP header, so without Ethernet padding
 };
+
+static __always_inline bool same_address(struct address a, struct address b)
+{
+	return !((a.word[0] ^ b.word[0]) | (a.word[1] ^ b.word[1]) | (a.word[2] ^ b.word[2]) | (a.word[3] ^ b.word[3]));
+}
+
+// source is the sender's address, or none if that is an IPv4 address in disguise.
+static __always_inline struct address source(const struct packet *p)
+{
+	struct address from = {};
+
+	if (p->family == IPV4)
+		return (struct address){{0, 0, bpf_htonl(0xFFFF), ((struct iphdr *)p->udp - 1)->saddr}};
+	from = *(struct address *)&((struct ipv6hdr *)p->udp - 1)->saddr;
+	return from.word[0] || from.word[1] ? from : (struct address){};
+}
 
 static __always_inline bool parse_ipv4(struct iphdr *ip, void *end, struct packet *p)
 {
@@ -75,6 +99,7 @@ static __always_inline bool parse(struct xdp_md *ctx, struct packet *p)
 	bool ok = false;
 
 	p->eth = (void *)(long)ctx->data;
+	p->end = end;
 	if ((void *)(p->eth + 1) > end)
 		return false;
 	if (p->eth->h_proto == bpf_htons(ETH_P_IP))

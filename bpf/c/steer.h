@@ -11,13 +11,10 @@
 #define MAX_QUEUES 256
 #define MAX_ADDRESSES 4096
 
-struct mac {
-	__u16 word[3];
-};
-
 // What a queue's owner has bound.
 struct claim {
 	struct address address;
+	__u32 owner; // names its chunks of memory
 	__be16 port;
 	__u16 max_frame;
 	__u8 families; // none while the queue is free
@@ -60,20 +57,20 @@ static __always_inline bool for_this_host(const struct packet *p)
 
 static __always_inline bool covers(const struct claim *c, const struct packet *p)
 {
-	const __be32 *a = c->address.word, *b = p->to.word;
-
 	if (c->port != p->udp->dest || !(c->families & p->family))
 		return false;
-	return c->any_address || (a[0] == b[0] && a[1] == b[1] && a[2] == b[2] && a[3] == b[3]);
+	return c->any_address || same_address(c->address, p->to);
 }
 
-static __always_inline int steer(struct xdp_md *ctx, const struct packet *p)
+static __always_inline const struct claim *find_claim(__u32 queue, const struct packet *p)
 {
-	__u32 queue = ctx->rx_queue_index;
 	const struct claim *claim = bpf_map_lookup_elem(&claims, &queue);
 
-	if (!claim || !covers(claim, p))
-		return pass(UNCLAIMED);
+	return claim && covers(claim, p) ? claim : NULL;
+}
+
+static __always_inline int steer(__u32 queue, const struct claim *claim, const struct packet *p)
+{
 	// The socket would drop it, while the kernel's can take it.
 	if (p->frame_len > claim->max_frame)
 		return pass(TOO_LONG);

@@ -5,6 +5,7 @@
 
 #include "counters.h"
 #include "packet.h"
+#include "respond.h"
 #include "steer.h"
 
 char _license[] SEC("license") = "Dual MIT/GPL";
@@ -13,6 +14,7 @@ char _license[] SEC("license") = "Dual MIT/GPL";
 SEC("xdp.frags")
 int xfab(struct xdp_md *ctx)
 {
+	const struct claim *claim;
 	struct packet p;
 
 	if (!parse(ctx, &p))
@@ -21,5 +23,10 @@ int xfab(struct xdp_md *ctx)
 		return pass(KERNEL_LANE);
 	if (!for_this_host(&p))
 		return pass(OTHER_HOST);
-	return steer(ctx, &p);
+	if (!(claim = find_claim(ctx->rx_queue_index, &p)))
+		return pass(UNCLAIMED);
+	if (!respond(&p, claim->owner))
+		return steer(ctx->rx_queue_index, claim, &p);
+	count(ANSWERED);
+	return XDP_TX;
 }

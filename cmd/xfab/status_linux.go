@@ -95,7 +95,7 @@ type namedCount struct {
 func frameCounts(s agent.Status) []namedCount {
 	p := s.Packets
 	return []namedCount{
-		{"redirected", p.Redirected}, {"kernel_lane", p.KernelLane}, {"unclaimed", p.Unclaimed},
+		{"redirected", p.Redirected}, {"answered", p.Answered}, {"kernel_lane", p.KernelLane}, {"unclaimed", p.Unclaimed},
 		{"too_long", p.TooLong}, {"other_host", p.OtherHost}, {"foreign", p.Foreign},
 	}
 }

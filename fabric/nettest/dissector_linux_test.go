@@ -126,20 +126,24 @@ func TestDissector(t *testing.T) {
 	// A healthy conversation lacks some frames, which the format's samples have.
 	samples, err := os.ReadFile("../internal/wire/testdata/packets.txt")
 	labtest.Must(t, err)
-	_, rare, _ := strings.Cut(string(samples), "\nframes ")
-	rare, _, _ = strings.Cut(rare, "\n")
+	for _, name := range []string{"frames", "direct-read", "direct-reply"} {
+		_, rare, _ := strings.Cut(string(samples), "\n"+name+" ")
+		rare, _, _ = strings.Cut(rare, "\n")
+		plain = append(plain, frameOf(t, rare))
+	}
 	tag := strings.Repeat("5a", 16)
-	plain = append(plain, frameOf(t, rare), frameOf(t, "fa011501"+"0807060504030201"+"00000000"+tag)) // a reset under a Secret
+	plain = append(plain, frameOf(t, "fa011501"+"0807060504030201"+"00000000"+tag)) // a reset under a Secret
 
 	want := map[string][]string{
-		"xfab.type":         {"16", "17", "18", "19", "21", "1"},
+		"xfab.type":         {"16", "17", "18", "19", "21", "1", "2", "3"},
+		"xfab.by_program":   {"1"},
 		"xfab.frame":        {"1", "2", "3", "4", "5", "6", "8", "9", "10"},
 		"xfab.abort":        {"2"},
 		"xfab.ack.delay_us": {"17", "65535"},
 		"xfab.tag":          {tag},
 		"xfab.record":       {"1", "2", "3", "4", "5", "6", "7", "8", "10"},
 		"xfab.offset":       {"1234", "808"},
-		"xfab.length":       {"262144"},
+		"xfab.length":       {"262144", "61"},
 		"xfab.operand":      {"4242", "999"},
 		"xfab.expect":       {"777"},
 		"xfab.verdict":      {"0", "1"},

@@ -46,7 +46,7 @@ const (
 	Generic = "generic"
 )
 
-// DefaultQuota is how many bytes one user's sockets may lock.
+// DefaultQuota is how many bytes one user's sockets and shared memory may lock.
 const DefaultQuota = 256 << 20
 
 // Config describes an agent.
@@ -57,8 +57,8 @@ type Config struct {
 	Mode string
 	// Group, a name or a number, is served besides root. Empty means nobody.
 	Group string
-	// Quota bounds the memory, in bytes, that the sockets of one user other than
-	// root lock. Zero means DefaultQuota.
+	// Quota bounds the memory, in bytes, that one user other than root locks, in
+	// sockets and shared with the program. Zero means DefaultQuota.
 	Quota int
 	// Metrics is where the agent's process serves metrics, for Status to show.
 	Metrics string

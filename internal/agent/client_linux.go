@@ -84,7 +84,7 @@ func claim(req Request) (l *Lease, err error) {
 }
 
 func (l *Lease) receive(req Request) error {
-	if err := l.conn.Send(request{protocolVersion, opClaim, req.Queues}, req.Socket); err != nil {
+	if err := l.conn.Send(request{Version: protocolVersion, Op: opClaim, Queues: req.Queues}, req.Socket); err != nil {
 		return err
 	}
 	for {

@@ -30,7 +30,7 @@ const (
 var must = labtest.Must
 
 func TestMain(m *testing.M) {
-	labtest.Main(m, labtest.Roles{"client": clientRole, "agent": agentRole, "squatter": squatterRole})
+	labtest.Main(m, labtest.Roles{"client": clientRole, "agent": agentRole, "squatter": squatterRole, "mapper": mapperRole})
 }
 
 // clientRole claims a port and prints the outcome. Then for each line of input

@@ -29,13 +29,17 @@ type lease struct {
 	granted int // sockets that the client has been sent
 	// releasesBefore is Agent.releases when the claim came.
 	releasesBefore uint64
+	// owner names the lease to the program, which finds its memory by that.
+	owner   uint32
+	sharing sharing
 }
 
 // serveClaim grants a lease and returns when it has ended. It closes port.
 func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
 	l := &lease{conn: conn, port: port}
 	a.mu.Lock()
-	l.releasesBefore = a.releases
+	a.lastOwner++
+	l.releasesBefore, l.owner = a.releases, a.lastOwner
 	a.mu.Unlock()
 	err := a.namespace.Do(func() error { return a.grant(l, most) })
 
@@ -55,6 +59,7 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
 	for _, s := range sockets {
 		closing.Go(func() { s.Close() })
 	}
+	a.unshare(l)
 	closing.Wait()
 	if wake {
 		a.wakeWatchers()

@@ -15,6 +15,8 @@ import (
 //	down       ->  a reply with Status, and the close once the program is detached
 //	hand-over  ->  the same, but only from an embedded agent
 //	claim      ->  for each queue a reply with Socket, then one with Status
+//	chunk      ->  a reply with the descriptor of Size bytes of memory
+//	share      ->  an empty reply, once the program has the chunk that it carries after the UDP socket
 //
 // A claim carries the UDP socket, and a reply with Socket the two descriptors
 // of an xsk.Handle. If that reply says MapFirst, the client answers "mapped".
@@ -24,6 +26,8 @@ const (
 	opDown     = "down"
 	opHandOver = "hand-over"
 	opClaim    = "claim"
+	opChunk    = "chunk"
+	opShare    = "share"
 	opMapped   = "mapped"
 )
 
@@ -41,6 +45,8 @@ type request struct {
 	Version int
 	Op      string
 	Queues  int `json:",omitempty"`
+	Size    int `json:",omitempty"`
+	Index   int `json:",omitempty"`
 }
 
 type reply struct {

@@ -104,12 +104,7 @@ func (a *Agent) reserve(l *lease, i int) (queue, error) {
 		return before, nil
 	}
 	if !trusted(uid) {
-		used := 0
-		for j, q := range a.queues[:a.device.Queues] {
-			if j != i && q.uid == uid {
-				used += q.locked
-			}
-		}
+		used := a.socketBytes(uid, i) + a.charges.total(uid)
 		if used+size > a.cfg.Quota {
 			return before, refuse(ErrDenied, "user %d has locked %d MiB on %s, and another %d would pass the quota of %d: close an endpoint, or raise 'xfab up --quota'",
 				uid, used>>20, a.device.Name, size>>20, a.cfg.Quota>>20)
@@ -120,6 +115,16 @@ func (a *Agent) reserve(l *lease, i int) (queue, error) {
 	}
 	a.queues[i] = queue{lease: l, uid: uid, locked: size}
 	return before, nil
+}
+
+// socketBytes is what the user is charged for all queues but one. The caller holds mu.
+func (a *Agent) socketBytes(uid uint32, but int) (bytes int) {
+	for i, q := range a.queues[:a.device.Queues] {
+		if i != but && q.uid == uid {
+			bytes += q.locked
+		}
+	}
+	return bytes
 }
 
 // bindAndSend binds first where the kernel allows, because the client could bind elsewhere.
@@ -180,5 +185,5 @@ func (a *Agent) steer(l *lease, h *xsk.Handle) error {
 	if !a.leases[l] {
 		return fmt.Errorf("%s changed during the claim: try again", a.device.Name)
 	}
-	return a.program.Steer(h.Config.Queue, h.Socket, l.binding, steerableFrame(h.Config))
+	return a.program.Steer(h.Config.Queue, h.Socket, l.binding, steerableFrame(h.Config), l.owner)
 }

@@ -17,9 +17,15 @@ func (a *Agent) handle(conn *unixsock.Conn) {
 	if err != nil {
 		return
 	}
-	if req.Op == opClaim && req.Version == protocolVersion && len(fds) == 1 {
+	switch known := req.Version == protocolVersion; {
+	case known && req.Op == opClaim && len(fds) == 1:
 		err = a.serveClaim(conn, fds[0], req.Queues)
-	} else {
+	case known && req.Op == opChunk && len(fds) == 0:
+		err = a.serveChunk(conn, req.Size)
+	case known && req.Op == opShare && len(fds) == 2:
+		err = a.serveShare(conn, fds[0], req.Index, fds[1])
+		unixsock.CloseAll(fds)
+	default:
 		unixsock.CloseAll(fds)
 		err = a.serveCommand(conn, req)
 	}

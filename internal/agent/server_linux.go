@@ -37,6 +37,8 @@ type Agent struct {
 	queues           [bpf.MaxQueues]queue
 	leases           map[*lease]bool
 	abandoned        map[uint32]int // unbound sockets that a user may still have
+	charges          charges
+	lastOwner        uint32
 	claims, refusals uint64
 	releases         uint64 // leases that have ended
 	wanted           bool   // whether a claim was refused since the last of them
@@ -192,6 +194,7 @@ func (a *Agent) release() {
 	if a.program != nil {
 		a.program.Close()
 	}
+	a.charges.close()
 	a.namespace.Close()
 }
 

@@ -34,9 +34,9 @@ func (t *Table) Add(r *Region) {
 
 // Remove makes r's Ref stale. Removing a region twice is harmless.
 func (t *Table) Remove(r *Region) {
-	if uint64(r.Ref.ID) < uint64(len(t.slots)) && t.slots[r.Ref.ID] == r {
-		t.slots[r.Ref.ID] = nil
-		t.free = append(t.free, r.Ref.ID)
+	if slot := r.Ref.slot(); uint64(slot) < uint64(len(t.slots)) && t.slots[slot] == r {
+		t.slots[slot] = nil
+		t.free = append(t.free, slot)
 	}
 }
 
@@ -48,11 +48,12 @@ func (t *Table) Hits() uint64 { return t.hits }
 
 // Find returns the region that ref names, marked as Reached, or nil.
 func (t *Table) Find(ref *Ref) *Region {
-	if uint64(ref.ID) >= uint64(len(t.slots)) {
+	slot := ref.slot()
+	if uint64(slot) >= uint64(len(t.slots)) {
 		return nil
 	}
-	r := t.slots[ref.ID]
-	if r == nil || !sameToken(&r.Ref.Token, &ref.Token) {
+	r := t.slots[slot]
+	if r == nil || r.Ref.ID != ref.ID || !sameToken(&r.Ref.Token, &ref.Token) {
 		return nil
 	}
 	r.Reached = true

@@ -104,6 +104,14 @@ type Backend interface {
 	Close() error
 }
 
+// Sharer is a Backend with memory that peers can read, and apply atomics to,
+// without the owner's process.
+type Sharer interface {
+	// AllocShared is Alloc for such memory, and returns nil if there is none to be
+	// had. It may block, and is called without the lock, even during Close.
+	AllocShared(size int) (mem []byte, free func())
+}
+
 // Conn is a connection to one peer. After Ended it is not used again.
 type Conn interface {
 	// Send queues head and body, copied, as one message of 1 to MaxMessage

@@ -2,6 +2,7 @@ package link
 
 import (
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
@@ -58,6 +59,8 @@ type claimer struct {
 	// listens is whether strangers may dial in through an interface.
 	listens func(iface, *host) bool
 	changed func()
+	log     *slog.Logger
+	shared  shared
 
 	published atomic.Pointer[claims]
 	kick      chan struct{}
@@ -174,6 +177,7 @@ func (c *claimer) round(again bool) {
 		c.claims[index] = cl
 		if cl.device != nil || routed {
 			c.publish()
+			c.offerChunks()
 		}
 	}
 }
@@ -243,7 +247,7 @@ func (c *claimer) publish() {
 func (c *claimer) close() error {
 	close(c.stop)
 	c.running.Wait()
-	err := c.watcher.Close()
+	err := errors.Join(c.watcher.Close(), c.shared.close())
 	for _, cl := range c.claims {
 		if cl.device != nil {
 			err = errors.Join(err, cl.device.close())

@@ -18,6 +18,8 @@ type device struct {
 	sender   *xsk.Socket
 	zeroCopy bool
 	closed   chan struct{}
+	// offered counts the chunks of shared memory that its program was given.
+	offered int
 
 	// The rest is the port's.
 	iface iface

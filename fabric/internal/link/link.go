@@ -73,6 +73,16 @@ type Port interface {
 	Close() error
 }
 
+// Sharer is a Port whose XDP programs can answer from memory that they share
+// with the process. Its methods need no lock.
+type Sharer interface {
+	// Share returns the next chunk of that memory, zeroed and valid until Close.
+	// It waits for the agents, so one goroutine at a time calls it, and not during Close.
+	Share(size int) ([]byte, error)
+	// Epoch is what the programs' clock reads at the mono.Time zero, in nanoseconds.
+	Epoch() int64
+}
+
 // Arrival is a datagram, a train of them, or the network's complaint about one of ours.
 type Arrival struct {
 	// Data holds the UDP payloads, back to back. The receiver may overwrite it.

@@ -159,6 +159,7 @@ func (p *port) startXDP(cfg Config, queues int) (err error) {
 		p.logFallback(&Path{Why: p.noClaimer})
 		return nil
 	}
+	p.claimer.log = p.log
 	i, strict := p.host.interfaces[named(p.host)]
 	if strict = strict && cfg.Mode == XDP; strict {
 		if why := i.unfit(); why != "" {

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"io"
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/fifo"
@@ -35,6 +36,8 @@ type Backend struct {
 	stirred, backlogged fifo.Queue[*conn]
 	// unread is what the last Poll left of the port's batch.
 	unread []link.Arrival
+	// unshared is the last reason logged for which AllocShared had no memory.
+	unshared atomic.Pointer[string]
 }
 
 // conn is a session with its place in the back end's queues.
@@ -86,6 +89,7 @@ func New(cfg backend.Config, port link.Port, clock func() mono.Time, entropy io.
 		Entropy:     entropy,
 		Logger:      cfg.Logger,
 		Budget:      cfg.Budget,
+		Arena:       newArena(cfg, port),
 	}
 	b.gate = session.Gate{Host: &b.host, Listening: cfg.Accept != nil}
 	return b, nil
@@ -138,16 +142,11 @@ func (b *Backend) forget(c *conn) {
 
 func (c *conn) Info() backend.ConnInfo { return c.Describe(c.b.clock()) }
 
-// Alloc returns plain memory: the protocol reaches any equally fast.
+// Alloc returns plain memory: the process serves any equally fast.
 func (b *Backend) Alloc(size int) (mem []byte, free func(), err error) {
 	// Go aligns whatever is a multiple of a word long.
 	return make([]byte, (size+region.WordSize-1)&^(region.WordSize-1))[:size:size], func() {}, nil
 }
-
-// Register has nothing to do: sessions find a region anew for every packet.
-func (b *Backend) Register(*region.Region) error { return nil }
-
-func (b *Backend) Deregister(*region.Region) bool { return true }
 
 func (b *Backend) Close() error {
 	now := b.clock()
@@ -155,5 +154,8 @@ func (b *Backend) Close() error {
 		c.Cut(now)
 	}
 	b.conns, b.timers, b.latest, b.unread = nil, nil, nil, nil
+	if b.host.Arena != nil {
+		b.host.Arena.Close()
+	}
 	return b.port.Close()
 }

@@ -47,6 +47,8 @@ func (g *Gate) Receive(now mono.Time, h wire.Header, packet []byte, a *link.Arri
 	}
 	body, ok := wire.Checked(packet)
 	switch {
+	case h.Type == wire.DirectRequest || h.Type == wire.DirectReply:
+		host.Drops[DropUnknownSession]++ // the stream's packet that follows gets the reset
 	case !ok:
 		host.Drops[DropChecksum]++
 	case !h.Session.Listener():

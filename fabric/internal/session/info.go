@@ -36,6 +36,9 @@ func (s *Session) Describe(now mono.Time) backend.ConnInfo {
 	if now < s.trains.after {
 		why = append(why, "trains of packets were being lost, so long transfers go packet by packet for now")
 	}
+	if s.call.paused {
+		why = append(why, "direct requests had no answer, so the peer's process serves reads and atomics for now: its device may not deliver XDP_TX")
+	}
 	info.Why = strings.Join(why, "; ")
 	return info
 }

@@ -98,6 +98,9 @@ func (s *Session) Post(op *backend.RMA) {
 
 // start gives op a slot and puts its request in the stream.
 func (s *Session) start(op *backend.RMA) {
+	if s.call.request.Op != 0 && s.call.tries == 0 {
+		s.callByStream()
+	}
 	slot := s.ops.claim()
 	r := wire.Request{Op: slot.id, Ref: op.Ref, Offset: op.Offset, Length: len(op.Buf), Operand: op.Operand, Expect: op.Expect}
 	switch {
@@ -116,6 +119,9 @@ func (s *Session) start(op *backend.RMA) {
 		r.Kind = wire.LongWrite
 	}
 	slot.op, slot.kind, op.Scratch = op, r.Kind, slot.id
+	if r.Ref.Shared() && s.callDirect(&r) {
+		return
+	}
 	s.out.reserve(s.host, r.Size(), true)
 	s.out.bytes = r.Append(s.out.bytes)
 }
@@ -188,6 +194,9 @@ func (s *Session) complete(slot *opSlot, err error) {
 }
 
 func (s *Session) release(slot *opSlot) {
+	if slot.id == s.call.request.Op {
+		s.call.end()
+	}
 	if slot.awaited {
 		s.host.awaited--
 	}
@@ -199,6 +208,7 @@ func (s *Session) release(slot *opSlot) {
 // Cancel implements backend.Conn. Whatever is posted afterwards follows the
 // request and the Cancel in the stream, and so takes effect after them.
 func (s *Session) Cancel(op *backend.RMA) {
+	s.cancelDirect(op)
 	in := &s.ops
 	if op.Scratch&scratchWaiting != 0 {
 		*in.waiting.At(int(op.Scratch - scratchWaiting - in.started)) = nil

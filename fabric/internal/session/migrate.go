@@ -61,6 +61,9 @@ func (s *Session) moveTo(a *link.Arrival) {
 	s.host.Port.Flush()
 	s.route.Close()
 	s.remote, s.route, s.path = a.Remote, route, route.Path()
+	if s.seat != nil {
+		s.seat.Move(s.remote)
+	}
 	s.move.candidate = netip.AddrPort{}
 	for i := range s.lanes {
 		s.lanes[i].ping = true

@@ -18,6 +18,10 @@ func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.A
 		work = true
 	case h.Type == wire.Data:
 		work = s.receiveData(now, h, packet, a)
+	case h.Type == wire.DirectReply:
+		work = s.receiveDirectReply(packet, a)
+	case h.Type == wire.DirectRequest:
+		work = s.receiveDirectRequest(now, packet, a)
 	case h.Type == wire.Reset:
 		s.receiveReset(packet)
 	case h.Type == wire.Connect && s.accept != nil && a.Remote == s.remote:
@@ -97,6 +101,10 @@ func (s *Session) heard(now mono.Time, h wire.Header, a *link.Arrival) {
 	if h.Lane() == wire.FastLane {
 		s.heardByXDP = a.XDP
 	}
+	s.countReceived(a)
+}
+
+func (s *Session) countReceived(a *link.Arrival) {
 	if a.XDP {
 		s.traffic.ReceivedXDP++
 		s.host.Traffic.ReceivedXDP++

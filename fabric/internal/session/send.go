@@ -41,6 +41,9 @@ func (s *Session) Transmit(now mono.Time) (more bool) {
 	}
 	s.notePause(now)
 	s.window.held = false
+	if s.call.request.Op != 0 && s.call.retryAt == 0 {
+		s.sendDirect(now)
+	}
 	if s.mayCarryData() {
 		more = s.sendData(now)
 	} else {

@@ -12,7 +12,9 @@
 //	initiator.go              and the answer completes the operation
 //
 // Each direction has one ordered stream, so everything in it happens exactly
-// once. Long transfers bypass it and are placed straight at their offsets.
+// once. Long transfers bypass it and are placed straight at their offsets. So does
+// a lone small read or atomic, which the peer's XDP program may answer: direct.go
+// sends it, and seat.go is the target's side.
 //
 // The owner calls Receive for each packet, Transmit after Stir, and Tick when
 // Due. Events are raised only from Receive and Tick.
@@ -26,6 +28,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/direct"
 	"github.com/xfab-io/xfab/fabric/internal/link"
 	"github.com/xfab-io/xfab/fabric/internal/wire"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -46,6 +49,10 @@ type Host struct {
 	Logger  *slog.Logger
 	// Budget bounds Buffered, beyond a floor for each session.
 	Budget, Buffered int
+	// Arena is the memory shared with the XDP program, or nil. Sharing is set
+	// once it has held a region, from when on sessions take seats in it.
+	Arena   *direct.Arena
+	Sharing bool
 
 	Traffic backend.Traffic
 	Drops   Drops
@@ -69,6 +76,9 @@ func (h *Host) random() uint64 {
 
 func (h *Host) params() wire.Params {
 	p := wire.Params{PeerTimeout: h.PeerTimeout, Capacity: h.Port.Capacity()}
+	if h.Secret == nil {
+		p.Features |= wire.Direct
+	}
 	if h.Strict {
 		p.Features |= wire.FastOnly
 	}
@@ -120,7 +130,10 @@ type Session struct {
 	transferTurn bool
 
 	ops    initiator
+	call   directCall
 	served []service
+	// seat is nil until the peer can make direct requests.
+	seat *direct.Seat
 
 	life liveness
 	move migration
@@ -158,6 +171,7 @@ func (s *Session) establish(now mono.Time, peer wire.Params, keys *keyPair, prov
 		l.sentAt = now
 	}
 	s.chooseLane()
+	s.RenewSeat(now)
 }
 
 // ID is the name of this end, which the peer's packets bear.

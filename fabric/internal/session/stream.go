@@ -151,6 +151,8 @@ func (s *Session) readRecord(kind wire.RecordKind, body []byte) error {
 			return err
 		}
 		s.serve(&r)
+	case kind == wire.Repeat:
+		return s.serveRepeat(body)
 	case kind >= wire.Proceed && kind <= wire.Cancel:
 		var r wire.Reply
 		if err := r.Parse(body); err != nil {

@@ -19,17 +19,12 @@ type service struct {
 	got    progress
 }
 
-var needs = [...]region.Access{
-	wire.Write: region.Write, wire.LongWrite: region.Write, wire.Read: region.Read,
-	wire.FetchAdd: region.Atomic, wire.CompareSwap: region.Atomic,
-}
-
 // serve checks a request and carries it out, or begins to.
 func (s *Session) serve(r *wire.Request) {
 	if s.overdrawn() {
 		return
 	}
-	memory, verdict := s.host.Regions.Resolve(&r.Ref, r.Offset, uint64(r.Length), needs[r.Kind])
+	memory, verdict := s.host.Regions.Resolve(&r.Ref, r.Offset, uint64(r.Length), r.Kind.Needs())
 	answer := wire.Reply{Op: r.Op, Verdict: verdict}
 	var word [region.WordSize]byte
 	switch {
@@ -134,8 +129,9 @@ func (s *Session) serveCancel(op uint64) {
 	s.reply(wire.Done, wire.Reply{Op: op})
 }
 
-// stopServing drops every transfer.
+// stopServing drops every transfer, and stops the XDP program.
 func (s *Session) stopServing() {
+	s.leaveSeat()
 	for i := range s.served {
 		s.endService(&s.served[i])
 	}

@@ -17,6 +17,9 @@ func (s *Session) Due() mono.Time {
 	if s.ackAt != 0 {
 		due = min(due, s.ackAt)
 	}
+	if s.call.retryAt != 0 {
+		due = min(due, s.call.retryAt)
+	}
 	if s.window.held {
 		due = min(due, s.window.paceAt)
 	}
@@ -38,6 +41,9 @@ func (s *Session) Tick(now mono.Time) (raised bool) {
 			if l.outstanding > 0 && l.probeAt <= now {
 				s.probe(now, l)
 			}
+		}
+		if s.call.retryAt != 0 && s.call.retryAt <= now {
+			s.directOverdue(now)
 		}
 		if s.life.choreAt <= now {
 			s.doChores(now)
@@ -78,6 +84,9 @@ func (s *Session) doChores(now mono.Time) {
 		s.giveUp(now)
 		return
 	}
+
+	s.RenewSeat(now)
+	s.call.paused = s.call.paused && now < s.call.resumeAt
 
 	// Rounding to a grid lets one waking serve many idle sessions.
 	interval := s.host.PeerTimeout / keepalives

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/direct"
 	"github.com/xfab-io/xfab/fabric/internal/link"
 	"github.com/xfab-io/xfab/fabric/internal/wire"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -46,6 +47,10 @@ type Host struct {
 	// These drop, silently, what it sends by AF_XDP, what it sends in trains,
 	// and what arrives through its kernel.
 	DropFrames, DropTrains, Firewall bool
+	// DropAnswers drops what its XDP program sends, and Unclaimed is the
+	// probability that a packet comes by a queue on which the program does not answer.
+	DropAnswers bool
+	Unclaimed   float64
 
 	world *World
 	port  *Port
@@ -119,6 +124,18 @@ func (h *Host) queue(size int) (wait time.Duration, fits bool) {
 	return h.drainedAt.Sub(now), true
 }
 
+// answer is the XDP program, which runs whether or not the process does.
+func (h *Host) answer(from netip.AddrPort, request []byte) bool {
+	if h.world.Chance(h.Unclaimed) {
+		return false
+	}
+	reply := direct.Answer(h.port.chunks, h.port.Epoch(), h.world.now, from, request)
+	if reply != nil && !h.DropAnswers {
+		h.send(from, reply, link.Frame)
+	}
+	return reply != nil
+}
+
 // Deliver makes a copy of p arrive after delay.
 func (w *World) Deliver(delay time.Duration, p Packet) {
 	data, to := bytes.Clone(p.Data), p.To
@@ -127,6 +144,7 @@ func (w *World) Deliver(delay time.Duration, p Packet) {
 		redirected := to.XDP && to.port != nil && err == nil && header.Lane() == wire.FastLane
 		switch {
 		case to.Deaf[p.From] || to.Firewall && !redirected:
+		case redirected && header.Type == wire.DirectRequest && to.answer(p.Source, data):
 		case to.port != nil:
 			to.port.arrive(link.Arrival{Data: data, Segment: len(data), Remote: p.Source, Local: to.Addr.Addr(), XDP: redirected})
 		case p.From.port != nil && !p.From.Deaf[to]:

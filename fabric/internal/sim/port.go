@@ -23,6 +23,7 @@ type Port struct {
 	inbox  []link.Arrival
 	unread int
 	routes map[*route]bool
+	chunks [][]byte
 	buffer [1 << 16]byte
 }
 
@@ -74,6 +75,13 @@ func (p *Port) Close() error {
 	return nil
 }
 
+// Share implements link.Sharer.
+func (p *Port) Share(size int) ([]byte, error) {
+	p.chunks = append(p.chunks, make([]byte, size))
+	return p.chunks[len(p.chunks)-1], nil
+}
+
+func (p *Port) Epoch() int64            { return 0 }
 func (p *Port) Addr() netip.AddrPort    { return p.host.Addr }
 func (p *Port) Capacity() int           { return portCapacity }
 func (p *Port) Arm() bool               { return len(p.inbox) == 0 }

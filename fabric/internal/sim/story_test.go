@@ -58,7 +58,7 @@ func TestStories(t *testing.T) {
 // mustHappen keeps the stories from passing because nothing went on.
 var mustHappen = []string{
 	"send", "recv", "write", "write-notify", "read", "fetch-add", "flush", "cancelled", "in doubt", "bad key", "closed", "peer lost",
-	"retransmit", "duplicate", "bad_checksum", "bad_tag", "after_pause", "unknown_session",
+	"retransmit", "direct", "duplicate", "bad_checksum", "bad_tag", "after_pause", "unknown_session",
 }
 
 func TestASeedReplays(t *testing.T) {
@@ -152,6 +152,7 @@ func (s *story) setScene() {
 		host := s.NewHost()
 		a := &actor{name: string(rune('A' + i)), backend: pick(s, "udp", "auto", "auto", "xdp"), budget: pick(s, core.MinBudget, 0)}
 		host.XDP, host.MaxPacket = a.backend != "udp", pick(s, 1472, 1472, 1252, 8972)
+		host.Unclaimed, host.DropAnswers = pick(s, 0, 0, 0.5), s.Chance(0.1)
 		s.actors = append(s.actors, s.start(a, host))
 	}
 }
@@ -307,6 +308,7 @@ func (s *story) conclude() {
 
 func (s *story) tally(a *actor) {
 	info := a.Backend().Info()
+	s.happened["direct"] += int(info.Direct)
 	s.happened["retransmit"] += int(info.Retransmits)
 	for reason, n := range info.Drops {
 		s.happened[reason] += int(n)

@@ -307,6 +307,9 @@ func (a *access) auditTarget(s *story) {
 func (e *end) read() {
 	a, data := e.newAccess("read"), e.data()
 	source := bytes.Clone(data)
+	if len(data) < 4096 && e.Chance(0.7) {
+		source = shared(e.far.actor.Process, data)
+	}
 	key, may := e.expose(source, region.Read, func() { fill(source, poison) })
 	a.op = e.post("read", core.Request{Kind: core.Read, Key: key, Buf: filled(len(data), blank)}, func(op *core.Op) {
 		switch {
@@ -322,8 +325,12 @@ func (e *end) read() {
 
 func (e *end) counterKey() region.Key {
 	if e.counter == nil {
+		word := make([]byte, 8)
+		if e.Chance(0.7) {
+			word = shared(e.far.actor.Process, word)
+		}
 		var err error
-		if e.counter, err = e.far.actor.Register(make([]byte, 8), region.Atomic); err != nil {
+		if e.counter, err = e.far.actor.Register(word, region.Atomic); err != nil {
 			e.failf("%v", err)
 		}
 	}

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/hex"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -40,6 +41,7 @@ func TestGoldenPackets(t *testing.T) {
 	for i, name := range []string{"write", "long-write", "read", "fetch-add", "compare-swap"} {
 		packets[name] = everyRequest()[i].Append(nil)
 	}
+	maps.Copy(packets, directSamples())
 
 	golden, err := os.ReadFile("testdata/packets.txt")
 	if err != nil {

@@ -34,8 +34,12 @@ const (
 // nothing new is sent to an end that has not named it here.
 type Features uint32
 
-// FastOnly asks the peer to keep long transfers on the fast lane.
-const FastOnly Features = 1
+const (
+	// FastOnly asks the peer to keep long transfers on the fast lane.
+	FastOnly Features = 1 << iota
+	// Direct says that this end knows direct packets and the record Repeat.
+	Direct
+)
 
 // Params is what each end says of itself.
 type Params struct {

@@ -21,6 +21,7 @@ const (
 var (
 	ErrForeign   = errors.New("not an xfab packet")
 	ErrVersion   = errors.New("unknown protocol version")
+	ErrChecksum  = errors.New("wrong checksum")
 	ErrMalformed = errors.New("malformed packet")
 )
 

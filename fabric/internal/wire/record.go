@@ -21,7 +21,21 @@ const (
 	Cancel
 	// Finish ends the stream and the session.
 	Finish
+	// Repeat holds the kind and the body of an atomic's record. That atomic was
+	// sent as a direct request, and may have taken effect already.
+	Repeat
 )
+
+// Needs is the right that a request of this kind requires of a region.
+func (k RecordKind) Needs() region.Access {
+	switch k {
+	case Write, LongWrite:
+		return region.Write
+	case Read:
+		return region.Read
+	}
+	return region.Atomic
+}
 
 const (
 	// RecordHeader is the kind and the length of what follows.
@@ -80,7 +94,23 @@ func requestTail(kind RecordKind) int {
 
 // Append adds the whole record to b.
 func (r *Request) Append(b []byte) []byte {
-	b = AppendRecord(b, r.Kind, r.Size()-RecordHeader)
+	return r.appendBody(AppendRecord(b, r.Kind, r.Size()-RecordHeader))
+}
+
+// AppendRepeat adds the atomic r to b as a Repeat, which is a byte longer.
+func (r *Request) AppendRepeat(b []byte) []byte {
+	return r.appendBody(append(AppendRecord(b, Repeat, 1+r.Size()-RecordHeader), byte(r.Kind)))
+}
+
+// ParseRepeat reads what follows the header of a Repeat.
+func (r *Request) ParseRepeat(p []byte) error {
+	if len(p) == 0 || RecordKind(p[0]) != FetchAdd && RecordKind(p[0]) != CompareSwap {
+		return ErrMalformed
+	}
+	return r.Parse(RecordKind(p[0]), p[1:])
+}
+
+func (r *Request) appendBody(b []byte) []byte {
 	b = le.AppendUint32(le.AppendUint64(b, r.Op), r.Ref.ID)
 	b = le.AppendUint64(append(b, r.Ref.Token[:]...), r.Offset)
 	switch r.Kind {
