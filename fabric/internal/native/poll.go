@@ -43,7 +43,7 @@ func (b *Backend) receiveUnread(now mono.Time) (work bool) {
 		if a.Bounce == nil && 0 < a.Segment && a.Segment < len(packet) {
 			packet, a.Data = packet[:a.Segment], packet[a.Segment:]
 		} else {
-			b.unread = b.unread[1:]
+			a.Data, b.unread = nil, b.unread[1:]
 		}
 		work = b.receive(now, packet, a) || work
 	}

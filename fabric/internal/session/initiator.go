@@ -141,10 +141,18 @@ func (in *initiator) writeSource(p *piece) []byte {
 	return nil
 }
 
+// reading returns the slot of a read that still wants its data, or nil.
+func (in *initiator) reading(id uint64) *opSlot {
+	if slot := in.find(id); slot != nil && slot.op != nil && slot.kind == wire.Read {
+		return slot
+	}
+	return nil
+}
+
 // takeRead places a piece of a long read. One of a finished read touches nothing.
 func (s *Session) takeRead(p *wire.Piece, data []byte) bool {
-	slot := s.ops.find(p.Op)
-	if slot == nil || slot.op == nil || slot.kind != wire.Read {
+	slot := s.ops.reading(p.Op)
+	if slot == nil {
 		return true
 	}
 	taken := place(slot.op.Buf, &slot.got, p.Offset, data)

@@ -6,9 +6,9 @@ import (
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-// Receive takes one packet of a, whose header h names this session. It reports
-// whether that was work, after which more is likely, and not mere upkeep. Due
-// may have come forward afterwards.
+// Receive takes one packet of a, whose header h names this session, and perhaps
+// some of those that are left in a.Data. It reports whether that was work, after
+// which more is likely, and not mere upkeep. Due may have come forward afterwards.
 func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.Arrival) (work bool) {
 	switch {
 	case s.state >= ending:
@@ -77,6 +77,9 @@ func (s *Session) receiveData(now mono.Time, h wire.Header, packet []byte, a *li
 	}
 	if body.Ping || body.Challenge != 0 || body.Abort != 0 {
 		s.signalled(now, l, &body)
+	}
+	if len(a.Data) > a.Segment && inOrder && l.opener == nil {
+		s.followTrain(l, h, &body, a)
 	}
 	return body.Data != nil || s.window.inFlight != inFlight
 }

@@ -66,6 +66,12 @@ func (s *seen) add(now mono.Time, n uint64) (inOrder bool) {
 	return inOrder
 }
 
+// extend records the n numbers after the largest, which has only just come.
+func (s *seen) extend(n uint64) {
+	s.next += n
+	s.runs[len(s.runs)-1].end = s.next
+}
+
 func (s *seen) insert(n uint64) {
 	run := seenRun{span{n, n + 1}, ackRepeats}
 	first := s.runAbove(n)

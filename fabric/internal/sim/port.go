@@ -34,10 +34,22 @@ func (h *Host) Open() *Port {
 }
 
 func (p *Port) arrive(a link.Arrival) {
-	if p.unread+len(a.Data) <= portCapacity {
-		p.inbox, p.unread = append(p.inbox, a), p.unread+len(a.Data)
-		p.OnArrival()
+	if p.unread+len(a.Data) > portCapacity {
+		return
 	}
+	p.unread += len(a.Data)
+	if last := len(p.inbox) - 1; last >= 0 && joins(&p.inbox[last], &a) {
+		p.inbox[last].Data = append(p.inbox[last].Data, a.Data...)
+	} else {
+		p.inbox = append(p.inbox, a)
+	}
+	p.OnArrival()
+}
+
+// joins tells whether the kernel's receive offload would add a to a train.
+func joins(train, a *link.Arrival) bool {
+	return !train.XDP && !a.XDP && train.Bounce == nil && a.Bounce == nil && train.Remote == a.Remote &&
+		len(train.Data)%train.Segment == 0 && len(a.Data) <= train.Segment && len(train.Data)+len(a.Data) < 1<<16
 }
 
 func (p *Port) Receive(bool) []link.Arrival {
