@@ -163,7 +163,9 @@ func examineInterface(f *findings, d agent.Device, s *agent.Status) {
 		f.ok(d.Name, "%s", about)
 	}
 
-	switch {
+	switch why := unused(d); {
+	case why != "":
+		f.warn(d.Name, why, unusedRemedy)
 	case s == nil && d.Program != 0:
 		f.warn(d.Name, "it has the XDP program "+d.ProgramName()+", so xfab uses kernel UDP", "stop what attached it, if it can go")
 	case s == nil:

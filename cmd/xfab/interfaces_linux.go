@@ -67,12 +67,28 @@ func prospect(d agent.Device) string {
 		}
 		return "taken by the XDP program " + d.ProgramName()
 	}
+	if why := unused(d); why != "" {
+		return "of no use: " + why
+	}
 	mode, _ := d.AutoMode()
 	text := "would try " + mode + " mode"
 	if note := caveat(d); note != "" {
 		text += "; " + note
 	}
 	return text
+}
+
+const unusedRemedy = "for AF_XDP, put the address on a device of its own"
+
+// unused says why no endpoint would ever ask the interface's agent, if so.
+func unused(d agent.Device) string {
+	switch {
+	case agent.Stacked(d.Kind):
+		return fmt.Sprintf("programs use kernel UDP on %s devices", d.Kind)
+	case agent.Stacked(d.MasterKind):
+		return fmt.Sprintf("programs use kernel UDP on the ports of %s devices", d.MasterKind)
+	}
+	return ""
 }
 
 // caveat says why an agent on the interface would carry nothing just now.

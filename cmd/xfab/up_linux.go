@@ -99,6 +99,9 @@ func up(cmd *cobra.Command, f *upFlags) error {
 	if err != nil {
 		return err
 	}
+	if why := unused(device); why != "" {
+		return fmt.Errorf("an agent would only slow the other traffic of %s, since %s: %s", device.Name, why, unusedRemedy)
+	}
 	s, err := agent.Query(device.Index)
 	if err != nil && !errors.Is(err, agent.ErrNoAgent) {
 		return err

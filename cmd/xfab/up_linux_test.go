@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"regexp"
@@ -13,6 +14,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -77,7 +80,7 @@ func (r result) saysFirst(t *testing.T, line string) {
 
 func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
 	h, _ := newPair(t, lab.LinkOptions{})
-	labtest.Must(t, h.Bridge("br0"))
+	labtest.Must(t, h.Netlink.LinkAdd(&netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: "vx0"}, VxlanId: 1}))
 	for _, c := range []struct {
 		line   string
 		status int
@@ -86,13 +89,13 @@ func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
 		{"up eth9", exitFailed, []string{`no interface "eth9"`, "lab0"}},
 		{"down \x1b[2J", exitFailed, []string{`no interface "\x1b[2J"`}},
 		{"up lo", exitFailed, []string{"not an Ethernet interface", "kernel UDP"}},
-		{"up br0 --mode native", exitFailed, []string{"does not support XDP in native mode", "--mode generic"}},
+		{"up vx0 --mode native", exitFailed, []string{"does not support XDP in native mode", "--mode generic"}},
 		{"up lab0 --group no-such-group", exitFailed, []string{"no group", "groupadd"}},
 		{"up lab0 --metrics 192.0.2.1:9640", exitFailed, []string{"--metrics", "address of this host"}},
 		{"up lab0 --metrics 9640", exitUsage, []string{"HOST:PORT"}},
 		{"up lab0 --mode fast", exitUsage, []string{"auto, native or generic"}},
 		{"up lab0 --quota 256", exitUsage, []string{"at least 6MiB"}},
-		{"up lab0 br0", exitUsage, []string{"one interface"}},
+		{"up lab0 vx0", exitUsage, []string{"one interface"}},
 		{"status lab0", exitUsage, []string{"--help"}},
 		{"doctor 198.18.0.2:99999", exitUsage, []string{"port"}},
 		{"doctor a[b", exitUsage, []string{"not an address"}},
@@ -102,6 +105,23 @@ func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
 	runXfab(t, h.Namespace, asOutsider, "up", "lab0").complains(t, exitFailed, "needs root", "sudo")
 	if attachedProgram(t, h) != 0 {
 		t.Error("a failed command left a program")
+	}
+}
+
+func TestNoAgentIsStartedOrAdvisedWhereEndpointsWouldNotUseIt(t *testing.T) {
+	h, _ := newPair(t, lab.LinkOptions{})
+	labtest.Must(t, h.Bridge("br0", lab.Interface))
+	labtest.Must(t, h.AddAddr("br0", netip.MustParsePrefix("198.19.0.1/24")))
+	xfab := func(args ...string) result { return runXfab(t, h.Namespace, asRoot, args...) }
+	for name, why := range map[string]string{"br0": "kernel UDP on bridge devices", lab.Interface: "kernel UDP on the ports of bridge devices"} {
+		t.Cleanup(func() { xfab("down", name) })
+		xfab("up", name).complains(t, exitFailed, why, "a device of its own")
+		xfab("up").says(t, exitDone, "of no use: programs use "+why)
+	}
+	r := xfab("doctor")
+	r.says(t, exitDone, "warn br0 programs use kernel UDP")
+	if strings.Contains(r.stdout, "xfab up br0") {
+		t.Errorf("the doctor advises an agent:\n%s", r.stdout)
 	}
 }
 

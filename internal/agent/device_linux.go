@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/vishvananda/netlink"
@@ -25,6 +26,8 @@ type Device struct {
 	Queues int
 	// Master is the index of the bridge or bond that it belongs to, or zero.
 	Master int
+	// Kind is the driver's class, such as "veth" or "bridge", and MasterKind that of Master.
+	Kind, MasterKind string
 	// Program is the id of the attached XDP program, or zero.
 	Program uint32
 }
@@ -71,6 +74,7 @@ func describe(link netlink.Link) Device {
 	a := link.Attrs()
 	d := Device{
 		Name: a.Name, Index: a.Index, MTU: a.MTU, Master: a.MasterIndex,
+		Kind:   link.Type(),
 		Driver: cmp.Or(driverName(a.Name), link.Type()),
 		Up:     a.RawFlags&unix.IFF_UP != 0 && a.RawFlags&unix.IFF_LOWER_UP != 0,
 		Queues: min(cmp.Or(receiveChannels(a.Name), a.NumRxQueues, 1), bpf.MaxQueues),
@@ -80,10 +84,21 @@ func describe(link netlink.Link) Device {
 		d.MAC = make(net.HardwareAddr, 6)
 		copy(d.MAC, a.HardwareAddr)
 	}
+	if a.MasterIndex != 0 {
+		if master, err := netlink.LinkByIndex(a.MasterIndex); err == nil {
+			d.MasterKind = master.Type()
+		}
+	}
 	if a.Xdp != nil {
 		d.Program = a.Xdp.ProgId
 	}
 	return d
+}
+
+// Stacked is whether devices of that kind stand above others. AF_XDP would bypass
+// what they do, so endpoints use it neither on them nor on their ports.
+func Stacked(kind string) bool {
+	return slices.Contains([]string{"bridge", "vlan", "bond", "team", "openvswitch"}, kind)
 }
 
 // ProgramName describes the attached XDP program, as well as the caller may know it.

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/internal/agent"
 )
 
 // host is the interfaces and addresses at one moment. It never changes.
@@ -46,17 +47,13 @@ func (i iface) unfit() string {
 		return fmt.Sprintf("%q is the loopback interface; AF_XDP needs an Ethernet device between two hosts", i.name)
 	case !i.ethernet:
 		return fmt.Sprintf("%q has no Ethernet header; for AF_XDP, reach the peer through an Ethernet device", i.name)
-	case stacked(i.kind):
+	case agent.Stacked(i.kind):
 		return fmt.Sprintf("%q is a %s above the real device, and AF_XDP would bypass it; for AF_XDP, put the address on a device of its own",
 			i.name, i.kind)
-	case stacked(i.member):
+	case agent.Stacked(i.member):
 		return fmt.Sprintf("%q is a port of a %s, which AF_XDP would bypass; for AF_XDP, use a device of its own", i.name, i.member)
 	}
 	return ""
-}
-
-func stacked(kind string) bool {
-	return slices.Contains([]string{"bridge", "vlan", "bond", "team", "openvswitch"}, kind)
 }
 
 // zone names an interface as an IPv6 zone.
