@@ -17,7 +17,9 @@ import (
 
 const (
 	// maxScrapers bounds the connections, so that they cannot use up the agent's descriptors.
-	maxScrapers   = 32
+	maxScrapers = 32
+	// maxScrapes bounds those served at once, since each holds every endpoint's answer.
+	maxScrapes    = 4
 	scrapeTimeout = 15 * time.Second
 )
 
@@ -27,7 +29,7 @@ func serveMetrics(listener net.Listener, a *agent.Agent) {
 	registry.MustRegister(collector{a})
 	mux := http.NewServeMux()
 	// One process's nonsense must not hide the others' figures.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes}))
 	server := http.Server{Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout}
 	_ = server.Serve(netutil.LimitListener(listener, maxScrapers))
 }

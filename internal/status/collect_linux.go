@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,18 +22,26 @@ const (
 	maxAsked = 256
 	// maxEntries bounds the endpoints and peers of one answer.
 	maxEntries = 1 << 17
+	// maxPerUser bounds the bytes of all answers of one user. Anyone may answer,
+	// and root's agent asks at every scrape of its metrics.
+	maxPerUser = 256 << 20
+	// entryCost is more than an endpoint, a peer or a count of drops takes, apart from its text.
+	entryCost = 512
 )
 
 // Collect returns the endpoints in the calling thread's network namespace, by
 // process id: everyone's for root, and otherwise the caller's own. A process
 // that is silent for 3 s is listed with an Error.
-func Collect() ([]Endpoint, error) {
+func Collect() ([]Endpoint, error) { return collect(maxPerUser) }
+
+func collect(perUser int64) ([]Endpoint, error) {
 	names, err := unixsock.Find(kind)
 	if err != nil {
 		return nil, err
 	}
 	answers := make([][]Endpoint, len(names))
 	turns := make(chan struct{}, maxAsked)
+	rooms := map[uint32]*atomic.Int64{}
 	var readers sync.WaitGroup
 	for i, name := range names {
 		turns <- struct{}{}
@@ -40,10 +50,16 @@ func Collect() ([]Endpoint, error) {
 			<-turns
 			continue // it has just closed
 		}
+		room := rooms[conn.Peer.Uid]
+		if room == nil {
+			room = new(atomic.Int64)
+			room.Store(perUser)
+			rooms[conn.Peer.Uid] = room
+		}
 		readers.Go(func() {
 			defer func() { conn.Close(); <-turns }()
 			if me := os.Geteuid(); me == 0 || me == int(conn.Peer.Uid) {
-				answers[i] = ask(conn)
+				answers[i] = ask(conn, room)
 			}
 		})
 	}
@@ -55,8 +71,8 @@ func Collect() ([]Endpoint, error) {
 	return append([]Endpoint{}, slices.Concat(answers...)...), nil
 }
 
-func ask(conn *unixsock.Conn) []Endpoint {
-	endpoints, err := read(conn)
+func ask(conn *unixsock.Conn, room *atomic.Int64) []Endpoint {
+	endpoints, err := read(conn, room)
 	switch {
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
 		return nil // it has just closed
@@ -77,15 +93,29 @@ func ask(conn *unixsock.Conn) []Endpoint {
 	return endpoints
 }
 
-func read(conn *unixsock.Conn) ([]Endpoint, error) {
-	var endpoints []Endpoint
+// read takes the size of the answer that it returns from room.
+func read(conn *unixsock.Conn, room *atomic.Int64) (endpoints []Endpoint, err error) {
+	var taken int64
+	defer func() {
+		if err != nil {
+			room.Add(taken)
+		}
+	}()
 	for entries, end := 0, time.Now().Add(answerTime); entries < maxEntries; {
 		if err := conn.SetDeadline(time.Now().Add(min(patience, time.Until(end)))); err != nil {
 			return nil, err
 		}
-		var p part
-		if err := conn.ReceivePlain(&p); err != nil {
+		var text json.RawMessage
+		if err := conn.ReceivePlain(&text); err != nil {
 			return nil, err
+		}
+		var p part
+		if err := json.Unmarshal(text, &p); err != nil {
+			return nil, err
+		}
+		cost := int64(len(text) + entryCost*p.entries())
+		if taken += cost; room.Add(-cost) < 0 {
+			return nil, errors.New("the answers of this user's processes are too long together")
 		}
 		switch {
 		case p.End:

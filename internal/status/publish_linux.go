@@ -26,6 +26,13 @@ type part struct {
 	End      bool      `json:",omitempty"`
 }
 
+func (p part) entries() int {
+	if p.Endpoint == nil {
+		return len(p.Peers)
+	}
+	return 1 + len(p.Endpoint.Peers) + len(p.Endpoint.Drops)
+}
+
 // Publish answers Collect, in the calling thread's network namespace, with what
 // snapshot returns. It costs nothing until asked. Withdraw waits for any call
 // of snapshot to end.

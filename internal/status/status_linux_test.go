@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -26,10 +27,12 @@ func TestMain(m *testing.M) {
 		},
 		// pry asks every process, as Collect would not.
 		"pry": func([]string) error {
+			var room atomic.Int64
+			room.Store(maxPerUser)
 			names, err := unixsock.Find(kind)
 			for _, name := range names {
 				if conn, err := unixsock.Dial(name); err == nil {
-					for _, e := range ask(conn) {
+					for _, e := range ask(conn, &room) {
 						fmt.Print(e.Addr, " ")
 					}
 				}
@@ -66,6 +69,39 @@ func TestThousandsOfPeersArriveUntilWithdrawn(t *testing.T) {
 	withdraw()
 	if got := collectIn(t, n); len(got) != 0 {
 		t.Errorf("%d endpoints after withdrawal", len(got))
+	}
+}
+
+func TestOneUsersAnswersAreBoundedTogether(t *testing.T) {
+	n := labtest.Namespace(t, "host")
+	const answers, size, limit = 8, 100 << 10, 350 << 10
+	for range answers {
+		labtest.Must(t, n.Do(func() error {
+			withdraw, err := Publish(func() []Endpoint { return []Endpoint{{Addr: strings.Repeat("a", size)}} })
+			if err == nil {
+				t.Cleanup(withdraw)
+			}
+			return err
+		}))
+	}
+	other := lab.StartOptions{User: &syscall.Credential{Uid: 61001, Gid: 61001}}
+	labtest.Spawn(t, n, other, "publish", "alice's").ReadLine()
+
+	var all []Endpoint
+	labtest.Must(t, n.Do(func() (err error) { all, err = collect(limit); return err }))
+	kept, refused, others := 0, 0, 0
+	for _, e := range all {
+		switch {
+		case e.Addr == "alice's":
+			others++
+		case len(e.Addr) == size:
+			kept++
+		case strings.Contains(e.Error, "too long"):
+			refused++
+		}
+	}
+	if kept*size > limit || kept+refused != answers || others != 1 {
+		t.Errorf("%d answers kept, %d refused, and %d of another user", kept, refused, others)
 	}
 }
 
