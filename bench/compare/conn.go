@@ -5,6 +5,7 @@ package main
 // The rows that run on a net.Conn: by themselves, and under gRPC.
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -110,7 +111,8 @@ func driveConn(ctx context.Context, o order) (bench.Result, error) {
 }
 
 func passConn(conn net.Conn, result *bench.Result, duration time.Duration) (ops int64, err error) {
-	buf, timings := make([]byte, result.Size), bench.NewTimings()
+	// Memory that was never written is one page of zeros, which stays in the cache.
+	buf, timings := bytes.Repeat([]byte{0xff}, result.Size), bench.NewTimings()
 	last := mono.Now()
 	for end := last.Add(duration); last < end && err == nil; ops++ {
 		if _, err = conn.Write(buf); err == nil && result.Test == bench.Latency {
