@@ -71,6 +71,17 @@ func TestDoctorNamesTheStepThatFails(t *testing.T) {
 	}
 }
 
+func TestDoctorSeesAFirewallThatAFXDPGoesRound(t *testing.T) {
+	if testing.Short() {
+		t.Skip("waits for timeouts")
+	}
+	near, far := newPair(t, lab.LinkOptions{})
+	upInBackground(t, far).says(t, exitDone)
+	startXfab(t, far.Namespace, asRoot, "bench", "--json")
+	labtest.Run(t, far.Namespace, "nft", "add table inet f { chain in { type filter hook input priority 0; udp dport 7640 drop; }; }")
+	runXfab(t, near.Namespace, asRoot, "doctor", far.IPv4.String()).says(t, exitDone, "ok handshake", "warn kernel lane no answer", "firewall")
+}
+
 func TestIPsecIsWarnedOf(t *testing.T) {
 	h, peer := newPair(t, lab.LinkOptions{})
 	if r := upInBackground(t, h); strings.Contains(r.stdout, "IPsec") {

@@ -27,6 +27,8 @@ const (
 	settleTime = 3 * time.Second
 	// longProbe is enough to be sent as a long transfer.
 	longProbe = 256 << 10
+	// kernelLaneSilent is what Path.Why says of a kernel lane that does not deliver.
+	kernelLaneSilent = "through the kernel's socket have had no answer"
 )
 
 // examinePath goes through the steps of reaching addr, and stops at the first that fails.
@@ -170,6 +172,13 @@ func examineKernelLane(ctx context.Context, f *findings, p *probe) (works bool) 
 	if err := p.roundTrip(ctx, longProbe); err != nil {
 		f.fail("kernel lane", "short packets pass, but a long transfer does not: "+causeOf(err), "let packets of 1,280 bytes through, and lift any rate limit on UDP")
 		return false
+	}
+	// If the far end has AF_XDP, the session goes round a kernel lane that is blocked.
+	delivers := func(path fabric.Path) bool { return !strings.Contains(path.Why, kernelLaneSilent) }
+	if path, _ := p.settle(ctx, 8, delivers); !delivers(path) { // an error shows again in the next step
+		f.warn("kernel lane", "no answer: packets get through only by the far end's AF_XDP, and would stop without it",
+			"open the UDP port in that host's firewall")
+		return true
 	}
 	f.ok("kernel lane", "round trip %s, and a long transfer passes", roughly(rtt.Seconds()))
 	return true
