@@ -88,6 +88,7 @@ type receiveCredit struct {
 	recalled  bool   // a recall is unanswered
 	need      int    // what the starved sender asked for, until any grant answers it
 	stuck     bool   // it was told that we are full, and no eager message was taken since
+	refused   bool   // it was told that we are full, and will not ask again before a grant
 	feedLater func() // feed, bound once
 }
 
@@ -144,7 +145,7 @@ func (p *Peer) charge(cost int) bool {
 }
 
 // refund frees the cost of a message that is gone. The grant waits for a frame
-// to ride on, unless it is large.
+// to ride on, unless it is large or the sender has stopped asking.
 func (p *Peer) refund(cost int) {
 	p.held -= cost
 	p.engine.budget.held -= cost
@@ -155,7 +156,7 @@ func (p *Peer) refund(cost int) {
 		return
 	}
 	p.stuck = p.stuck && cost == overhead
-	if p.owed += cost; p.owed >= p.window/4 && p.state == open {
+	if p.owed += cost; (p.refused || p.owed >= p.window/4) && p.state == open {
 		p.control(frame{kind: frameReceipt})
 	}
 }
@@ -207,6 +208,7 @@ func (p *Peer) feed() {
 	if p.need = 0; p.window-p.held < need {
 		p.stuck = true
 		p.control(frame{kind: frameFull})
+		p.refused = true
 	} else if p.owed > 0 {
 		p.control(frame{kind: frameReceipt})
 	}

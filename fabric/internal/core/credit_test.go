@@ -156,3 +156,28 @@ func TestGrantThatWaitsForRoomIsNotRecalled(t *testing.T) {
 	w.run()
 	w.finished(send, nil)
 }
+
+// A sender that was told "full" does not ask again, so the receiver must speak when it has room.
+func TestFullReceiverTellsOfRoomHoweverLittle(t *testing.T) {
+	for _, size := range []int{0, 1000} {
+		w := newWorld(t)
+		receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{})
+		out, in := w.connect(sender, receiver)
+		w.fill(out, size)
+		for out.outbox.Len() == 0 { // until not even an offer can leave
+			post(sender, Request{Kind: Send, Peer: out, Tag: 1})
+			w.wait(patience)
+		}
+		post(sender, Request{Kind: Send, Peer: out, Tag: 2})
+		for in.held > in.window*7/8 {
+			w.finished(post(receiver, Request{Kind: Recv, Tag: 1, Buf: make([]byte, size)}), nil)
+		}
+		last := post(receiver, Request{Kind: Recv, Tag: 2})
+		for range 4 {
+			w.wait(patience)
+		}
+		w.finished(last, nil)
+		w.audit(receiver)
+		w.closeAll()
+	}
+}

@@ -117,7 +117,7 @@ func (p *Peer) put(head, body []byte) bool {
 		return false
 	}
 	if p.owed > 0 {
-		p.need = 0
+		p.need, p.refused = 0, false
 	}
 	p.owed, p.unreported = 0, 0
 	p.engine.queued = true
