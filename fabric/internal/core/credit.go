@@ -17,6 +17,8 @@ const (
 	// reserve is credit that eager messages leave, so that a full receiver can
 	// still be offered a message that it is waiting for.
 	reserve = 8 * overhead
+	// remnant is what an ended peer itself costs, with its hello, while it has messages here.
+	remnant = 2<<10 + MaxHello
 
 	minFloor  = 4 << 10
 	maxFloor  = 64 << 10
@@ -126,7 +128,7 @@ func (p *Peer) closeWindow() {
 	if !p.isSelf {
 		p.engine.budget.peers--
 	}
-	p.resize(p.held - p.window)
+	p.resize(min(p.held+remnant-p.window, 0))
 	p.owed = 0
 }
 

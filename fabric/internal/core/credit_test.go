@@ -1,6 +1,7 @@
 package core
 
 import (
+	"net/netip"
 	"testing"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
@@ -180,4 +181,29 @@ func TestFullReceiverTellsOfRoomHoweverLittle(t *testing.T) {
 		w.audit(receiver)
 		w.closeAll()
 	}
+}
+
+func TestPastPeersThemselvesCountInTheBudget(t *testing.T) {
+	w := newWorld(t)
+	receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{})
+	const leastHeap = 2 << 10 // of a peer with the longest hello
+	for range MinBudget / leastHeap {
+		o := new(outcome)
+		sender.Root().Connect([]netip.AddrPort{receiver.device.Addr()}, "", make([]byte, MaxHello), o.connected)
+		if w.run(); o.err != nil {
+			w.ended(o, backend.ErrLimit)
+			w.audit(receiver)
+			for receiver.Buffered() > 0 {
+				w.finished(post(receiver, Request{Kind: Recv}), nil)
+			}
+			w.connect(sender, receiver)
+			w.closeAll()
+			return
+		}
+		post(sender, Request{Kind: Send, Peer: o.peer})
+		w.run()
+		o.peer.Close(func(error) {})
+		w.run()
+	}
+	t.Fatal("the receiver keeps more past peers than fit in its budget")
 }

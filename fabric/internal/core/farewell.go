@@ -112,6 +112,7 @@ func (p *Peer) end(why error) {
 	p.closeWindow()
 	p.dropMessages(false)
 	p.failPending()
+	p.offers, p.offered = nil, nil // empty, but as large as they ever were
 	if s.OnEnd != nil {
 		s.OnEnd(p)
 	}
@@ -141,6 +142,8 @@ func (p *Peer) leaveIfDrained() {
 	if p.state == ended && p.held == 0 {
 		p.serviceLink.Remove()
 		p.acceptLink.Remove()
+		p.engine.budget.committed -= p.window
+		p.window = 0
 	}
 }
 
