@@ -71,3 +71,13 @@ func TestPlan(t *testing.T) {
 		t.Errorf("atomics alone under bw gave %v", plan)
 	}
 }
+
+func TestVerifiedReadsThatWouldExhaustTheClientAreRefused(t *testing.T) {
+	spec := Spec{Op: Read, Test: Bandwidth, Size: MaxSize, Verify: true}.withDefaults()
+	if err := spec.check(); err != nil {
+		t.Fatalf("the largest size with its default window: %v", err)
+	}
+	if spec.Window = MaxWindow; spec.check() == nil {
+		t.Fatal("4 TiB of buffers were accepted")
+	}
+}

@@ -56,6 +56,9 @@ const (
 	// A default window has about windowBytes in flight, in at most windowOps operations.
 	windowBytes = 8 << 20
 	windowOps   = 256
+	// maxVerifiedReads bounds the client's buffers. For the other operations the
+	// server needs as much, and so its limit does.
+	maxVerifiedReads = 4 << 30
 )
 
 // Spec describes one measurement.
@@ -140,6 +143,9 @@ func (s Spec) check() error {
 		return fmt.Errorf("a window of %d: use 1 to %d", s.Window, MaxWindow)
 	case s.Parallel < 1 || s.Parallel > MaxParallel:
 		return fmt.Errorf("%d goroutines: use 1 to %d", s.Parallel, MaxParallel)
+	case s.Op == Read && s.Verify && !s.TCP && int64(s.Size)*int64(s.Window)*int64(s.Parallel) > maxVerifiedReads:
+		return fmt.Errorf("verified reads need size × window × parallel bytes, and the limit is %d GiB; "+
+			"use a smaller --size, --window or --parallel", maxVerifiedReads>>30)
 	}
 	return nil
 }
