@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -17,11 +18,12 @@ var errBadPiece = errors.New("the other side broke the stream's format; check th
 // asked for waits in the endpoint, whose credit then holds the writer back.
 type reader struct {
 	deadline deadline
-	// fetched tells the writer that a piece has come since it last looked.
+	// fetched is whether a piece has come since the last Write.
 	fetched atomic.Bool
 
 	mu     sync.Mutex
 	offset uint64 // how many bytes have been received
+	full   bool   // the last piece was, so more is likely to have arrived
 	buffer []byte // takes a piece when Read's slice might be too short for it
 	rest   []byte // what Read has yet to take of buffer
 	err    error  // what follows rest, for good
@@ -66,9 +68,20 @@ func (c *Conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// giveWay lets other goroutines run before this one polls. A caller that reads
+// again without having answered has probably woken another to do so, as gRPC and
+// net/http do, and Go queues that one behind the caller.
+func (r *reader) giveWay() {
+	const handOffs = 4 // such a chain may also yield by itself
+	for n := 0; n < handOffs && !r.full && r.fetched.Load(); n++ {
+		runtime.Gosched()
+	}
+}
+
 // receive puts what is new in the next piece at the start of buf.
 func (c *Conn) receive(ctx context.Context, buf []byte) (int, error) {
 	r := &c.in
+	r.giveWay()
 	m, err := c.ep.Recv(ctx, fabric.Match{From: c.peer, Ignore: fabric.AnyTag}, buf)
 	start := m.Tag &^ lastPiece
 	switch {
@@ -82,6 +95,7 @@ func (c *Conn) receive(ctx context.Context, buf []byte) (int, error) {
 		return 0, explain(ctx, err)
 	}
 	r.fetched.Store(true)
+	r.full = m.Len == maxPiece
 	if m.Tag&lastPiece != 0 {
 		r.err = io.EOF
 	}
