@@ -8,4 +8,7 @@
 //
 // The source is in c/. Its compiled form is committed, so building needs no
 // clang; "make bpf" renews it.
+//
+// Programs get all this from "xfab up" or the back end "xdp", and need not import
+// this package. Its API follows the XDP program, and may change in any release.
 package bpf
