@@ -67,9 +67,10 @@ func giveAddress(addr netip.AddrPort, out unsafe.Pointer, size *C.size_t) bool {
 	return n == len(b)
 }
 
-// giveErrData fills err_data: the caller's buffer if there is one, or else the queue's.
+// giveErrData fills err_data: the caller's buffer if there is one, or else the
+// queue's, which an entry that is used again still names.
 func giveErrData(data []byte, own *unsafe.Pointer, out *unsafe.Pointer, size *C.size_t, sized C.bool) {
-	if sized && *size > 0 && *out != nil {
+	if sized && *size > 0 && *out != nil && *out != *own {
 		*size = C.size_t(copy(cBytes(*out, *size), data))
 		return
 	}
@@ -298,6 +299,9 @@ func xfabReadCQError(handle C.uintptr_t, out *C.struct_fi_cq_err_entry, sized C.
 		sentence = sentence[:min(len(sentence), C.XFAB_ERR_DATA_SIZE-1)]
 		out.olen, out.err, out.prov_errno = C.size_t(overflow), C.int(errnoOf(err)), remember(sentence)
 		giveErrData(append([]byte(sentence), 0), &cq.errData, &out.err_data, &out.err_data_size, sized)
+		if sized { // a short buffer still gets a string
+			cBytes(out.err_data, out.err_data_size)[out.err_data_size-1] = 0
+		}
 	}))
 }
 

@@ -4,7 +4,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric"
 )
@@ -226,8 +228,10 @@ func (e *endpoint) peek(req *request, r *route, m fabric.Match) error {
 	var err error
 	// A held receive may have the first right to a message that is there.
 	if h := e.channel.host; !e.heldWildcard && (m.From != nil || r == nil && len(e.held) == 0) {
-		if msg, found, err = h.Probe(m); found && req.flags&(fiClaim|fiDiscard) != 0 {
-			msg, err = h.Claim(context.Background(), msg.Match())
+		if req.flags&(fiClaim|fiDiscard) != 0 {
+			msg, found, err = h.tryClaim(m)
+		} else {
+			msg, found, err = h.Probe(m)
 		}
 	}
 	if err == nil && !found {
@@ -249,6 +253,23 @@ func (e *endpoint) peek(req *request, r *route, m fabric.Match) error {
 	o.describe(&msg)
 	o.finish()
 	return nil
+}
+
+// tryClaim is Probe that also claims. The sender may cancel the message between
+// the two, and Claim must not then wait for another with the domain locked.
+func (h *host) tryClaim(m fabric.Match) (fabric.Message, bool, error) {
+	for {
+		msg, found, err := h.Probe(m)
+		if !found {
+			return msg, false, err
+		}
+		ctx, stop := context.WithTimeout(context.Background(), 10*time.Millisecond)
+		msg, err = h.Claim(ctx, msg.Match())
+		stop()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return msg, err == nil, err
+		}
+	}
 }
 
 func (e *endpoint) takeClaimed(req *request) error {

@@ -108,6 +108,30 @@ TEST(peek_claim_and_discard)
 	close_side(&s);
 }
 
+TEST(err_data_is_always_a_string)
+{
+	struct side s = open_rdm(MESSAGES, 0);
+	char small[8];
+	struct fi_cq_err_entry entry = {.err_data = small, .err_data_size = sizeof small};
+	OK(trecvmsg(&s, NULL, 0, ANY, 1, 1, FI_PEEK));
+	EQ(fi_cq_readerr(s.cq, &entry, 0), 1);
+	OK(memcmp(small, "xfab: p", sizeof small));
+
+	// An entry that is used again names the queue's buffer, which fitted a shorter sentence.
+	OK(trecvmsg(&s, NULL, 0, ANY, 1, 1, FI_PEEK));
+	entry = FAILS(&s, 1, FI_ENOMSG, "no matching message");
+	size_t shorter = entry.err_data_size;
+	OK(fi_trecv(s.ep, small, 1, NULL, ANY, 2, 0, CONTEXT(2)));
+	OK(fi_tinject(s.ep, "long", 5, s.peer, 2));
+	EQ(fi_cq_sread(s.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, PATIENCE_MS), -FI_EAVAIL);
+	EQ(fi_cq_readerr(s.cq, &entry, 0), 1);
+	EQ(entry.err, FI_ETRUNC);
+	CHECK(entry.err_data_size > shorter);
+	OK(strcmp(entry.err_data, fi_cq_strerror(s.cq, entry.prov_errno, entry.err_data, NULL, 0)));
+	meet();
+	close_side(&s);
+}
+
 TEST(cancel_loses_no_message)
 {
 	struct side s = open_rdm(MESSAGES, 0);
