@@ -91,6 +91,9 @@ func (d *device) handle(e ibv.Event) {
 		d.answer(e)
 		return
 	}
+	if e.ID == d.listener && e.Kind == ibv.DeviceRemoval {
+		d.cfg.Logger.Error("the RDMA device was removed, so no more peers are accepted; open a new endpoint", "addr", d.addr)
+	}
 	l := d.links[e.ID]
 	if l == nil || l.failure != nil {
 		return
