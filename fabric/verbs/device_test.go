@@ -205,6 +205,22 @@ func TestTransfersFollowRemappedMemory(t *testing.T) {
 	labtest.Must(t, peer.Write(t.Context(), region.Key(), 0, mapped))
 }
 
+func TestBufferMayLieBesidePointers(t *testing.T) {
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+	type mixed struct {
+		next *int
+		buf  [4 * largeSize]byte
+	}
+	from, to := &mixed{next: new(int)}, &mixed{next: new(int)}
+	copy(from.buf[:], noise(1, len(from.buf)))
+	region, err := server.Register(to.buf[:], rma.Write)
+	labtest.Must(t, err)
+	labtest.Must(t, connect(t, client, server).Write(t.Context(), region.Key(), 0, from.buf[:]))
+	if to.buf != from.buf || to.next == from.next {
+		t.Error("the region differs from what was written")
+	}
+}
+
 func TestRegionsServeAsLocalBuffers(t *testing.T) {
 	needDevice(t)
 	opened, err := open(backend.Config{Budget: 1 << 20}, nil)

@@ -93,8 +93,8 @@ func (m machine) undo(t *testing.T, format string, args ...any) {
 func (m machine) start(t *testing.T, format string, args ...any) string {
 	t.Helper()
 	line := fmt.Sprintf(format, args...)
-	// The shell stops the server when its input ends, and waits for it.
-	cmd := m.command(line + " & exec >&-; read -r _; kill $! 2>/dev/null; wait")
+	// The server is stopped when its input ends.
+	cmd := m.command("exec 3<&0; { read -r _ <&3; kill $$; } >/dev/null 2>&1 & exec " + line)
 	cmd.Stderr = t.Output()
 	input, err := cmd.StdinPipe()
 	labtest.Must(t, err)
@@ -161,7 +161,7 @@ func measure(t *testing.T, format string, args ...any) (results []bench.Result) 
 func wantXDP(t *testing.T, results []bench.Result) {
 	t.Helper()
 	for _, r := range results {
-		if r.Path != "xdp" || r.PacketsXDP == 0 || r.PacketsKernel > 4+r.PacketsXDP/20 {
+		if !strings.HasPrefix(r.PathDetail, "xdp on ") || r.PacketsXDP == 0 || r.PacketsKernel > 4+r.PacketsXDP/20 {
 			t.Errorf("%s of %d bytes took %s: %d packets by AF_XDP and %d by the kernel", r.Op, r.Size, r.PathDetail, r.PacketsXDP, r.PacketsKernel)
 		}
 	}

@@ -127,9 +127,9 @@ type Memory struct {
 // Register opens mem, which is not empty, to the device until Close.
 func (d *Domain) Register(mem []byte, access Access) (*Memory, error) {
 	m := new(Memory)
-	first := &mem[0]
-	m.pin.Pin(first)
-	mr, errno := C.xv_ibv_reg_mr(d.pd, unsafe.Pointer(first), C.size_t(len(mem)), C.int(access))
+	m.pin.Pin(&mem[0])
+	// Written thus, cgo checks only the bytes, and not a struct that they may lie in.
+	mr, errno := C.xv_ibv_reg_mr(d.pd, unsafe.Pointer(&mem[0]), C.size_t(len(mem)), C.int(access))
 	if mr == nil {
 		m.pin.Unpin()
 		return nil, cause(errno)
