@@ -39,16 +39,27 @@ func newConn(ep *fabric.Endpoint, peer *fabric.Peer, local address, release func
 // Close ends the connection, and fails the calls that wait on it. It returns once
 // the other side has all that was written, or with an error if that is not known
 // within the endpoint's PeerTimeout. It does not wait if the last Write failed.
-// Either way the last bytes stay on offer for a minute, while the endpoint is open.
+// If it interrupts a Read, it waits only until the endpoint has the last bytes.
+// In each case they stay on offer for a minute, while the endpoint is open.
 func (c *Conn) Close() error {
 	if c.closed.Swap(true) {
 		return c.fail("close", net.ErrClosed)
 	}
 	abandoned := c.out.unfinished.Load() > 0 || c.out.failed.Load()
+	// net/http cancels a request by interrupting its Read, and must not wait for a silent peer.
+	interrupts := !c.in.mu.TryLock()
+	if !interrupts {
+		c.in.mu.Unlock()
+	}
 	c.in.deadline.close()
 	c.out.deadline.close()
-	outcome := make(chan error, 1)
-	go func() { outcome <- c.leave() }()
+	outcome := make(chan error, 2)
+	sent := func() {
+		if interrupts {
+			outcome <- nil
+		}
+	}
+	go func() { outcome <- c.leave(sent) }()
 	if abandoned {
 		return nil
 	}
@@ -61,8 +72,8 @@ func (c *Conn) Close() error {
 	}
 }
 
-// leave ends the stream and then the connection.
-func (c *Conn) leave() error {
+// leave ends the stream, calls sent if that has succeeded, and ends the connection.
+func (c *Conn) leave(sent func()) error {
 	defer c.release()
 	giveUp := time.AfterFunc(linger, func() { _ = c.peer.Close() }) // the send that this fails reports it
 	defer giveUp.Stop()
@@ -70,6 +81,9 @@ func (c *Conn) leave() error {
 	c.out.ending = true
 	err := c.flush(context.Background())
 	<-c.out.turn
+	if err == nil {
+		sent()
+	}
 	if missed := c.peer.Close(); err == nil {
 		err = missed
 	}

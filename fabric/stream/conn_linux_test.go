@@ -1,13 +1,16 @@
 package stream_test
 
 import (
+	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"math/rand/v2"
 	"net"
+	"net/http"
 	"os"
 	"testing"
 	"time"
@@ -24,7 +27,8 @@ func noise(seed byte) *rand.ChaCha8 { return rand.NewChaCha8([32]byte{seed}) }
 
 func TestConn(t *testing.T) { nettest.TestConn(t, loopback(t, fabric.Config{}).pipe) }
 
-func TestConnUnderFaults(t *testing.T) {
+// bridged is a rig whose server is the network's first host.
+func bridged(t *testing.T) (*lab.Network, *rig) {
 	nw := labtest.Bridged(t, 2, lab.LinkOptions{})
 	labtest.Segment(t, nw)
 	var eps [2]*fabric.Endpoint
@@ -35,9 +39,70 @@ func TestConnUnderFaults(t *testing.T) {
 		}))
 		t.Cleanup(func() { _ = eps[i].Close() })
 	}
+	return nw, listen(t, eps[0], eps[1])
+}
+
+func TestConnUnderFaults(t *testing.T) {
+	nw, r := bridged(t)
 	faults := labtest.Impair(t, nw, labtest.Faults{Loss: 0.05, Duplicate: 0.02, Reorder: 0.02})
-	nettest.TestConn(t, listen(t, eps[0], eps[1]).pipe)
+	nettest.TestConn(t, r.pipe)
 	faults.Check()
+}
+
+// net/http cancels a request by closing its connection, on the caller's goroutine.
+func TestCancellingARequestDoesNotWaitForASilentServer(t *testing.T) {
+	nw, r := bridged(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://example.com/", nil)
+	must(t, err)
+	returned := make(chan error, 1)
+	go func() {
+		resp, err := (&http.Transport{DialContext: r.dial}).RoundTrip(req)
+		if err == nil {
+			err = resp.Body.Close()
+		}
+		returned <- err
+	}()
+	server, err := r.listener.Accept()
+	must(t, err)
+	defer server.Close()
+	_, err = http.ReadRequest(bufio.NewReader(server))
+	must(t, err)
+
+	defer labtest.Cut(t, nw, nw.Hosts[0])()
+	cancel()
+	select {
+	case err := <-returned:
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("the request ended with %v", err)
+		}
+	case <-time.After(patience / 4):
+		t.Error("the cancelled request waits for PeerTimeout")
+	}
+}
+
+func TestACloseThatInterruptsReadStillEndsTheStream(t *testing.T) {
+	r := loopback(t, fabric.Config{})
+	a, b := r.pair(t)
+	wait := start(t, func() error {
+		if _, err := a.Read(make([]byte, 1)); !errors.Is(err, net.ErrClosed) {
+			return fmt.Errorf("the Read ended with %v", err)
+		}
+		return nil
+	})
+	want := bytes.Repeat([]byte("x"), 1000)
+	for i := range want {
+		_, err := a.Write(want[i : i+1])
+		must(t, err)
+	}
+	time.Sleep(10 * time.Millisecond) // for the Read to begin; the test holds either way
+	must(t, a.Close())
+	must(t, r.client.Close())
+	wait()
+	if got, err := io.ReadAll(b); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("read %d bytes, %v", len(got), err)
+	}
 }
 
 func TestLongCopyArrivesIntact(t *testing.T) {
