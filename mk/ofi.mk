@@ -1,6 +1,6 @@
 # The libfabric back ends. See docs/backends.md.
 
-ifeq ($(shell $(GO) env GOOS GOARCH 2>/dev/null),$(shell echo linux; $(GO) env GOHOSTARCH 2>/dev/null))
+ifeq ($(shell $(GO) env GOOS GOARCH 2>/dev/null),$(shell echo linux; $(GO) env GOHOSTARCH 2>/dev/null || true))
 TAGS += $(shell $(CC) $(CGO_CFLAGS) -E -include rdma/fabric.h -x c /dev/null >/dev/null 2>&1 && echo ofi)
 endif
 

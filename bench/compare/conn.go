@@ -129,9 +129,12 @@ func passConn(conn net.Conn, result *bench.Result, duration time.Duration) (ops 
 }
 
 // grpc runs examples/grpc, which is a program of its own because gRPC is not among this module's dependencies.
-func grpc(name, backend string, spec bench.Spec) row {
+func grpc(name, backend string, spec bench.Spec, vary ...variation) row {
 	const program = "bin/grpc-example"
 	r := row{name: name, attach: backend != "tcp", needs: map[string]string{program: "make " + program}}
+	for _, v := range vary {
+		v(&r, new(order))
+	}
 	r.run = func(m *match) (bench.Result, error) {
 		result := bench.Result{Op: bench.Send, Test: spec.Test, Size: spec.Size, Backend: backend, Path: "tcp"}
 		addr := netip.AddrPortFrom(m.server.IPv4, uint16(m.port)).String()

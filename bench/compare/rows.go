@@ -111,6 +111,8 @@ var rows = []row{
 	onStream("bulk/stream", "auto", stream(bench.Send, large)),
 	grpc("unary/grpc-stream", "auto", pingPong),
 	grpc("unary/grpc-tcp", "tcp", pingPong),
+	grpc("unary/grpc-stream-unpinned", "auto", pingPong, unpinned),
+	grpc("unary/grpc-tcp-unpinned", "tcp", pingPong, unpinned),
 	grpc("bulk/grpc-stream", "auto", stream(bench.Send, large)),
 	grpc("bulk/grpc-tcp", "tcp", stream(bench.Send, large)),
 

@@ -83,6 +83,7 @@ var targets = []target{
 	{"stream/bulk", "1 MiB writes on auto ÷ on Go TCP", bandwidth.of("bulk/stream"), bandwidth.of("bulk/go-tcp"), reported},
 
 	{"grpc/unary", "a 64 B unary gRPC call on auto ÷ on TCP", median.of("unary/grpc-stream"), median.of("unary/grpc-tcp"), reported},
+	{"grpc/unpinned", "the same with both unpinned", median.of("unary/grpc-stream-unpinned"), median.of("unary/grpc-tcp-unpinned"), reported},
 	{"grpc/bulk", "a gRPC stream of 1 MiB messages on auto ÷ on TCP", bandwidth.of("bulk/grpc-stream"), bandwidth.of("bulk/grpc-tcp"), reported},
 
 	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},

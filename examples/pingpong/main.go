@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric"
+	_ "github.com/xfab-io/xfab/fabric/ofi"
 	_ "github.com/xfab-io/xfab/fabric/verbs"
 	"github.com/xfab-io/xfab/rma"
 )
@@ -28,7 +29,7 @@ const (
 
 func main() {
 	log.SetFlags(0)
-	backend := flag.String("backend", "auto", "the back end: auto, xdp, udp or verbs")
+	backend := flag.String("backend", "auto", "the back end: auto, xdp, udp, verbs or ofi:PROVIDER")
 	listen := flag.String("listen", ":7640", "where the server listens")
 	count := flag.Int("n", 1000, "how many round trips the client makes")
 	flag.Parse()
