@@ -3,6 +3,9 @@
 
 set -euo pipefail
 
+# Tests and vet then share their compiled packages with make.
+export GOFLAGS=-trimpath
+
 # die MESSAGE: fail the step.
 die() {
 	echo "${0##*/}: $*" >&2

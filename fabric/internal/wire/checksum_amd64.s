@@ -1,5 +1,3 @@
-//go:build !purego
-
 #include "textflag.h"
 
 // func sumInThirds(p []byte, words int, shiftFirst, shiftSecond uint32) uint32
