@@ -23,7 +23,7 @@ type Config struct {
 	// to each peer leads.
 	Device string
 	// Secret is the protection domain: it authenticates peers and encrypts.
-	// Both sides need the same one, or none.
+	// Both sides need the same one, or nil. An empty one is an error.
 	Secret []byte
 	// Admit decides on each dialer, and nil admits all. The dialer gets reply as
 	// its Peer's Hello, or ErrRejected with the text of err. Admit runs on a goroutine

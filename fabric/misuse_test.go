@@ -21,6 +21,7 @@ func TestBadConfigNamesItsCause(t *testing.T) {
 		"not 4096":                    {Budget: 1 << 20, MaxPeers: 4096},
 		"negative":                    {MaxPeers: -1},
 		"5*time.Second":               {PeerTimeout: 5},
+		"Secret is empty":             {Secret: []byte{}},
 		"call Service":                {Listen: ":1/db"},
 		"blank":                       {Listen: " "},
 		`"7640" is not an address`:    {Listen: "7640"},

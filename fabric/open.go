@@ -45,6 +45,10 @@ func newDriver(cfg *Config) (*driver, error) {
 		return nil, backend.Faultf(ErrInvalid, "a PeerTimeout of %v is under the least, %v", timeout, minPeerTimeout).
 			Try("give it a unit, as in 5*time.Second")
 	}
+	if cfg.Secret != nil && len(cfg.Secret) == 0 {
+		return nil, backend.Faultf(ErrInvalid, "the Secret is empty, which would protect nothing").
+			Try("check where it was read from, or leave it nil")
+	}
 	setup := core.Config{
 		Backend: backend.Config{
 			Name: name, Device: strings.TrimSpace(cfg.Device), Secret: bytes.Clone(cfg.Secret),

@@ -120,7 +120,7 @@ type listing struct {
 }
 
 func newDirectory(h *host, regions map[uint64]*region) (*directory, error) {
-	table, err := h.Alloc(bucketSize<<bucketBits, rma.Read)
+	table, err := h.Register(make([]byte, bucketSize<<bucketBits), rma.Read)
 	if err != nil {
 		return nil, err
 	}

@@ -57,7 +57,7 @@ func TestAStoppedProcessIsServedUntilPeerTimeout(t *testing.T) {
 				scene.Equal(s, "the word fetched", found, added)
 			}
 		})
-		if !errors.Is(err, fabric.ErrPeerLost) || added == 0 {
+		if !errors.Is(err, fabric.ErrPeerLost) || added < 100 {
 			s.Fatalf("after %d additions: %v", added, err)
 		}
 		s.Resume(0)

@@ -125,7 +125,11 @@ func (s *Session) sendQueued(t *turn, q *pieces) {
 	p := q.At(0)
 	data := s.source(p)
 	n := s.sendPiece(t, wire.Piece{Kind: p.kind, Op: p.op, Offset: p.offset}, data, q == &s.repairs)
-	if p.skip(n); n == len(data) {
+	// Sending may have added a repair, and so moved or lengthened the front.
+	if p = q.At(0); len(data) > 0 {
+		p.skip(n)
+	}
+	if p.length == 0 || len(data) == 0 {
 		q.Pop()
 	}
 }
