@@ -18,39 +18,31 @@ struct {
 	__type(value, struct crc_table);
 } crc_tables SEC(".maps");
 
-#define MAX_WORDS 64
-
 struct digest {
 	const struct crc_table *table;
-	void *start, *end;
 	__u64 sum;
 	__u32 crc;
 };
 
-static long digest_word(__u32 index, struct digest *d)
+static __always_inline void digest_word(struct digest *d, __u64 word)
 {
-	__u64 *next = d->start + 8 * (index % MAX_WORDS), word;
-	__u32 crc = 0;
+	const __u32(*after)[256] = d->table->after;
+	__u32 low = word ^ d->crc, high = word >> 32;
+	// This half does not wait for the word before.
+	__u32 crc = after[3][high & 0xFF] ^ after[2][high >> 8 & 0xFF] ^ after[1][high >> 16 & 0xFF] ^ after[0][high >> 24];
 
-	if ((void *)(next + 1) > d->end)
-		return 1;
-	d->sum += (__u32)*next + (*next >> 32);
-	word = *next ^ d->crc;
-#pragma unroll
-	for (int i = 0; i < 8; i++)
-		crc ^= d->table->after[7 - i][word >> 8 * i & 0xFF];
-	d->crc = crc;
-	return 0;
+	asm volatile("" : "+r"(crc));
+	d->crc = crc ^ after[7][low & 0xFF] ^ after[6][low >> 8 & 0xFF] ^ after[5][low >> 16 & 0xFF] ^ after[4][low >> 24];
+	d->sum += (__u32)word + (word >> 32);
 }
 
-// digest_of gives both checksums of a packet's first words. The verifier would
-// follow every turn of a plain loop, and take half a second to load the program.
-static __always_inline struct digest digest_of(const struct packet *p, const struct crc_table *t, __u32 words)
+static __always_inline struct digest digest_of(const struct crc_table *t, const void *start, const int words)
 {
-	struct digest d = {t, p->header, p->end, 0, ~0};
+	struct digest d = {t, 0, ~0};
 
-	bpf_loop(words, digest_word, &d, 0);
-	d.crc = ~d.crc;
+#pragma unroll
+	for (int i = 0; i < words; i++)
+		digest_word(&d, ((const __u64 *)start)[i]);
 	return d;
 }
 

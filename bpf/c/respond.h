@@ -52,7 +52,7 @@ static __always_inline bool well_formed(const struct packet *p, const struct req
 		return false;
 	if (bpf_ntohs(p->udp->len) != sizeof(*p->udp) + size || p->frame_len != frame_len)
 		return false;
-	return frame_len <= (__u64)(p->end - (void *)p->eth) && q->crc == digest_of(p, t, REQUEST_WORDS).crc;
+	return frame_len <= (__u64)(p->end - (void *)p->eth) && q->crc == ~digest_of(t, q, REQUEST_WORDS).crc;
 }
 
 static __always_inline bool seated(const struct seat *s, const struct packet *p)
@@ -75,7 +75,7 @@ static __always_inline bool allowed(const struct region *r, const struct request
 // apply_once leaves an atomic's result in the seat, where a repeat finds it.
 static __always_inline bool apply_once(struct seat *s, const struct request *q, __u64 *word)
 {
-	if (!word || q->op < s->op)
+	if (q->op < s->op)
 		return false;
 	if (q->op == s->op)
 		return true;
@@ -84,37 +84,44 @@ static __always_inline bool apply_once(struct seat *s, const struct request *q, 
 	return true;
 }
 
-static __always_inline __u64 word_at(void *chunk, __u64 at)
-{
-	volatile __u64 *word = locate(chunk, at, 8);
-
-	return word ? *word : 0;
-}
-
 // The data of a reply: length bytes from at in the chunk.
 struct data {
-	void *chunk;
+	void *chunk, *page; // page is the one in which held is
 	__u64 at, length;
 	__u64 held; // the aligned word in which the next byte is
-	__u64 *out;
-	void *end;
+	void *out, *end;
+	struct digest digest;
 };
+
+// next_word returns the aligned word after the one that holds the byte at.
+static __always_inline __u64 next_word(struct data *d, __u64 at)
+{
+	__u64 offset = (at + 8) & (PAGE - 8);
+	void *page = offset ? d->page : locate(d->chunk, at + 8, PAGE);
+
+	if (!page)
+		return 0;
+	d->page = page;
+	asm volatile("" : "+r"(offset));
+	return *(volatile __u64 *)(page + (offset & (PAGE - 8)));
+}
 
 static long copy_word(__u32 index, struct data *d)
 {
 	__u64 done = 8 * (index % (MAX_READ / 8)), shift = d->at % 8 * 8, word = 0;
-	__u64 *out = (void *)d->out + done;
+	__u64 *out = d->out + done;
 
 	if ((void *)(out + 1) > d->end)
 		return 1;
 	if (done < d->length) {
 		word = d->held >> shift;
-		d->held = word_at(d->chunk, d->at + done + 8);
+		d->held = next_word(d, d->at + done);
 		word |= d->held << 1 << (63 - shift);
 		if (d->length - done < 8)
 			word &= (1ULL << d->length % 8 * 8) - 1;
 	}
 	*out = word;
+	digest_word(&d->digest, word);
 	return 0;
 }
 
@@ -123,22 +130,23 @@ static __always_inline __u64 write_reply(const struct packet *p, const struct cr
 {
 	struct reply *reply = (void *)p->header;
 	__u64 words = reply_words(d->length);
-	struct digest digest;
 	__u32 *crc;
 
 	reply->header = (struct header){MAGIC, VERSION, DIRECT_REPLY, 0, reply->header.session ^ 1, 0};
 	reply->length = d->length;
 	reply->verdict = reply->unused = 0;
 	reply->by_program = 1;
-	d->out = (void *)(reply + 1);
+	d->digest = digest_of(t, reply, sizeof(*reply) / 8);
+	d->out = reply + 1;
 	d->end = p->end;
+	// The verifier would follow every turn of a plain loop, for half a second.
 	bpf_loop(words - sizeof(*reply) / 8, copy_word, d, 0);
 
-	digest = digest_of(p, t, words);
-	crc = (void *)reply + 8 * (words % MAX_WORDS);
+	asm volatile("" : "+r"(words));
+	crc = (void *)reply + 8 * (words % 64); // which bounds it for the verifier
 	if ((void *)(crc + 1) <= p->end)
-		*crc = digest.crc;
-	return digest.sum + digest.crc;
+		*crc = ~d->digest.crc;
+	return d->digest.sum + (__u32)~d->digest.crc;
 }
 
 #define SWAP(a, b) ({ typeof(a) was = (a); (a) = (b); (b) = was; })
@@ -173,17 +181,20 @@ static __always_inline void turn_around(const struct packet *p, __u64 sum)
 }
 
 // serve carries out a request whose seat and region are held.
-static __always_inline bool serve(const struct packet *p, const struct crc_table *t, __u32 owner, struct seat *s,
+static __always_inline bool serve(const struct packet *p, const struct crc_table *t, void *chunk, struct seat *s,
 				  const struct region *r)
 {
 	const struct request *q = (void *)p->header;
-	struct data d = {.at = r->start + q->offset, .length = q->length};
+	struct data d = {.chunk = chunk, .at = r->start + q->offset, .length = q->length};
+	__u64 offset = d.at, *word;
 
-	if (!allowed(r, q) || !(d.chunk = find_chunk(owner, r->chunk)))
+	if (!allowed(r, q) || !chunk || !(d.page = locate(chunk, d.at, PAGE)))
 		return false;
+	asm volatile("" : "+r"(offset));
+	word = d.page + (offset & (PAGE - 8));
 	if (q->verb == READ)
-		d.held = word_at(d.chunk, d.at);
-	else if (apply_once(s, q, locate(d.chunk, d.at, 8)))
+		d.held = *word;
+	else if (apply_once(s, q, word))
 		d.held = s->result;
 	else
 		return false;
@@ -212,7 +223,7 @@ static __always_inline bool respond(const struct packet *p, __u32 owner)
 	if (!(tables = find_chunk(owner, 0)) || !(s = take_seat(tables, q->header.session)))
 		return false;
 	if (seated(s, p) && (r = enter_region(tables, q->region))) {
-		served = serve(p, t, owner, s, r);
+		served = serve(p, t, r->chunk ? find_chunk(owner, r->chunk) : tables, s, r);
 		leave_region(r);
 	}
 	leave_seat(s);
