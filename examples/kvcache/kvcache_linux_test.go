@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
@@ -54,6 +55,31 @@ func TestGetsNeedNoServerCode(t *testing.T) {
 	for _, key := range []string{"", "absent"} {
 		if got, err := c.get(t.Context(), key); !errors.Is(err, errMiss) {
 			t.Errorf("%q is %q, %v", key, got, err)
+		}
+	}
+}
+
+func TestTheXDPProgramAnswersGets(t *testing.T) {
+	hosts := labtest.Pair(t, lab.LinkOptions{}).Hosts
+	var eps [2]*fabric.Endpoint
+	for i, h := range hosts {
+		must(t, h.Do(func() (err error) {
+			eps[i], err = fabric.Open(fabric.Config{Backend: "xdp", Listen: h.IPv4.String() + ":0", PeerTimeout: time.Minute})
+			return err
+		}))
+		t.Cleanup(func() { eps[i].Close() })
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	s, err := newServer(eps[0], 64)
+	must(t, err)
+	go func() { _ = s.serve(ctx) }()
+	c, err := dial(ctx, eps[1], eps[0].Addr())
+	must(t, err)
+	must(t, c.set(ctx, "colour", "green"))
+	for c.server.Stats().Direct < 100 {
+		if got, err := c.get(ctx, "colour"); got != "green" || err != nil {
+			t.Fatalf("got %q, %v", got, err)
 		}
 	}
 }
