@@ -13,6 +13,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/backend"
 	"github.com/xfab-io/xfab/fabric/internal/hardware"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // A request, a reply and a rejection each carry a greeting: the magic, the
@@ -49,6 +50,8 @@ type link struct {
 	qp      *ibv.QP
 	atomics bool // both devices have them
 
+	lookup lookup
+
 	dialling    bool // Connected is yet to be raised
 	established bool // the peer's queue pair is ready for our requests
 	failure     error
@@ -77,13 +80,30 @@ func (d *device) Dial(to netip.AddrPort, events hardware.LinkEvents) (hardware.L
 	if err != nil {
 		return nil, explain("make an RDMA connection", err)
 	}
-	if err := id.ResolveAddr(from, netip.AddrPortFrom(ip, to.Port()), d.cfg.PeerTimeout); err != nil {
-		id.Close()
-		return nil, explainRoute(to, err)
-	}
 	l := &link{device: d, id: id, remote: to, events: events, dialling: true}
+	l.lookup = lookup{from, netip.AddrPortFrom(ip, to.Port()), mono.Now().Add(d.cfg.PeerTimeout / 4 * 3)}
+	if err := l.resolve(); err != nil {
+		id.Close()
+		return nil, err
+	}
 	d.links[id] = l
 	return l, nil
+}
+
+// lookup is a dialer's search for its neighbour's hardware address.
+type lookup struct {
+	from  netip.Addr
+	to    netip.AddrPort
+	until mono.Time
+}
+
+// resolve makes one short try. The kernel can overlook a neighbour's prompt
+// answer, and then sees it only when the try runs out.
+func (l *link) resolve() error {
+	if err := l.id.ResolveAddr(l.lookup.from, l.lookup.to, 50*time.Millisecond); err != nil {
+		return explainRoute(l.remote, err)
+	}
+	return nil
 }
 
 func (d *device) handle(e ibv.Event) {
@@ -99,14 +119,16 @@ func (d *device) handle(e ibv.Event) {
 		return
 	}
 	var err error
-	switch e.Kind {
-	case ibv.AddrResolved:
+	switch {
+	case e.Kind == ibv.AddrError && e.Status == -int(syscall.ETIMEDOUT) && mono.Now() < l.lookup.until:
+		err = l.resolve()
+	case e.Kind == ibv.AddrResolved:
 		if err = l.id.ResolveRoute(d.cfg.PeerTimeout); err != nil {
 			err = explainRoute(l.remote, err)
 		}
-	case ibv.RouteResolved:
+	case e.Kind == ibv.RouteResolved:
 		err = l.request()
-	case ibv.Established:
+	case e.Kind == ibv.Established:
 		err = l.establish(e)
 	default:
 		err = explainEvent(l.remote, e)

@@ -3,6 +3,12 @@ package guest
 import (
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric"
+	_ "github.com/xfab-io/xfab/fabric/verbs"
+	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
 func TestPingpongOnEveryBackend(t *testing.T) {
@@ -25,9 +31,25 @@ func TestVerbsWithoutPrivilege(t *testing.T) {
 	}
 }
 
+// The kernel sometimes misses an ARP reply, which must not cost the whole PeerTimeout.
+func TestVerbsDialsAnUnknownNeighbour(t *testing.T) {
+	needNetwork(t, "roce")
+	far.start(t, benchCommand+" --backend verbs")
+	ep, err := fabric.Open(fabric.Config{Backend: "verbs", PeerTimeout: 30 * time.Second})
+	labtest.Must(t, err)
+	defer ep.Close()
+	for range 12 {
+		near.run(t, "ip neighbour flush dev roce")
+		peer, err := ep.Connect(t.Context(), farAddress["roce"], []byte(bench.Greeting))
+		labtest.Must(t, err)
+		labtest.Must(t, peer.Close())
+	}
+}
+
 func TestVerbsSaysWhatIsMissing(t *testing.T) {
 	needNetwork(t, "roce")
 	client := benchCommand + " --backend verbs " + farAddress["roce"]
+	near.refuses(t, "xfab bench --backend verbs --peer-timeout 3s 10.77.1.9", "10.77.1.9", "answer")
 	near.refuses(t, client, "nothing listens at 10.77.1.2:7640")
 	near.refuses(t, strings.Replace(nobody, "8388608", "65536", 1)+client, "locked memory, now 64 KiB", "ulimit -l")
 	near.refuses(t, "unshare --mount sh -c 'mount -t tmpfs none /dev/infiniband; exec "+client+"'", "/dev/infiniband/rdma_cm is missing")
