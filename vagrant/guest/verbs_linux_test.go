@@ -3,7 +3,6 @@ package guest
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/xfab-io/xfab/fabric"
 	_ "github.com/xfab-io/xfab/fabric/verbs"
@@ -31,11 +30,11 @@ func TestVerbsWithoutPrivilege(t *testing.T) {
 	}
 }
 
-// The kernel sometimes misses an ARP reply, which must not cost the whole PeerTimeout.
+// The kernel sometimes misses an ARP reply, and only the next, 5 s on, would be too late.
 func TestVerbsDialsAnUnknownNeighbour(t *testing.T) {
 	needNetwork(t, "roce")
 	far.start(t, benchCommand+" --backend verbs")
-	ep, err := fabric.Open(fabric.Config{Backend: "verbs", PeerTimeout: 30 * time.Second})
+	ep, err := fabric.Open(fabric.Config{Backend: "verbs"})
 	labtest.Must(t, err)
 	defer ep.Close()
 	for range 12 {
