@@ -39,6 +39,7 @@ test: ## run the tests; those that need root skip without it (PKGS=, TESTFLAGS=)
 lint: $(LINT) ## run golangci-lint, go vet and gofmt, on tests too (PKGS=)
 	$(LINT) run --build-tags '$(subst $() ,$(comma),$(strip $(TAGS)))' $(PKGS)
 	$(GO) vet -tags '$(strip $(TAGS))' $(PKGS)
+	$(if $(filter ./...,$(PKGS)),cd examples/grpc && $(LINT) run)
 	@files=$$($$($(GO) env GOROOT)/bin/gofmt -s -l .) && [ -z "$$files" ] || \
 		{ echo "not formatted; run gofmt -s -w" $$files; exit 1; }
 

@@ -44,7 +44,8 @@ func serveConn(ctx context.Context, o order, ready func()) error {
 		if ctx.Err() != nil {
 			return nil
 		}
-		for n := 0; err == nil; {
+		for err == nil {
+			var n int
 			if n, err = conn.Read(buf); err == nil && o.Spec.Test == bench.Latency {
 				_, err = conn.Write(buf[:n])
 			}

@@ -75,7 +75,7 @@ func TestCancellingARequestDoesNotWaitForASilentServer(t *testing.T) {
 	select {
 	case err := <-returned:
 		if !errors.Is(err, context.Canceled) {
-			t.Errorf("the request ended with %v", err)
+			t.Errorf("the request ended with %w", err)
 		}
 	case <-time.After(patience / 4):
 		t.Error("the cancelled request waits for PeerTimeout")
