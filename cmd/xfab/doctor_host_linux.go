@@ -238,7 +238,7 @@ func examineHardware(f *findings) {
 			continue
 		}
 		for _, name := range b.names {
-			topic := "back end " + b.family
+			topic := "back end " + name
 			if e, err := fabric.Open(fabric.Config{Backend: name}); err != nil {
 				f.note(topic, causeOf(err), "")
 			} else {

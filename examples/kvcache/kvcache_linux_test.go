@@ -111,6 +111,7 @@ func TestGetReadsATornSlotAgain(t *testing.T) {
 	stop()
 	fresh := pack("k", "new")
 	copy(s.table[header:], fresh[header:]) // a set that has stopped half-way
+	s.ep.Stats()                           // The race detector sees the endpoint's lock, but not that a packet comes later.
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		for c.server.Stats().Accesses < 3 && ctx.Err() == nil {
