@@ -57,7 +57,7 @@ var rows = []row{
 	xfab("lat/xdp-secret", "xdp", pingPong, withSecret),
 	xfab("lat/xdp-unpinned", "xdp", pingPong, unpinned),
 	xfab("lat/xdp-one-proc", "xdp", pingPong, unpinned, oneProc),
-	xfab("lat/auto-beside-bulk", "auto", pingPong, besideBulk),
+	xfab("lat/auto-beside-bulk", "auto", pingPong, besideBulk, lasting(300*time.Millisecond)),
 	goTCP("lat/go-tcp", pingPong),
 	ucx("lat/ucx-tcp", "tag_lat", pingPong),
 	fiPingpong("lat/libfabric-tcp", "tcp", "msg", small),
