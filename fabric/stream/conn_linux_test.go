@@ -75,7 +75,7 @@ func TestCancellingARequestDoesNotWaitForASilentServer(t *testing.T) {
 	select {
 	case err := <-returned:
 		if !errors.Is(err, context.Canceled) {
-			t.Errorf("the request ended with %w", err)
+			t.Errorf("the request ended with %v", err)
 		}
 	case <-time.After(patience / 4):
 		t.Error("the cancelled request waits for PeerTimeout")
@@ -87,7 +87,7 @@ func TestACloseThatInterruptsReadStillEndsTheStream(t *testing.T) {
 	a, b := r.pair(t)
 	wait := start(t, func() error {
 		if _, err := a.Read(make([]byte, 1)); !errors.Is(err, net.ErrClosed) {
-			return fmt.Errorf("the Read ended with %v", err)
+			return fmt.Errorf("the Read ended with %w", err)
 		}
 		return nil
 	})
