@@ -3,6 +3,7 @@
 package ofi
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -99,9 +100,13 @@ func (d *device) Dial(to netip.AddrPort, ev hardware.LinkEvents) (hardware.Link,
 func (d *device) watch(line lifeline, l *link) {
 	var bells [64]byte
 	for {
-		if _, err := line.Read(bells[:]); err != nil {
+		n, err := line.Read(bells[:])
+		if err != nil {
 			d.later(l.lost)
 			return
+		}
+		if bytes.HasSuffix(bells[:n], allDone) {
+			l.peerDone.Store(true)
 		}
 		d.pace.rang.Store(true)
 		d.Wake()

@@ -257,3 +257,33 @@ func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 		s.Say("stalled")
 	})
 }
+
+// The kernel goes on sending what a dead process had written to its socket.
+func TestHalfAWriteOfAKilledPeerIsNotFinished(t *testing.T) {
+	eachProvider(t, func(s *side) {
+		mem := make([]byte, transferWindow)
+		s.Listen()
+		r := s.Share("key", mem, scene.All)
+		p := s.Accept()
+		s.Connect(s.Address(2), nil) // keeps the provider working
+		s.Say("ready")
+		s.Await("writing")
+		s.Kill(1)
+		s.Fails(s.Ended(p), fabric.ErrPeerLost)
+		s.Must(r.Close())
+		clear(mem)
+		s.Linger()
+		s.Linger()
+		s.Same("the memory", mem, make([]byte, len(mem)))
+	}, func(s *side) {
+		s.Must(os.WriteFile("/proc/sys/net/ipv4/tcp_wmem", []byte("4096 4194304 4194304"), 0)) // this namespace's
+		p, key := s.Dial(), s.Key("key")
+		s.FetchAdd(p, key, 0, 0)
+		s.Await("ready")
+		s.Must(exec.Command("tc", "qdisc", "add", "dev", lab.Interface, "root", "tbf", "rate", "4mbit", "burst", "4k", "latency", "20ms").Run())
+		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: scene.Pattern(1, int(key.Len()))})
+		s.Linger()
+		s.Say("writing")
+		s.Await("never")
+	}, (*side).Listen)
+}

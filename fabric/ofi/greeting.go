@@ -22,7 +22,8 @@ var le = binary.LittleEndian
 //	21 the dialer's gni cookie, 4 bytes, little-endian
 //	25 the provider's name, then the fabric address
 //
-// Every later byte on the connection is a doorbell.
+// Every later byte on the connection is a doorbell, 0, or the sender's last: 1 says
+// that it is hanging up with no RMA under way.
 type greeting struct {
 	version uint8
 	verdict verdict

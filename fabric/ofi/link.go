@@ -3,8 +3,10 @@
 package ofi
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
@@ -51,6 +53,10 @@ type link struct {
 	closed                 bool
 	probingSince, probedAt mono.Time
 	failure                error // found outside Poll, which reports it
+	// drainUntil is set while a failed link waits for the peer's last write, which
+	// peerDone says there is none of. See sever.go.
+	drainUntil mono.Time
+	peerDone   atomic.Bool
 
 	stream
 	grants map[*region.Region]registration
@@ -205,15 +211,23 @@ func (l *link) lost() {
 
 // fail is called only from inside Poll.
 func (l *link) fail(why error) {
-	if !l.closed {
-		l.ev.Failed(why)
+	if l.closed {
+		return
 	}
+	if l.failure = cmp.Or(l.failure, why); l.draining() {
+		l.wait()
+		return
+	}
+	l.ev.Failed(l.failure)
 }
 
 func (l *link) Close() {
 	d := l.d
 	l.closed = true
 	delete(d.links, l.id)
+	if l.peer != nil && l.transfers.posted == 0 {
+		l.line.send(allDone)
+	}
 	l.hangUp()
 	l.releaseBuffer()
 	l.early, l.partial = nil, nil

@@ -34,7 +34,7 @@ type pace struct {
 	woken atomic.Bool // a Sleep ended before its time
 }
 
-var doorbell = []byte{0}
+var doorbell, allDone = []byte{0}, []byte{1}
 
 // ring wakes a peer that may be in a long nap.
 func (l *link) ring() {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // A provider that runs over TCP checks a write's key once, as it begins to
@@ -18,6 +20,22 @@ import (
 // prevents that, and sockets has no call for it. So when a silent peer is given
 // up, the provider's silent connections are shut down beneath it. Keepalives
 // keep those of living peers from being silent.
+//
+// A killed writer's kernel goes on sending, over a connection that cannot be told
+// from its neighbours'. So its link outlives it until that write has arrived, or
+// its connection counts as silent. rxm needs neither wait nor search for this.
+
+// draining is asked of a link that has failed, and tells whether it must stay open.
+func (l *link) draining() bool {
+	d := l.d
+	if l.drainUntil == 0 && len(l.grants) > 0 && d.profile.overIP && !d.layered {
+		l.drainUntil = mono.Now().Add(d.cfg.PeerTimeout * 6 / 10)
+		for r := range l.grants {
+			l.Revoke(r) // so that no further write begins
+		}
+	}
+	return d.now < l.drainUntil && !l.peerDone.Load()
+}
 
 func (d *device) silent(a *address) bool { return d.now.Sub(a.heard) > d.cfg.PeerTimeout/2 }
 

@@ -96,7 +96,11 @@ func (l *link) Grant(r *region.Region) (hardware.Key, error) {
 }
 
 func (l *link) Revoke(r *region.Region) {
-	if err := l.grants[r].close(); err != nil {
+	grant, open := l.grants[r]
+	if !open { // a link that drains has closed them all
+		return
+	}
+	if err := grant.close(); err != nil {
 		l.d.drop("region_not_closed")
 		l.d.log.Error("the provider did not close a region to a peer", "peer", l.remote, "error", err)
 	}
