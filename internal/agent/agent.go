@@ -67,6 +67,8 @@ type Config struct {
 
 	// embedded marks an agent that lasts only as long as one endpoint of its process.
 	embedded bool
+	// awaitTurn, if set, may hold back the claim that comes with this UDP socket.
+	awaitTurn func(port int)
 	// mapFirst forces the order that kernels before 6.4 need.
 	mapFirst bool
 }

@@ -6,6 +6,8 @@ import (
 	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xfab-io/xfab/internal/unixsock"
 	"github.com/xfab-io/xfab/xsk"
 )
@@ -50,19 +52,32 @@ func Claim(req Request) (*Lease, error) {
 	if !req.Attach || !errors.Is(err, ErrNoAgent) {
 		return l, err
 	}
-	own, err := Start(Config{Interface: interfaceName(req.Ifindex), embedded: true})
+	// Other endpoints hear of the new agent at once, and must not take its queues first.
+	served := make(chan struct{})
+	own, err := Start(Config{Interface: interfaceName(req.Ifindex), embedded: true, awaitTurn: func(port int) {
+		if !sameSocket(port, req.Socket) {
+			<-served
+		}
+	}})
 	if errors.As(err, new(*RunningError)) {
 		return claim(req) // another process was quicker
 	}
 	if err != nil {
 		return nil, err
 	}
-	if l, err = claim(req); err != nil {
+	l, err = claim(req)
+	close(served)
+	if err != nil {
 		own.Close()
 		return nil, err
 	}
 	l.embedded = own
 	return l, nil
+}
+
+func sameSocket(a, b int) bool {
+	var first, second unix.Stat_t
+	return unix.Fstat(a, &first) == nil && unix.Fstat(b, &second) == nil && first.Ino == second.Ino
 }
 
 func claim(req Request) (l *Lease, err error) {

@@ -36,6 +36,9 @@ type lease struct {
 
 // serveClaim grants a lease and returns when it has ended. It closes port.
 func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
+	if a.cfg.awaitTurn != nil {
+		a.cfg.awaitTurn(port)
+	}
 	l := &lease{conn: conn, port: port}
 	a.mu.Lock()
 	a.lastOwner++

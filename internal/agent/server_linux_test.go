@@ -76,6 +76,19 @@ func TestAttachLastsAsLongAsTheLease(t *testing.T) {
 	}
 }
 
+func TestWhoAttachesGetsTheQueue(t *testing.T) {
+	s := newSite(t, lab.LinkOptions{})
+	own, rival := Request{Socket: s.bind("[::]:7640"), Attach: true}, Request{Socket: s.bind("[::]:7641")}
+	watcher, outcome := s.watch(), make(chan error)
+	go func() {
+		<-watcher.C
+		_, err := s.tryClaim(rival)
+		outcome <- err
+	}()
+	s.claim(own)
+	wantError(t, <-outcome, ErrBusy, "every queue")
+}
+
 func TestAgentTakesOverFromAnEndpoint(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{})
 	req := Request{Socket: s.bind("[::]:7640"), Attach: true}
