@@ -91,21 +91,26 @@ func TestNATBetween(t *testing.T) {
 		nw := labtest.Routed(t, 2, lab.LinkOptions{})
 		a, b := upAll(t, nw)
 		listener := server(t, b.Namespace, "auto")
-		translate := func(port int) {
-			nft(t, nw.Middle, chain("nat hook postrouting", fmt.Sprintf("udp dport 7640 masquerade to :%d;", port)))
+		// The NAT needs a choice of ports: what the listener sends to one that it has
+		// forgotten makes a flow of its own, which keeps that port from the dialer.
+		const ports = 100
+		translate := func(first int) {
+			nft(t, nw.Middle, chain("nat hook postrouting", fmt.Sprintf("udp dport 7640 masquerade to :%d-%d;", first, first+ports-1)))
 			forget(t, nw.Middle)
 		}
-		translate(20001)
+		translate(20100)
 		c := dial(t, a.Namespace, "auto", addr(b))
 		c.expect(both)
-		if from := netip.MustParseAddrPort(listener.Peers()[0].Addr()); from.Port() != 20001 || from.Addr() == addr(a) {
+		if from := netip.MustParseAddrPort(listener.Peers()[0].Addr()); from.Port() < 20100 || from.Port() >= 20100+ports || from.Addr() == addr(a) {
 			t.Errorf("the listener has its peer at %v, which is not the NAT", from)
 		}
-		c.during(func() { translate(20002) })
+		c.during(func() { translate(20200) })
+		c.expect(both)
+		c.during(func() { forget(t, nw.Middle) })
 		c.expect(both)
 
 		// While the dialer is silent, the NAT refuses what the listener sends.
-		translate(20003)
+		translate(20300)
 		ctx := bounded(t)
 		labtest.Must(t, listener.Peers()[0].Send(ctx, tagEcho, nil))
 		_, err := c.endpoint.Recv(ctx, fabric.Match{From: c.Peer, Tag: tagEcho}, nil)
