@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"math/rand/v2"
+	"net"
 	"reflect"
 	"slices"
 	"testing"
@@ -45,7 +46,7 @@ type receiver struct {
 func newReceiver() *receiver {
 	d := &device{profile: &profile{}, links: map[uint64]*link{}, drops: map[string]uint64{}}
 	r := &receiver{link: &link{d: d, peer: &address{links: 2}, hangUp: func() {}}}
-	r.ev, d.links[0] = r, r.link
+	r.ev, r.line, d.links[0] = r, lifeline{new(net.TCPConn)}, r.link
 	return r
 }
 
