@@ -10,24 +10,26 @@ import (
 // A longer message is still consumed: buf gets its start, and the Message, with
 // the true Len, comes with ErrTruncated. A cancelled Recv loses no message.
 // If m names a peer that has ended, Recv gives what it sent and then its Err.
-func (e *Endpoint) Recv(ctx context.Context, m Match, buf []byte) (Message, error) {
-	return e.receive(ctx, core.Recv, &m, buf)
+func (e *Endpoint) Recv(ctx context.Context, m Match, buf []byte) (msg Message, err error) {
+	err = e.receive(ctx, newCall(core.Recv, buf), &m, &msg)
+	return msg, err
 }
 
 // Claim waits for the first message that m matches and sets it aside, so that the
 // caller can learn its length. Only a Recv of the Message's Match then takes it.
-func (e *Endpoint) Claim(ctx context.Context, m Match) (Message, error) {
-	return e.receive(ctx, core.Claim, &m, nil)
+func (e *Endpoint) Claim(ctx context.Context, m Match) (msg Message, err error) {
+	err = e.receive(ctx, newCall(core.Claim, nil), &m, &msg)
+	return msg, err
 }
 
-func (e *Endpoint) receive(ctx context.Context, kind core.Kind, m *Match, buf []byte) (Message, error) {
-	from, err := e.own(m.From)
-	if err != nil {
-		return Message{}, opError(kind, m.From, err, false)
+func (e *Endpoint) receive(ctx context.Context, w *waiter, m *Match, found *Message) (err error) {
+	op := &w.op
+	if op.Peer, err = e.own(m.From); err != nil {
+		return opError(op.Kind, m.From, err, false)
 	}
-	r := core.Request{Kind: kind, Peer: from, Tag: m.Tag, Ignore: m.Ignore, Claim: m.claim, Buf: buf}
-	msg, _, err := e.call(ctx, &r, m.From)
-	return msg, err
+	op.Tag, op.Ignore, op.Claim = m.Tag, m.Ignore, m.claim
+	_, err = e.call(ctx, w, m.From, found)
+	return err
 }
 
 // Probe reports whether a message that m matches has arrived, and leaves it
@@ -41,7 +43,7 @@ func (e *Endpoint) Probe(m Match) (msg Message, found bool, err error) {
 			e.driver.pollOnce()
 			seen, found, err = e.service.Probe(from, m.Tag, m.Ignore, m.claim)
 		}
-		msg = e.message(&seen)
+		e.describe(&msg, &seen)
 		e.driver.leaveEmpty(!found)
 	}
 	if err != nil {
@@ -67,15 +69,22 @@ func (e *Endpoint) own(p *Peer) (*core.Peer, error) {
 	return p.core, nil
 }
 
-// call is a blocking call: a post and a wait. p, which may be nil, is r's peer.
-func (e *Endpoint) call(ctx context.Context, r *core.Request, p *Peer) (msg Message, value uint64, err error) {
+// newCall returns the waiter of a blocking call, whose Request is filled in place.
+func newCall(kind core.Kind, buf []byte) *waiter {
+	w := waiters.Get().(*waiter)
+	w.op.Request = core.Request{}
+	w.op.Kind, w.op.Buf = kind, buf
+	return w
+}
+
+// call is a blocking call: a post and a wait. p, which may be nil, is its peer.
+// Only a receive needs found.
+func (e *Endpoint) call(ctx context.Context, w *waiter, p *Peer, found *Message) (value uint64, err error) {
+	op, d := &w.op, e.driver
 	if err := e.check(ctx); err != nil {
-		return Message{}, 0, opError(r.Kind, p, err, false)
+		return 0, opError(op.Kind, p, err, false)
 	}
-	d := e.driver
-	w := d.newWaiter()
-	op := &w.op
-	op.Request = *r
+	w.driver, w.ready = d, false
 	d.enter()
 	e.service.Post(op)
 	if w.ready {
@@ -84,26 +93,22 @@ func (e *Endpoint) call(ctx context.Context, r *core.Request, p *Peer) (msg Mess
 		d.engine.Cancel(op, waitedFor(cause, op.Waiting()))
 		_ = d.wait(context.Background(), w) // fails only when its context ends
 	}
-	msg, value = e.message(&op.Message), op.Value
+	if op.Message.From != nil {
+		e.describe(found, &op.Message)
+		p = found.From
+	}
 	d.leave()
-	if op.Err != nil {
-		err = opError(r.Kind, blamed(p, msg), op.Err, op.InDoubt)
+	if value = op.Value; op.Err != nil {
+		err = opError(op.Kind, p, op.Err, op.InDoubt)
 	}
 	op.Forget()
 	w.free()
-	return msg, value, err
+	return value, err
 }
 
-func (e *Endpoint) message(m *core.Message) Message {
-	return Message{From: e.peer(m.From), Tag: m.Tag, Data: m.Data, Len: m.Len, claim: m.Claim}
-}
-
-// blamed is the peer that a failed operation's error names.
-func blamed(target *Peer, found Message) *Peer {
-	if found.From != nil {
-		return found.From
-	}
-	return target
+// describe fills in the public face of m.
+func (e *Endpoint) describe(to *Message, m *core.Message) {
+	to.From, to.Tag, to.Data, to.Len, to.claim = e.peer(m.From), m.Tag, m.Data, m.Len, m.Claim
 }
 
 func opError(kind core.Kind, p *Peer, cause error, inDoubt bool) *OpError {

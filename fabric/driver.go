@@ -139,9 +139,13 @@ func (d *driver) rouse() {
 // round polls and transmits once.
 func (d *driver) round() (busy bool, now mono.Time) {
 	busy, now = d.engine.Poll()
+	d.finishRound()
+	return busy, now
+}
+
+func (d *driver) finishRound() {
 	d.engine.Transmit()
 	d.unpolled = 0
-	return busy, now
 }
 
 // pollOnce is a round by a caller that does not wait. One that does so in a tight

@@ -69,55 +69,68 @@ func (p *Peer) Send(ctx context.Context, tag uint64, data []byte) error {
 		}
 		d.unlock()
 	}
-	_, err := p.call(ctx, &core.Request{Kind: core.Send, Tag: tag, Buf: data})
+	w := newCall(core.Send, data)
+	w.op.Tag = tag
+	_, err := p.call(ctx, w)
 	return err
 }
 
 // Write copies data to offset off of the peer's region, and returns once it is there.
 func (p *Peer) Write(ctx context.Context, k rma.Key, off int64, data []byte) error {
-	_, err := p.call(ctx, &core.Request{Kind: core.Write, Key: region.Key(k), Offset: off, Buf: data})
+	_, err := p.call(ctx, newAccess(core.Write, &k, off, data))
 	return err
 }
 
 // WriteNotify is Write and then Send of msg, which is delivered only if the write
 // was placed. msg is at most Limits.MaxEager bytes.
 func (p *Peer) WriteNotify(ctx context.Context, k rma.Key, off int64, data []byte, tag uint64, msg []byte) error {
-	_, err := p.call(ctx, &core.Request{Kind: core.WriteNotify, Key: region.Key(k), Offset: off, Buf: data, Tag: tag, Msg: msg})
+	w := newAccess(core.WriteNotify, &k, off, data)
+	w.op.Tag, w.op.Msg = tag, msg
+	_, err := p.call(ctx, w)
 	return err
 }
 
 // Read fills buf from offset off of the peer's region.
 func (p *Peer) Read(ctx context.Context, k rma.Key, off int64, buf []byte) error {
-	_, err := p.call(ctx, &core.Request{Kind: core.Read, Key: region.Key(k), Offset: off, Buf: buf})
+	_, err := p.call(ctx, newAccess(core.Read, &k, off, buf))
 	return err
 }
 
 // FetchAdd atomically adds delta to the word at off, and returns what it held.
 func (p *Peer) FetchAdd(ctx context.Context, k rma.Key, off int64, delta uint64) (uint64, error) {
-	return p.call(ctx, &core.Request{Kind: core.FetchAdd, Key: region.Key(k), Offset: off, Operand: delta})
+	w := newAccess(core.FetchAdd, &k, off, nil)
+	w.op.Operand = delta
+	return p.call(ctx, w)
 }
 
 // CompareSwap atomically stores swap in the word at off if it holds expect, and
 // returns what it held.
 func (p *Peer) CompareSwap(ctx context.Context, k rma.Key, off int64, expect, swap uint64) (uint64, error) {
-	return p.call(ctx, &core.Request{Kind: core.CompareSwap, Key: region.Key(k), Offset: off, Expect: expect, Operand: swap})
+	w := newAccess(core.CompareSwap, &k, off, nil)
+	w.op.Expect, w.op.Operand = expect, swap
+	return p.call(ctx, w)
 }
 
 // Flush returns once all RMA posted to the peer before it has ended, and the
 // peer's endpoint has every message posted before it. It does not wait for
 // receives, so a long message has only been announced.
 func (p *Peer) Flush(ctx context.Context) error {
-	_, err := p.call(ctx, &core.Request{Kind: core.Flush})
+	_, err := p.call(ctx, newCall(core.Flush, nil))
 	return err
 }
 
-func (p *Peer) call(ctx context.Context, r *core.Request) (uint64, error) {
+func newAccess(kind core.Kind, k *rma.Key, off int64, buf []byte) *waiter {
+	w := newCall(kind, buf)
+	w.op.Key, w.op.Offset = region.Key(*k), off
+	return w
+}
+
+func (p *Peer) call(ctx context.Context, w *waiter) (uint64, error) {
 	if !p.valid() {
-		return 0, opError(r.Kind, nil, core.ErrNoPeer, false)
+		return 0, opError(w.op.Kind, nil, core.ErrNoPeer, false)
 	}
-	r.Peer = p.core
-	_, value, err := p.endpoint.call(ctx, r, p)
-	return value, err
+	w.op.Peer = p.core
+	return p.endpoint.call(ctx, w, p, nil)
 }
 
 // Close ends the connection, within PeerTimeout. Pending operations fail with

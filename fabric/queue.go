@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -120,11 +121,11 @@ func (p *posted) complete(op *core.Op) {
 	q, e := p.queue, p.queue.endpoint
 	c := q.done.Extend()
 	c.ID, c.Kind, c.Value = p.id, OpKind(op.Kind), op.Value
-	if m := &op.Message; m.From != nil {
-		c.Message.From, c.Message.Tag, c.Message.Data, c.Message.Len, c.Message.claim = e.peer(m.From), m.Tag, m.Data, m.Len, m.Claim
+	if op.Message.From != nil {
+		e.describe(&c.Message, &op.Message)
 	}
 	if op.Err != nil {
-		c.Err = opError(op.Kind, blamed(e.peer(op.Peer), c.Message), op.Err, op.InDoubt)
+		c.Err = opError(op.Kind, cmp.Or(c.Message.From, e.peer(op.Peer)), op.Err, op.InDoubt)
 	}
 	p.link.Remove()
 	p.idLink.Remove()

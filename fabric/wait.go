@@ -47,10 +47,16 @@ func (w *waiter) free() {
 
 // wake ends w's wait.
 func (w *waiter) wake() {
-	w.ready = true
+	if w.ready = true; w.link.Linked() || w.pausing {
+		w.recall()
+	}
+}
+
+// recall wakes a waiter that has let go of the lock.
+func (w *waiter) recall() {
 	if w.link.Linked() {
 		w.driver.unpark(w)
-	} else if w.pausing && !w.counted.Swap(true) {
+	} else if !w.counted.Swap(true) {
 		w.driver.woken.Add(1)
 	}
 }
@@ -98,7 +104,8 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 	d.poller = w
 	for first := true; d.poller == w && !w.ready && !d.stopped; first = false {
 		d.attend()
-		busy, now := d.round()
+		busy, now := d.engine.Poll()
+		d.finishRound()
 		if first {
 			d.noteReturn(now)
 		}

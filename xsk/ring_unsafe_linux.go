@@ -3,6 +3,7 @@ package xsk
 import (
 	"fmt"
 	"sync/atomic"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -65,7 +66,7 @@ func unmap(m []byte) error {
 // kick asks the kernel to work on the rings; call is sendto or recvfrom. It
 // cannot block, so the scheduler need not hear of it.
 func kick(call uintptr, fd int) unix.Errno {
-	_, _, errno := unix.RawSyscall6(call, uintptr(fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
+	_, _, errno := syscall.RawSyscall6(call, uintptr(fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
 	return errno
 }
 

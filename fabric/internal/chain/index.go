@@ -22,7 +22,7 @@ type Index[T any] struct {
 	used   int
 	spare  *bucket[T]
 	spares int
-	// recent spares the hash when one key is used again and again.
+	// recent spares the hash when one key is used again and again. It alone may be empty.
 	recent *bucket[T]
 }
 
@@ -46,7 +46,7 @@ func (x *Index[T]) slot(hash uint64) **bucket[T] { return &x.slots[hash&uint64(l
 // First returns the first item under k, or nil.
 func (x *Index[T]) First(k Key) *T {
 	if b := x.recent; b != nil && b.key == k {
-		return b.items.head.item
+		return b.items.First()
 	}
 	if x.used == 0 {
 		return nil
@@ -69,6 +69,9 @@ func (x *Index[T]) At(k Key) *List[T] {
 
 // find returns the bucket of k, which may be new.
 func (x *Index[T]) find(k Key) *bucket[T] {
+	if x.recent != nil && x.recent.items.length == 0 {
+		x.retire(x.recent)
+	}
 	if x.used >= len(x.slots) {
 		x.grow()
 	}
@@ -110,7 +113,9 @@ func (x *Index[T]) retire(b *bucket[T]) {
 	for *at != b {
 		at = &(*at).next
 	}
-	*at, x.recent = b.next, nil
+	if *at = b.next; b == x.recent {
+		x.recent = nil
+	}
 	x.used--
 	if x.spares < keptBuckets {
 		b.next, x.spare = x.spare, b

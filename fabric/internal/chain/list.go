@@ -106,7 +106,7 @@ func (k *Link[T]) unlink() {
 	}
 	*k = Link[T]{}
 	l.length--
-	if l.length == 0 && l.bucket != nil {
-		l.bucket.index.retire(l.bucket)
+	if b := l.bucket; l.length == 0 && b != nil && (b != b.index.recent || len(b.index.slots) > keptSlots) {
+		b.index.retire(b)
 	}
 }

@@ -127,13 +127,13 @@ func (p *Peer) tryNotify(op *Op) bool {
 }
 
 func (p *Peer) onNotify(f *frame) {
-	if !p.admitEager(f) {
+	if !p.admitEager(len(f.body)) {
 		return
 	}
 	mem, verdict := p.engine.regions.Resolve(&f.ref, f.number, uint64(len(f.inset)), region.Write)
 	if verdict == region.OK {
 		copy(mem, f.inset)
-		p.deliver(f)
+		p.deliver(f.tag, f.data, f.body)
 	} else {
 		p.refund(len(f.body) + overhead)
 	}

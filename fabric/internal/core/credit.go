@@ -165,6 +165,7 @@ func (p *Peer) refund(cost int) {
 
 func (p *Peer) takeReceipt(r receipt) bool {
 	if r.credit > uint64(maxCredit-p.credit) || r.messages > p.counts.Sent-p.confirmed {
+		p.violated("its receipt counts what was never sent")
 		return false
 	}
 	p.confirmed += r.messages

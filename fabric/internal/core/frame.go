@@ -154,10 +154,6 @@ func (f *frame) parse(b []byte) bool {
 	if len(b) == 0 {
 		return false
 	}
-	if b[0] == byte(frameEager) && len(b) >= 1+8 { // by far the commonest
-		f.kind, f.tag, f.body = frameEager, binary.LittleEndian.Uint64(b[1:]), b[1+8:]
-		return true
-	}
 	r := reader{b: b, at: 1}
 	f.kind = frameKind(b[0] & kindMask)
 	if b[0]&hasReceipt != 0 {
@@ -190,6 +186,29 @@ func (f *frame) parse(b []byte) bool {
 		f.body = b[r.at:]
 	}
 	return !r.short
+}
+
+// parseEager is parse for the eager frame b, which is by far the commonest kind.
+// body is nil unless b is well formed.
+func parseEager(b []byte) (r receipt, tag, data uint64, body []byte) {
+	first, b := b[0], b[1:]
+	if first&hasReceipt != 0 {
+		var n, m int
+		if r.credit, n = binary.Uvarint(b); n > 0 {
+			r.messages, m = binary.Uvarint(b[n:])
+		}
+		if m <= 0 {
+			return r, 0, 0, nil
+		}
+		b = b[n+m:]
+	}
+	switch {
+	case first&hasData == 0 && len(b) >= 8:
+		return r, binary.LittleEndian.Uint64(b), 0, b[8:]
+	case len(b) >= 16:
+		return r, binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:]), b[16:]
+	}
+	return r, 0, 0, nil
 }
 
 // reader gives zeros once it has run out.

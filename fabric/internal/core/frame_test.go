@@ -97,6 +97,13 @@ func FuzzParse(f *testing.F) {
 		if first.parse(b) && (!second.parse(first.marshal()) || !reflect.DeepEqual(first, second)) {
 			t.Fatalf("%x reads as %+v, which reads back as %+v", b, first, second)
 		}
+		for ; first.kind == frameEager && len(b) > 0; b = b[:len(b)-1] {
+			slow, quick := frame{}, frame{kind: frameEager}
+			quick.receipt, quick.tag, quick.data, quick.body = parseEager(b)
+			if ok := slow.parse(b); ok != (quick.body != nil) || ok && !reflect.DeepEqual(slow, quick) {
+				t.Fatalf("%x reads as %+v, and by the short cut as %+v", b, slow, quick)
+			}
+		}
 	})
 }
 

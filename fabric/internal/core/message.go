@@ -44,13 +44,13 @@ func sizeClass(n int) (class, size int) {
 	return 8*(shift-3) + steps - 7, steps << shift
 }
 
-func (p *Peer) newMessage(f *frame, payload []byte) *message {
+func (p *Peer) newMessage(tag, data uint64, payload []byte) *message {
 	class, size := sizeClass(len(payload))
 	m, _ := messagePools[class].Get().(*message)
 	if m == nil {
 		m = &message{payload: make([]byte, 0, size)}
 	}
-	m.from, m.tag, m.data, m.length, m.order = p, f.tag, f.data, len(payload), p.engine.next()
+	m.from, m.tag, m.data, m.length, m.order = p, tag, data, len(payload), p.engine.next()
 	m.payload = append(m.payload, payload...)
 	return m
 }

@@ -179,15 +179,32 @@ func (ev *events) Writable() {
 func (ev *events) Message(b []byte) {
 	p := (*Peer)(ev)
 	p.engine.events++
-	if p.state >= closing {
+	switch {
+	case p.state >= closing:
 		return
+	case p.state == open && len(b) > 0 && frameKind(b[0]&kindMask) == frameEager:
+		r, tag, data, body := parseEager(b)
+		if body == nil {
+			p.violated(cutShort)
+		} else if (r == receipt{} || p.takeReceipt(r)) && p.admitEager(len(body)) {
+			p.deliver(tag, data, body)
+		}
+	default:
+		p.onFrame(b)
 	}
+	if p.outbox.Len() > 0 {
+		p.pump()
+	}
+}
+
+const cutShort = "a message is cut short"
+
+func (p *Peer) onFrame(b []byte) {
 	var f frame
 	switch {
 	case !f.parse(b):
-		p.violated("a message is cut short")
+		p.violated(cutShort)
 	case !p.takeReceipt(f.receipt):
-		p.violated("its receipt counts what was never sent")
 	case f.kind >= firstOptional:
 	case p.state == open:
 		p.handle(&f)
@@ -199,15 +216,10 @@ func (ev *events) Message(b []byte) {
 	default:
 		p.handshake(&f)
 	}
-	if p.outbox.Len() > 0 {
-		p.pump()
-	}
 }
 
 func (p *Peer) handle(f *frame) {
 	switch f.kind {
-	case frameEager:
-		p.onEager(f)
 	case frameOffer:
 		p.onOffer(f)
 	case frameNotify:

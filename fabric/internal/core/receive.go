@@ -7,34 +7,28 @@ import (
 var errNotClaimed = backend.Faultf(backend.ErrInvalid, "the claimed message has been received already, or is another endpoint's").
 	Try("receive each claim once")
 
-func (p *Peer) onEager(f *frame) {
-	if p.admitEager(f) {
-		p.deliver(f)
-	}
-}
-
-func (p *Peer) admitEager(f *frame) bool {
-	if len(f.body) > MaxEager {
+func (p *Peer) admitEager(size int) bool {
+	if size > MaxEager {
 		p.violated("it sent a message over the eager limit")
 		return false
 	}
-	return p.charge(len(f.body) + overhead)
+	return p.charge(size + overhead)
 }
 
 // deliver copies an eager message straight to its receive, or else keeps it.
-func (p *Peer) deliver(f *frame) {
+func (p *Peer) deliver(tag, data uint64, body []byte) {
 	s := p.service
-	op := s.findReceive(p, f.tag)
+	op := s.findReceive(p, tag)
 	switch {
 	case op == nil:
-		s.keep(p.newMessage(f, f.body))
+		s.keep(p.newMessage(tag, data, body))
 	case op.Kind == Claim:
-		s.place(p.newMessage(f, f.body))
+		s.place(p.newMessage(tag, data, body))
 	default:
 		s.unpost(op)
-		copy(op.Buf, f.body)
-		p.refund(len(f.body) + overhead)
-		op.received(Message{From: p, Tag: f.tag, Data: f.data, Len: len(f.body)})
+		copy(op.Buf, body)
+		p.refund(len(body) + overhead)
+		op.finish(op.received(p, tag, data, len(body)))
 	}
 }
 
@@ -134,7 +128,7 @@ func (s *Service) give(op *Op, m *message) {
 	case m.number == 0:
 		copy(op.Buf, m.payload)
 		m.discard()
-		op.received(found)
+		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 	case p.state != open:
 		m.discard()
 		op.finish(p.err)
@@ -148,13 +142,17 @@ func (s *Service) give(op *Op, m *message) {
 	}
 }
 
-// received ends a Recv whose buffer has been filled.
-func (op *Op) received(m Message) {
-	op.Message = m
-	if m.Len <= len(op.Buf) {
-		op.finish(nil)
-		return
+// received gives the outcome of a Recv whose buffer has been filled.
+func (op *Op) received(from *Peer, tag, data uint64, length int) error {
+	m := &op.Message
+	m.From, m.Tag, m.Data, m.Len = from, tag, data, length
+	if length > len(op.Buf) {
+		return truncated(length, len(op.Buf))
 	}
-	op.finish(backend.Faultf(ErrTruncated, "a message of %d bytes was cut to the buffer's %d", m.Len, len(op.Buf)).
-		Try("use a longer buffer, or Claim to learn the length"))
+	return nil
+}
+
+func truncated(length, room int) error {
+	return backend.Faultf(ErrTruncated, "a message of %d bytes was cut to the buffer's %d", length, room).
+		Try("use a longer buffer, or Claim to learn the length")
 }

@@ -56,7 +56,7 @@ func (p *Peer) onOffer(f *frame) {
 	if !p.charge(overhead) {
 		return
 	}
-	m := p.newMessage(f, nil)
+	m := p.newMessage(f.tag, f.data, nil)
 	m.length, m.ref, m.number = int(f.number), f.ref, p.counts.Received
 	if p.offers == nil {
 		p.offers = map[uint64]*message{}
@@ -84,7 +84,7 @@ func (p *Peer) fetched(op *Op) {
 		found, number := m.describe(), m.number
 		m.discard()
 		p.answer(frame{kind: frameTaken, number: number})
-		op.received(found)
+		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 		return
 	}
 	// The read fails for this side's reasons, or because the message is gone.

@@ -50,6 +50,12 @@ func (d *device) gone() bool {
 // receiveFrames appends to list, which has the room, the frames that are for us.
 // The kernel's checks were bypassed, so they are made here.
 func (p *port) receiveFrames(list []Arrival, d *device, frames [][]byte) []Arrival {
+	// Another core wrote them. Asking for their cache lines together overlaps the waits.
+	for _, frame := range frames {
+		if n := min(len(frame), 192); n > 0 {
+			p.touched += frame[0] + frame[n/2] + frame[n-1]
+		}
+	}
 	for _, frame := range frames {
 		a := &list[:len(list)+1][len(list)]
 		reason := parseFrame(frame, p.socket.bound.Port(), a)

@@ -42,6 +42,7 @@ type port struct {
 	devices   []*device
 	arrivals  []Arrival
 	frames    [frameBatch][]byte
+	touched   byte // keeps the compiler from dropping loads
 	// These pace the questions to the kernel's socket.
 	asksOwed, untilClock int
 	nextAsk, lastLively  mono.Time

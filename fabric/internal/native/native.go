@@ -30,7 +30,9 @@ type Backend struct {
 	conns map[wire.SessionID]*conn
 	// latest spares the map for the packets of a burst.
 	latest *conn
-	timers timers
+	// unsettled is set while latest has had a packet and no remind since.
+	unsettled bool
+	timers    timers
 	// stirred holds the sessions with something new to send, and backlogged
 	// those that have had a turn and have more.
 	stirred, backlogged fifo.Queue[*conn]

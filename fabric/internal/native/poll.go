@@ -18,6 +18,7 @@ const maxRecords = 100
 
 // Poll does not count keepalives as work, so that nobody spins because of them.
 func (b *Backend) Poll() (busy bool, now mono.Time) {
+	b.settle()
 	if len(b.unread) == 0 {
 		b.unread = b.port.Receive(b.host.ExpectsKernel())
 	}
@@ -45,13 +46,26 @@ func (b *Backend) receiveUnread(now mono.Time) (work bool) {
 		} else {
 			a.Data, b.unread = nil, b.unread[1:]
 		}
-		work = b.receive(now, packet, a) || work
+		if h, err := wire.ParseHeader(packet); err == nil && a.Bounce == nil && b.find(h.Session) {
+			work = b.latest.Receive(now, h, packet, a) || work
+		} else {
+			work = b.receiveOther(now, packet, a) || work
+		}
 	}
-	b.remind(b.latest)
+	b.unsettled = true
 	return work
 }
 
-func (b *Backend) receive(now mono.Time, packet []byte, a *link.Arrival) (work bool) {
+// settle is left to the call after the one that received, so that an answer need not wait for it.
+func (b *Backend) settle() {
+	if b.unsettled {
+		b.unsettled = false
+		b.remind(b.latest)
+	}
+}
+
+// receiveOther takes what is no packet of a session.
+func (b *Backend) receiveOther(now mono.Time, packet []byte, a *link.Arrival) (work bool) {
 	h, err := wire.ParseHeader(packet)
 	switch {
 	case a.Bounce != nil:
@@ -59,8 +73,6 @@ func (b *Backend) receive(now mono.Time, packet []byte, a *link.Arrival) (work b
 			b.latest.Bounced(now, h, a)
 		}
 		return true
-	case err == nil && b.find(h.Session):
-		return b.latest.Receive(now, h, packet, a)
 	case err == nil:
 		return b.receiveStranger(now, h, packet, a)
 	case errors.Is(err, wire.ErrVersion):
@@ -85,6 +97,7 @@ func (b *Backend) remind(c *conn) {
 	if c == nil {
 		return
 	}
+	c.Settle()
 	if due := c.Due(); due < c.due {
 		b.timers.move(c, due)
 	}
@@ -101,6 +114,7 @@ func (b *Backend) receiveStranger(now mono.Time, h wire.Header, packet []byte, a
 // tick serves the session whose timer is first. A timer is not moved when its
 // time is put off, so it may turn out to be early.
 func (b *Backend) tick(now mono.Time, c *conn) (raised bool) {
+	c.Settle()
 	due := c.Due()
 	if due <= now {
 		raised = c.Tick(now)
@@ -128,6 +142,9 @@ func (b *Backend) Transmit() {
 		return
 	}
 	now, backlogged := b.clock(), b.backlogged.Len()
+	if b.stirred.Len() == 1 {
+		(*b.stirred.At(0)).Hurry(now)
+	}
 	for range min(b.stirred.Len(), maxTurns) {
 		b.turn(now, b.stirred.Pop())
 	}
@@ -148,6 +165,7 @@ func (b *Backend) turn(now mono.Time, c *conn) {
 }
 
 func (b *Backend) Due() mono.Time {
+	b.settle()
 	if len(b.unread)+b.stirred.Len()+b.backlogged.Len() > 0 {
 		return 1
 	}
@@ -155,6 +173,7 @@ func (b *Backend) Due() mono.Time {
 }
 
 func (b *Backend) Arm() mono.Time {
+	b.settle()
 	// A sleeper should not wake for a timer that has been put off.
 	for len(b.timers) > 0 && !b.timers[0].queued && b.timers[0].Due() > b.timers[0].due {
 		b.timers.move(b.timers[0], b.timers[0].Due())

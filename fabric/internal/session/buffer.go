@@ -27,6 +27,12 @@ func (b *buffer) reserve(h *Host, n int, force bool) bool {
 	return len(b.bytes)+n <= cap(b.bytes) || b.makeRoom(h, n, force)
 }
 
+// append adds p, whatever the budget.
+func (b *buffer) append(h *Host, p []byte) {
+	b.reserve(h, len(p), true)
+	b.bytes = append(b.bytes, p...)
+}
+
 func (b *buffer) makeRoom(h *Host, n int, force bool) bool {
 	// Sliding only what fills at most half keeps its cost below one copy a byte.
 	need := b.len() + n

@@ -61,6 +61,9 @@ func (c *congestion) allows(now mono.Time) bool {
 	return !c.held
 }
 
+// calm tells whether one more packet would be too little to ask for an acknowledgement.
+func (c *congestion) calm(bytes int) bool { return c.inFlight+bytes < min(c.size/4, ackEvery) }
+
 // sent counts a packet, and reports whether it should ask for an acknowledgement.
 func (c *congestion) sent(now mono.Time, bytes int, r *rtt) (ask bool) {
 	c.inFlight += bytes

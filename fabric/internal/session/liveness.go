@@ -72,10 +72,12 @@ func (v *liveness) answered(lane wire.Lane, top uint64) {
 
 // notePause finds out whether this end has been stopped for long.
 func (s *Session) notePause(now mono.Time) {
-	if now.Sub(s.life.sentAt) > s.life.pause {
+	if s.paused(now) {
 		s.wakeFromPause(now)
 	}
 }
+
+func (s *Session) paused(now mono.Time) bool { return now.Sub(s.life.sentAt) > s.life.pause }
 
 // wakeFromPause challenges the peer. What it sent meanwhile may belong to
 // operations that it has since given up, and its silence may be ours.

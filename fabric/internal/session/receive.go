@@ -10,6 +10,7 @@ import (
 // some of those that are left in a.Data. It reports whether that was work, after
 // which more is likely, and not mere upkeep. Due may have come forward afterwards.
 func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.Arrival) (work bool) {
+	s.Settle()
 	switch {
 	case s.state >= ending:
 		return false
@@ -17,7 +18,12 @@ func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.A
 		s.receiveDialing(now, h, packet)
 		work = true
 	case h.Type == wire.Data:
-		work = s.receiveData(now, h, packet, a)
+		l := &s.lanes[h.Lane()]
+		number := wire.Expand(h.Number, l.seen.next)
+		opened, _ := l.opener.Open(packet, number)
+		if work = number == l.seen.next && wire.IsPlain(opened, l.id) && s.receivePlain(now, h, opened, a); !work {
+			work = s.receiveData(now, h, number, opened, a)
+		}
 	case h.Type == wire.DirectReply:
 		work = s.receiveDirectReply(packet, a)
 	case h.Type == wire.DirectRequest:
@@ -44,11 +50,11 @@ func (s *Session) restless(now mono.Time) bool {
 
 func (s *Session) ackDue(now mono.Time) bool { return s.ackAt != 0 && s.ackAt <= now }
 
-func (s *Session) receiveData(now mono.Time, h wire.Header, packet []byte, a *link.Arrival) (work bool) {
+// receiveData takes a Data packet of l, whose body is nil if its trailer was wrong.
+func (s *Session) receiveData(now mono.Time, h wire.Header, number uint64, opened []byte, a *link.Arrival) (work bool) {
 	l := &s.lanes[h.Lane()]
-	number := wire.Expand(h.Number, l.seen.next)
 	var body wire.Body
-	if why, ok := l.open(packet, number, &body); !ok {
+	if why, ok := l.check(opened, number, &body); !ok {
 		s.host.Drops[why]++
 		return false
 	}
@@ -84,18 +90,17 @@ func (s *Session) receiveData(now mono.Time, h wire.Header, packet []byte, a *li
 	return body.Data != nil || s.window.inFlight != inFlight
 }
 
-// open checks that a packet is whole, new and well formed, and parses it into body.
-func (l *lane) open(packet []byte, number uint64, body *wire.Body) (Drop, bool) {
-	plain, ok := l.opener.Open(packet, number)
+// check tells whether a packet is whole, new and well formed, and parses it into body.
+func (l *lane) check(opened []byte, number uint64, body *wire.Body) (Drop, bool) {
 	switch {
-	case !ok && l.opener == nil:
+	case opened == nil && l.opener == nil:
 		return DropChecksum, false
-	case !ok:
+	case opened == nil:
 		return DropAuth, false
 	case l.seen.has(number):
 		return DropDuplicate, false
 	}
-	return DropMalformed, body.Parse(plain) == nil
+	return DropMalformed, body.Parse(opened) == nil
 }
 
 func (s *Session) heard(now mono.Time, h wire.Header, a *link.Arrival) {

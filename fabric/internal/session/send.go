@@ -35,6 +35,7 @@ const frameBurst = 32
 
 // Transmit sends one turn's worth of packets, and reports whether more could go.
 func (s *Session) Transmit(now mono.Time) (more bool) {
+	s.Settle()
 	switch s.state {
 	case dialing, ending, ended:
 		return false
@@ -183,19 +184,19 @@ func (s *Session) sendPiece(t *turn, p wire.Piece, data []byte, repair bool) (se
 		p.Offset += uint64(n)
 	}
 	if packets := l.next - first; packets > 0 {
-		s.noteData(t, packets, repair)
+		s.noteData(now, t.via, packets)
+		if repair {
+			s.traffic.Retransmits += packets
+			s.host.Traffic.Retransmits += packets
+		}
 	}
 	return sent
 }
 
-func (s *Session) noteData(t *turn, packets uint64, repair bool) {
-	s.countSent(t.via, packets)
-	if repair {
-		s.traffic.Retransmits += packets
-		s.host.Traffic.Retransmits += packets
-	}
+func (s *Session) noteData(now mono.Time, via link.Via, packets uint64) {
+	s.countSent(via, packets)
 	if s.life.worked = true; s.life.stalledSince == 0 {
-		s.life.stalledSince = t.now
+		s.life.stalledSince = now
 	}
 }
 
@@ -257,12 +258,16 @@ func (s *Session) sendProbe(now mono.Time, l *lane, size int) bool {
 	return true
 }
 
-func (s *Session) appendHeader(b []byte, l *lane) []byte {
+func (s *Session) header(l *lane) wire.Header {
 	h := wire.Header{Type: wire.Data, Flags: l.id.Flag(), Session: s.id.Other(), Number: uint32(l.next)}
 	if s.small.id == wire.FastLane {
 		h.Flags |= wire.PrefersFast
 	}
-	return wire.AppendReceived(h.Append(b), s.in.got.whole)
+	return h
+}
+
+func (s *Session) appendHeader(b []byte, l *lane) []byte {
+	return wire.AppendReceived(s.header(l).Append(b), s.in.got.whole)
 }
 
 func (s *Session) appendAcks(now mono.Time, b []byte) []byte {

@@ -121,6 +121,7 @@ type Session struct {
 	trains trainPolicy
 	// ackAt is when the acknowledgements owed must leave, or zero.
 	ackAt mono.Time
+	held  heldAck
 
 	out outbound
 	in  inbound

@@ -32,6 +32,13 @@ type inbound struct {
 	got      progress
 }
 
+// keepRest keeps the start of a record that follows the n bytes of data that were read.
+func (in *inbound) keepRest(h *Host, data []byte, n int) {
+	if in.consumed += uint64(n); n < len(data) {
+		in.append(h, data[n:])
+	}
+}
+
 // Send implements backend.Conn.
 func (s *Session) Send(head, body []byte) bool {
 	if s.state > open {
@@ -97,11 +104,7 @@ func (s *Session) takeStream(offset uint64, data []byte) bool {
 	}
 	if offset == in.consumed && in.len() == 0 {
 		in.got.whole = end
-		n := s.readRecords(data)
-		if in.consumed += uint64(n); n < len(data) {
-			in.reserve(s.host, len(data)-n, true)
-			in.bytes = append(in.bytes, data[n:]...)
-		}
+		in.keepRest(s.host, data, s.readRecords(data))
 		return true
 	}
 
@@ -124,11 +127,14 @@ func (s *Session) takeStream(offset uint64, data []byte) bool {
 func (s *Session) readRecords(p []byte) (n int) {
 	for s.state < ending {
 		size := wire.RecordSize(p[n:])
-		if size > wire.MaxRecord {
+		switch {
+		case size > wire.MaxRecord:
 			s.violate("it sent an overlong record")
-		} else if size > len(p)-n {
+		case size > len(p)-n:
 			return n
-		} else if err := s.readRecord(wire.RecordKind(p[n]), p[n+wire.RecordHeader:n+size]); err != nil {
+		case wire.RecordKind(p[n]) == wire.Message && size > wire.RecordHeader && s.state == open:
+			s.Events.Message(p[n+wire.RecordHeader : n+size])
+		case s.readRecord(wire.RecordKind(p[n]), p[n+wire.RecordHeader:n+size]) != nil:
 			s.violate("it sent a malformed record")
 		}
 		n += size
@@ -137,14 +143,13 @@ func (s *Session) readRecords(p []byte) (n int) {
 	return len(p)
 }
 
+// readRecord takes any record but a message.
 func (s *Session) readRecord(kind wire.RecordKind, body []byte) error {
 	switch {
 	case kind == wire.Finish:
 		s.finished()
 	case s.state != open:
 		// After Close, the stream is only acknowledged.
-	case kind == wire.Message && len(body) > 0:
-		s.Events.Message(body)
 	case kind >= wire.Write && kind <= wire.CompareSwap:
 		var r wire.Request
 		if err := r.Parse(kind, body); err != nil {

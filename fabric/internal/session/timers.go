@@ -28,6 +28,7 @@ func (s *Session) Due() mono.Time {
 
 // Tick runs the timers that are due, and reports whether it raised events.
 func (s *Session) Tick(now mono.Time) (raised bool) {
+	s.Settle()
 	switch s.state {
 	case dialing:
 		s.tickDialing(now)

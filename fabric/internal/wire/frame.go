@@ -98,9 +98,11 @@ const (
 // calls of AppendRun follow.
 func AppendAck(b []byte, lane Lane, runs int, largest uint64, delay time.Duration) []byte {
 	b = append(b, frameAck+byte(lane), byte(runs))
-	b = le.AppendUint16(b, uint16(min(delay.Microseconds(), 1<<16-1)))
+	b = le.AppendUint16(b, wireDelay(delay))
 	return le.AppendUint32(b, uint32(largest))
 }
+
+func wireDelay(d time.Duration) uint16 { return uint16(min(d.Microseconds(), 1<<16-1)) }
 
 // AppendRun adds a run of length numbers that lies gap numbers below the last one.
 func AppendRun(b []byte, gap, length uint64) []byte {

@@ -94,10 +94,12 @@ func (h Header) Lane() Lane { return Lane(h.Flags & OnKernelLane) }
 
 // Append adds the header to b.
 func (h Header) Append(b []byte) []byte {
-	b = le.AppendUint32(b, Magic|Version<<8|uint32(h.Type)<<16|uint32(h.Flags)<<24)
+	b = le.AppendUint32(b, h.start())
 	b = le.AppendUint64(b, uint64(h.Session))
 	return le.AppendUint32(b, h.Number)
 }
+
+func (h Header) start() uint32 { return Magic | Version<<8 | uint32(h.Type)<<16 | uint32(h.Flags)<<24 }
 
 // AddFlags sets flags in a packet that is not sealed yet.
 func AddFlags(packet []byte, f Flags) { packet[3] |= byte(f) }
