@@ -4,8 +4,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/cilium/ebpf"
 )
@@ -30,6 +32,14 @@ const (
 type Program struct {
 	objects   xdpObjects
 	addresses map[netip.Addr]bool
+	shortcuts [256]shortcut
+}
+
+// shortcut is struct shortcut of steer.h.
+type shortcut struct {
+	Address [16]byte
+	MAC     [6]byte
+	_       uint16
 }
 
 // Load loads the program, with empty tables. It needs CAP_BPF and CAP_NET_ADMIN.
@@ -71,6 +81,26 @@ func (p *Program) SetHost(mac net.HardwareAddr, addrs []netip.Addr) error {
 			return fmt.Errorf("steer %s: %w", addr, err)
 		}
 		p.addresses[addr] = true
+	}
+	return p.setShortcuts([6]byte(mac))
+}
+
+// setShortcuts gives each last byte to one address, the one most likely to be dialled.
+func (p *Program) setShortcuts(mac [6]byte) error {
+	var wanted [len(p.shortcuts)]shortcut
+	for _, addr := range slices.SortedFunc(maps.Keys(p.addresses), netip.Addr.Compare) {
+		if bytes := addr.As16(); wanted[bytes[15]] == (shortcut{}) && addr.IsGlobalUnicast() {
+			wanted[bytes[15]] = shortcut{Address: bytes, MAC: mac}
+		}
+	}
+	for i := range wanted {
+		if wanted[i] == p.shortcuts[i] {
+			continue
+		}
+		if err := p.objects.Shortcuts.Put(uint32(i), &wanted[i]); err != nil {
+			return fmt.Errorf("steer the addresses that end in %d: %w", i, err)
+		}
+		p.shortcuts[i] = wanted[i]
 	}
 	return nil
 }

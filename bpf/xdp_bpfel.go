@@ -58,6 +58,13 @@ const (
 	xdpOutcomeOUTCOMES    xdpOutcome = 7
 )
 
+type xdpShortcut struct {
+	_       structs.HostLayout
+	Address xdpAddress
+	Mac     xdpMac
+	Unused  uint16
+}
+
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
@@ -67,6 +74,7 @@ const (
 	xdpMapClaims    = "claims"
 	xdpMapCounters  = "counters"
 	xdpMapCrcTables = "crc_tables"
+	xdpMapShortcuts = "shortcuts"
 	xdpMapSockets   = "sockets"
 	xdpProgXfab     = "xfab"
 )
@@ -125,6 +133,7 @@ type xdpMapSpecs struct {
 	Claims    *ebpf.MapSpec `ebpf:"claims"`
 	Counters  *ebpf.MapSpec `ebpf:"counters"`
 	CrcTables *ebpf.MapSpec `ebpf:"crc_tables"`
+	Shortcuts *ebpf.MapSpec `ebpf:"shortcuts"`
 	Sockets   *ebpf.MapSpec `ebpf:"sockets"`
 }
 
@@ -159,6 +168,7 @@ type xdpMaps struct {
 	Claims    *ebpf.Map `ebpf:"claims"`
 	Counters  *ebpf.Map `ebpf:"counters"`
 	CrcTables *ebpf.Map `ebpf:"crc_tables"`
+	Shortcuts *ebpf.Map `ebpf:"shortcuts"`
 	Sockets   *ebpf.Map `ebpf:"sockets"`
 }
 
@@ -169,6 +179,7 @@ func (m *xdpMaps) Close() error {
 		m.Claims,
 		m.Counters,
 		m.CrcTables,
+		m.Shortcuts,
 		m.Sockets,
 	)
 }

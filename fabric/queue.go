@@ -39,11 +39,11 @@ type Queue struct {
 
 // posted is an Op that has not ended.
 type posted struct {
-	op           core.Op
 	id           uint64
 	queue        *Queue
-	link, idLink chain.Link[posted]
 	nextSpare    *posted
+	link, idLink chain.Link[posted]
+	op           core.Op
 }
 
 // NewQueue returns an empty Queue for operations on this endpoint and its peers.
@@ -104,10 +104,13 @@ func (q *Queue) post(op *Op) {
 	}
 	p.id, p.nextSpare, q.spare = op.ID, nil, p.nextSpare
 	r := &p.op.Request
-	r.Kind, r.Fence, r.Sync, r.Peer = core.Kind(op.Kind), op.Fence, op.Sync, peer
-	r.Tag, r.Ignore, r.Claim, r.Data = tag, op.Match.Ignore, op.Match.claim, op.Data
-	r.Buf, r.Msg = op.Buf, op.Msg
-	r.Key, r.Offset, r.Operand, r.Expect = region.Key(op.Key), op.Offset, op.Operand, op.Expect
+	r.Kind, r.Fence, r.Sync, r.Peer, r.Tag, r.Buf = core.Kind(op.Kind), op.Fence, op.Sync, peer, tag, op.Buf
+	if receives {
+		r.Ignore, r.Claim = op.Match.Ignore, op.Match.claim
+	} else {
+		r.Key = region.Key(op.Key)
+		r.Data, r.Msg, r.Offset, r.Operand, r.Expect = op.Data, op.Msg, op.Offset, op.Operand, op.Expect
+	}
 	q.pending.Push(&p.link, p)
 	if q.byID != nil {
 		q.index(p)
@@ -130,8 +133,9 @@ func (p *posted) complete(op *core.Op) {
 	p.link.Remove()
 	p.idLink.Remove()
 	op.Forget()
-	p.nextSpare, q.spare = q.spare, p
-	q.wakeAll()
+	if p.nextSpare, q.spare = q.spare, p; q.waiters.Len() > 0 {
+		q.wakeAll()
+	}
 }
 
 func (q *Queue) wakeAll() {

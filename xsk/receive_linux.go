@@ -17,6 +17,7 @@ type receiver struct {
 	// fill.next are buffers that we have read, and may still have lent.
 	offered uint32
 	joined  []byte
+	touched byte
 }
 
 // Receive puts the frames that have arrived into into, and returns their
@@ -29,6 +30,8 @@ func (s *Socket) Receive(into [][]byte) int {
 		s.rx.consumer.Store(s.rx.next)
 		s.fill.producer.Store(s.fill.next)
 		s.offered = s.fill.next
+		// The oldest offered buffer is filled next. A look at its headroom loads the TLB meanwhile.
+		s.touched = s.memory[*s.fill.at(s.fill.next)]
 	}
 	if idle {
 		if s.fill.needsWakeup() {

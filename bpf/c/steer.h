@@ -30,6 +30,21 @@ struct {
 	__type(value, struct mac);
 } addresses SEC(".maps");
 
+// Some of the same, by their last byte, since hashing is half of what steering costs.
+// An entry that is being rewritten may send a frame to the kernel, or to a socket that drops it.
+struct shortcut {
+	struct address address;
+	struct mac mac;
+	__u16 unused;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 256);
+	__type(key, __u32);
+	__type(value, struct shortcut);
+} shortcuts SEC(".maps");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, MAX_QUEUES);
@@ -48,9 +63,12 @@ struct {
 static __always_inline bool for_this_host(const struct packet *p)
 {
 	struct address to = p->to;
-	const struct mac *ours = bpf_map_lookup_elem(&addresses, &to);
-	const struct mac *mac = (void *)p->eth->h_dest;
+	__u32 last = bpf_ntohl(to.word[3]) & 0xFF;
+	const struct shortcut *s = bpf_map_lookup_elem(&shortcuts, &last);
+	const struct mac *ours, *mac = (void *)p->eth->h_dest;
 
+	// An empty entry has the address ::, which parse has turned away.
+	ours = s && same_address(s->address, to) ? &s->mac : bpf_map_lookup_elem(&addresses, &to);
 	return ours && ours->word[0] == mac->word[0] && ours->word[1] == mac->word[1] &&
 	       ours->word[2] == mac->word[2];
 }

@@ -46,10 +46,11 @@ func (x *matcher) shapeOf(op *Op) int {
 	return len(x.shapes) - 1
 }
 
-func (x *matcher) post(op *Op) {
+// listFor counts op as posted, and returns the list to which it must be added.
+func (x *matcher) listFor(op *Op) *chain.List[Op] {
 	op.stage = matching
 	x.shapes[x.shapeOf(op)].count++
-	x.posted.At(op.matchKey()).Insert(&op.queueLink, op, olderOp)
+	return x.posted.At(op.matchKey())
 }
 
 func (x *matcher) unpost(op *Op) {

@@ -38,9 +38,8 @@ type Message struct {
 }
 
 // Op is one operation. It belongs to the engine from Post until Done, and may
-// then be posted again.
+// then be posted again. What a receive needs comes first, to touch few cache lines.
 type Op struct {
-	Request
 	// Done, which may be nil, is called when the operation has ended.
 	Done func(*Op)
 
@@ -50,21 +49,23 @@ type Op struct {
 	Err     error
 	InDoubt bool
 
-	stage     stage
-	placed    bool // the write of a WriteNotify has taken effect
-	service   *Service
-	order     uint64 // its place among all operations
-	since     mono.Time
-	after     uint64 // as an access it waits for those older than this
-	number    uint64 // of its offer or its flush
-	cancelled error  // why it is to end as soon as it can
-	loan      *region.Region
-	fetching  *message
-	rma       backend.RMA
-
+	stage       stage
+	placed      bool // the write of a WriteNotify has taken effect
+	service     *Service
+	order       uint64 // its place among all operations
+	since       mono.Time
+	cancelled   error // why it is to end as soon as it can
 	pendingLink chain.Link[Op]
 	queueLink   chain.Link[Op] // among posted receives, or in the outbox or the flushes
-	accessLink  chain.Link[Op]
+
+	Request
+
+	after      uint64 // as an access it waits for those older than this
+	number     uint64 // of its offer or its flush
+	loan       *region.Region
+	fetching   *message
+	rma        backend.RMA
+	accessLink chain.Link[Op]
 }
 
 // Request is what an Op asks for. The fields are as in fabric.Op.
@@ -105,8 +106,12 @@ func (op *Op) Pending() bool { return op.stage != idle }
 // Post starts op, whose Peer must be nil or one of s's. It may end at once.
 func (s *Service) Post(op *Op) {
 	e := s.engine
-	op.Message, op.Value, op.Err, op.InDoubt = Message{}, 0, nil, false
+	op.Message = Message{}
+	op.Value, op.Err, op.InDoubt = 0, nil, false
 	op.service, op.order, op.since, op.placed, op.cancelled = s, e.next(), e.now, false, nil
+	if op.Kind == Recv && s.postAhead(op) {
+		return
+	}
 	if err := s.check(op); err != nil {
 		op.finish(err)
 		return
@@ -155,7 +160,10 @@ var (
 func (op *Op) finish(err error) {
 	op.pendingLink.Remove()
 	op.queueLink.Remove()
-	op.stage, op.Err, op.rma.Buf = idle, err, nil
+	if op.stage != matching {
+		op.rma.Buf, op.Msg = nil, nil
+	}
+	op.stage, op.Err = idle, err
 	if op.Done != nil {
 		op.Done(op)
 	}
@@ -195,5 +203,5 @@ func (e *Engine) cancel(op *Op, err error) {
 
 // Forget drops what the ended op points to, so that a pool does not keep it alive.
 func (op *Op) Forget() {
-	op.Peer, op.Buf, op.Msg, op.Message.From, op.service = nil, nil, nil, nil, nil
+	op.Peer, op.Buf, op.Message.From, op.service = nil, nil, nil, nil
 }

@@ -78,6 +78,22 @@ func (s *Service) Probe(from *Peer, tag, ignore, claim uint64) (found Message, o
 	return found, true, nil
 }
 
+// postAhead is receive for the usual case, in which no message is waiting.
+func (s *Service) postAhead(op *Op) bool {
+	pending := &s.pending
+	if p := op.Peer; p != nil {
+		if pending = &p.pending; p.service != s || p.closed || p.state != open {
+			return false
+		}
+	}
+	if s.closed || op.Claim != 0 || s.unreceived.Len() > 0 {
+		return false
+	}
+	pending.Push(&op.pendingLink, op)
+	s.listFor(op).Push(&op.queueLink, op) // being new, it is the youngest
+	return true
+}
+
 // receive starts a Recv or Claim, or starts it again after its message fell through.
 func (s *Service) receive(op *Op) {
 	for {
@@ -87,7 +103,7 @@ func (s *Service) receive(op *Op) {
 			op.finish(err)
 		case m == nil:
 			s.track(op)
-			s.post(op)
+			s.listFor(op).Insert(&op.queueLink, op, olderOp)
 		case m.number != 0 && m.from.state != open && op.Claim == 0:
 			m.discard() // its sender is leaving
 			continue
