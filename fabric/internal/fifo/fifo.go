@@ -39,13 +39,17 @@ func (q *Queue[T]) Drain(into []T) (n int) {
 
 // Pop removes and returns the front item, which must exist.
 func (q *Queue[T]) Pop() T {
+	v := *q.At(0)
+	q.Drop()
+	return v
+}
+
+// Drop is Pop for an item that is not wanted.
+func (q *Queue[T]) Drop() {
 	var zero T
-	front := q.At(0)
-	v := *front
-	*front = zero
+	*q.At(0) = zero
 	q.head++
 	q.count--
-	return v
 }
 
 // Trim gives back the memory of an empty queue.

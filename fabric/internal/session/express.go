@@ -78,14 +78,13 @@ func (s *Session) Hurry(now mono.Time) {
 	run := &seen.runs[len(seen.runs)-1]
 	wire.PutPlain((*[wire.PlainSize]byte)(b), s.header(l), s.in.got.whole,
 		seen.next-1, min(run.end-run.start, wire.MaxRun), now.Sub(seen.largestAt), o.sent)
-	l.sealer.Seal(b[:wire.PlainSize+copy(b[wire.PlainSize:], data)], l.next)
-	s.route.Commit(size)
+	s.route.Commit(l.sealer.SealWith(b[:wire.PlainSize], data, l.next))
 	s.host.Port.Flush()
 
 	s.Settle()
 	s.ackAt, seen.owed, run.repeats = 0, false, max(run.repeats-1, 0)
 	s.window.sent(now, charge(uint16(size)), &l.rtt)
-	s.remember(now, l, sentPacket{piece{0, o.sent, uint32(len(data)), wire.StreamPiece}, now, uint16(size), false})
+	s.remember(now, l, uint16(size)).piece.set(&wire.Piece{Kind: wire.StreamPiece, Offset: o.sent}, len(data))
 	s.noteData(now, via, 1)
 	o.sent += uint64(len(data))
 }

@@ -44,7 +44,7 @@ func (s *Session) follow(now mono.Time, a *link.Arrival, response uint64) {
 	b := wire.AppendChallenge(s.appendHeader(make([]byte, 0, 64), l), m.token)
 	s.host.Port.Reply(a.Remote, a.Local, l.sealer.Seal(b, l.next))
 	s.countSent(link.Single, 1)
-	s.remember(now, l, sentPacket{at: now})
+	s.remember(now, l, 0)
 }
 
 func (s *Session) moveTo(a *link.Arrival) {

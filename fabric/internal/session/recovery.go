@@ -22,10 +22,11 @@ type reordering struct {
 	suspect uint64
 }
 
-// remember keeps the packet just sent until its fate is known.
-func (s *Session) remember(now mono.Time, l *lane, p sentPacket) {
+// remember keeps the packet just sent until its fate is known. size is zero if it
+// asks for no acknowledgement. Otherwise its entry is returned, to be completed.
+func (s *Session) remember(now mono.Time, l *lane, size uint16) (p *sentPacket) {
 	l.sentAt, s.life.sentAt = now, now
-	if p.size != 0 {
+	if size != 0 {
 		if l.outstanding++; l.outstanding == 1 && l.probeAt <= now {
 			l.waitingSince, l.probeAt = now, now.Add(l.rtt.patience())
 		}
@@ -36,11 +37,13 @@ func (s *Session) remember(now mono.Time, l *lane, p sentPacket) {
 	if l.outstanding > 0 {
 		if l.sent.Len() == maxSent {
 			s.loseOldest(now, l)
-			l.sent.Pop()
+			l.sent.Drop()
 		}
-		l.sent.Push(p)
+		p = l.sent.Extend()
+		p.at, p.size = now, size
 	}
 	l.next++
+	return p
 }
 
 // acknowledged applies the peer's Ack of a lane's packets.
@@ -124,7 +127,7 @@ func (s *Session) detectLoss(now mono.Time, l *lane) {
 			}
 			s.loseOldest(now, l)
 		}
-		l.sent.Pop()
+		l.sent.Drop()
 	}
 	if l.outstanding == 0 {
 		l.probeAt = 0
@@ -139,7 +142,7 @@ func (s *Session) detectLoss(now mono.Time, l *lane) {
 func (s *Session) writeOff(now mono.Time, l *lane) {
 	for l.sent.Len() > 0 {
 		s.loseOldest(now, l)
-		l.sent.Pop()
+		l.sent.Drop()
 	}
 	l.lossAt = 0
 }

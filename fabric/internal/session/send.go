@@ -25,6 +25,10 @@ func (p *piece) extend(next piece) bool {
 	return true
 }
 
+func (p *piece) set(at *wire.Piece, length int) {
+	p.op, p.offset, p.length, p.kind = at.Op, at.Offset, uint32(length), at.Kind
+}
+
 func (p *piece) skip(n int) {
 	p.offset += uint64(n)
 	p.length -= uint32(n)
@@ -174,13 +178,12 @@ func (s *Session) sendPiece(t *turn, p wire.Piece, data []byte, repair bool) (se
 		}
 		b = p.Append(b)
 		n := min(len(data)-sent, t.size-len(b)-trailer)
-		b = append(b, data[sent:sent+n]...)
-		size := uint16(len(b) + trailer)
+		size := uint16(len(b) + n + trailer)
 		if sent += n; s.window.sent(now, charge(size), &l.rtt) || s.out.refused && sent == len(data) {
 			wire.AddFlags(b, wire.AckNow)
 		}
-		s.route.Commit(len(l.sealer.Seal(b, l.next)))
-		s.remember(now, l, sentPacket{piece{p.Op, p.Offset, uint32(n), p.Kind}, now, size, false})
+		s.route.Commit(l.sealer.SealWith(b, data[sent-n:sent], l.next))
+		s.remember(now, l, size).piece.set(&p, n)
 		p.Offset += uint64(n)
 	}
 	if packets := l.next - first; packets > 0 {
@@ -236,13 +239,14 @@ func (s *Session) sendSignals(now mono.Time, l *lane) bool {
 	if s.abort != 0 {
 		b = wire.AppendAbort(b, s.abort)
 	}
-	sent := sentPacket{at: now}
+	var awaited uint16
 	if l.ping {
 		b = wire.AppendPing(b)
-		sent.size = uint16(len(b) + l.sealer.Overhead())
+		awaited = uint16(len(b) + l.sealer.Overhead())
 	}
 	l.ping, l.answer = false, false
-	s.commit(now, l, l.via(), b, sent)
+	s.commit(l, b)
+	s.remember(now, l, awaited)
 	return true
 }
 
@@ -254,7 +258,8 @@ func (s *Session) sendProbe(now mono.Time, l *lane, size int) bool {
 	}
 	b = wire.AppendPadding(wire.AppendPing(s.appendHeader(b[:0], l)), size-l.sealer.Overhead())
 	l.mtu.probing = true
-	s.commit(now, l, l.via(), b, sentPacket{at: now, size: uint16(size), probe: true})
+	s.commit(l, b)
+	s.remember(now, l, uint16(size)).probe = true
 	return true
 }
 
@@ -281,10 +286,9 @@ func (s *Session) appendAcks(now mono.Time, b []byte) []byte {
 }
 
 // commit seals the packet in the route's buffer and hands it over.
-func (s *Session) commit(now mono.Time, l *lane, via link.Via, b []byte, sent sentPacket) {
+func (s *Session) commit(l *lane, b []byte) {
 	s.route.Commit(len(l.sealer.Seal(b, l.next)))
-	s.countSent(via, 1)
-	s.remember(now, l, sent)
+	s.countSent(l.via(), 1)
 }
 
 func (s *Session) countSent(via link.Via, packets uint64) {

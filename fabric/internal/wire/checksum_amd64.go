@@ -34,12 +34,26 @@ func checksum(p []byte) uint32 {
 	case !haveInstructions || words > maxStream:
 		return crc32.Checksum(p, castagnoli)
 	case words < minStream:
-		words = 0
+		return sumInThirds(p, nil, 0, 0, 0)
 	}
-	return sumInThirds(p, words, shifts[2*words], shifts[words])
+	start := len(p) - 3*8*words
+	return sumInThirds(p[:start], &p[start], words, shifts[2*words], shifts[words])
 }
 
-// sumInThirds sums three streams of so many words side by side, and then the rest of p.
+// fillAndSum copies data to the end of p, and returns the checksum of p. One pass does both.
+func fillAndSum(p, data []byte) uint32 {
+	words := len(data) / (3 * 8)
+	if !haveInstructions || words < minStream || words > maxStream {
+		copy(p[len(p)-len(data):], data)
+		return checksum(p)
+	}
+	odd := len(data) - 3*8*words
+	copy(p[len(p)-len(data):], data[:odd])
+	return sumInThirds(p[:len(p)-3*8*words], &data[odd], words, shifts[2*words], shifts[words])
+}
+
+// sumInThirds sums start, and then three streams of so many words side by side.
+// Unless they follow start already, it copies them there.
 //
 //go:noescape
-func sumInThirds(p []byte, words int, shiftFirst, shiftSecond uint32) uint32
+func sumInThirds(start []byte, thirds *byte, words int, shiftFirst, shiftSecond uint32) uint32

@@ -1,17 +1,23 @@
 package wire
 
 import (
+	"bytes"
 	"hash/crc32"
 	"math/rand/v2"
 	"testing"
 )
 
 func TestChecksumIsCRC32CAtEveryLength(t *testing.T) {
-	data := make([]byte, 18000)
+	data, room := make([]byte, 18000), make([]byte, 18000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	for n := range len(data) - 8 {
 		if p := data[n%8:][:n]; checksum(p) != crc32.Checksum(p, castagnoli) {
 			t.Fatalf("wrong for %d bytes", n)
+		}
+		p, start := data[n%8:][:n], min(n, n%61)
+		filled := append(append(room[:0], p[:start]...), make([]byte, n-start+1)...)
+		if fillAndSum(filled[:n], p[start:]) != checksum(p) || !bytes.Equal(filled[:n], p) || filled[n] != 0 {
+			t.Fatalf("wrong when %d of %d bytes are copied", n-start, n)
 		}
 	}
 }

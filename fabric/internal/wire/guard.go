@@ -69,6 +69,16 @@ func (g *Guard) Seal(packet []byte, number uint64) []byte {
 	return packet[:HeaderSize+len(key.aead.Seal(body[:0], g.nonce[:], body, header))]
 }
 
+// SealWith is Seal of start with data appended, and returns the packet's length.
+func (g *Guard) SealWith(start, data []byte, number uint64) int {
+	if g != nil {
+		return len(g.Seal(append(start, data...), number))
+	}
+	end := len(start) + len(data)
+	le.PutUint32(start[end:end+ChecksumSize], fillAndSum(start[:end], data))
+	return end + ChecksumSize
+}
+
 // Open checks a packet and returns its body, decrypted in place.
 func (g *Guard) Open(packet []byte, number uint64) (body []byte, ok bool) {
 	if g == nil {
