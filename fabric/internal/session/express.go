@@ -59,14 +59,13 @@ func (s *Session) applyHeld() {
 // a path that is all but idle. Transmit must still follow.
 func (s *Session) Hurry(now mono.Time) {
 	l, o := s.small, &s.out
-	if s.state != open {
+	if s.state != open || !s.mayCarryData() || s.paused(now) || s.call.request.Op != 0 {
 		return
 	}
 	data := o.from(o.sent)
 	size := wire.PlainSize + len(data) + l.sealer.Overhead()
-	if len(data) == 0 || size > s.packetSize(l) || o.refused || !s.mayCarryData() || s.paused(now) ||
-		l.outstanding >= 2 || !s.window.calm(charge(uint16(size))) || s.call.request.Op != 0 ||
-		!l.seen.owed || !l.seen.stale || s.other(l).seen.owed {
+	plain := len(data) > 0 && size <= s.packetSize(l) && l.seen.owed && l.seen.stale && !s.other(l).seen.owed
+	if !plain || l.outstanding >= 2 || o.refused || !s.window.calm(charge(uint16(size))) {
 		return
 	}
 	via := l.via()

@@ -50,7 +50,7 @@ func (s *Session) restless(now mono.Time) bool {
 
 func (s *Session) ackDue(now mono.Time) bool { return s.ackAt != 0 && s.ackAt <= now }
 
-// receiveData takes a Data packet of l, whose body is nil if its trailer was wrong.
+// receiveData takes a Data packet, whose opened body is nil if its trailer was wrong.
 func (s *Session) receiveData(now mono.Time, h wire.Header, number uint64, opened []byte, a *link.Arrival) (work bool) {
 	l := &s.lanes[h.Lane()]
 	var body wire.Body

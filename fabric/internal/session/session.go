@@ -14,10 +14,11 @@
 // Each direction has one ordered stream, so everything in it happens exactly
 // once. Long transfers bypass it and are placed straight at their offsets. So does
 // a lone small read or atomic, which the peer's XDP program may answer: direct.go
-// sends it, and seat.go is the target's side.
+// sends it, and seat.go is the target's side. express.go has short cuts for the
+// packets of a request and its answer.
 //
-// The owner calls Receive for each packet, Transmit after Stir, and Tick when
-// Due. Events are raised only from Receive and Tick.
+// The owner calls Receive for each packet, Transmit after Stir, Settle before it
+// reads Due, and Tick when that has come. Events are raised only from Receive and Tick.
 package session
 
 import (
