@@ -30,7 +30,7 @@ func Open(cfg Config) (Port, error) {
 		return nil, err
 	}
 	p := &port{
-		arrivals: make([]Arrival, 0, receiveBatch), routes: routeSet{}, claims: &claims{},
+		arrivals: make([]Arrival, 0, receiveBatch), claims: &claims{},
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), logged: map[string]bool{},
 		noClaimer: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
 	}

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/chain"
 	"github.com/xfab-io/xfab/fabric/internal/sleep"
 	"github.com/xfab-io/xfab/internal/mono"
 )
@@ -52,7 +53,7 @@ type port struct {
 	addr netip.AddrPort
 	// only is the one interface to use, or zero.
 	only     int
-	routes   routeSet
+	routes   chain.List[route]
 	host     *host
 	claims   *claims
 	tables   *tables
@@ -183,14 +184,14 @@ func (p *port) update() {
 		}
 	}
 	for r, w := range p.follower.take() {
-		if _, open := p.routes[r]; open {
+		if r.open.Linked() {
 			if r.way = w; !newClaims {
 				settle(r)
 			}
 		}
 	}
 	if newClaims {
-		for r := range p.routes {
+		for r := range p.routes.All {
 			settle(r)
 		}
 	}
@@ -298,10 +299,10 @@ func (p *port) Close() error {
 	}
 	p.Flush()
 	p.drops, p.closed, p.devices = p.counts(), true, nil
-	for r := range p.routes {
+	for r := range p.routes.All {
 		r.device = nil
+		r.open.Remove()
 	}
-	clear(p.routes)
 	return p.release()
 }
 

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/chain"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -17,6 +18,7 @@ const minMTU = 1280
 type route struct {
 	ends
 	port   *port
+	open   chain.Link[route] // among the port's routes, until Close
 	opened mono.Time
 	way    way
 	path   Path
@@ -44,7 +46,7 @@ func (p *port) Route(remote netip.AddrPort, local netip.Addr) (Route, error) {
 		return nil, err
 	}
 	r.settle()
-	p.routes[r] = struct{}{}
+	p.routes.Push(&r.open, r)
 	p.follower.follow(r, true)
 	return r, nil
 }
@@ -115,8 +117,8 @@ func (r *route) Commit(n int) {
 }
 
 func (r *route) Close() {
-	if _, open := r.port.routes[r]; open {
-		delete(r.port.routes, r)
+	if r.open.Linked() {
+		r.open.Remove()
 		r.device = nil
 		r.port.follower.follow(r, false)
 	}

@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"encoding/binary"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/backend"
@@ -34,7 +35,7 @@ type Gate struct {
 // so that a repeated handshake makes no second one.
 type epoch struct {
 	key   []byte
-	spent map[wire.SessionID]struct{}
+	spent []wire.SessionID // sorted; a map would take four times the memory
 }
 
 // Receive takes a packet that names no session, and returns the session that it
@@ -121,7 +122,7 @@ func (g *Gate) admit(now mono.Time, h wire.Header, body []byte, a *link.Arrival,
 		g.refuse(a, h, refusal)
 		return nil
 	}
-	g.epochs[0].spent[h.Session] = struct{}{}
+	g.epochs[0].spend(h.Session)
 	host.answer(a, h, wire.Accept, s.accept)
 	return s
 }
@@ -178,14 +179,19 @@ func (g *Gate) rotate(now mono.Time) {
 	if g.epochs[1] = g.epochs[0]; now.Sub(g.rotateAt) > epochLength {
 		g.epochs[1] = epoch{}
 	}
-	g.epochs[0] = epoch{key: make([]byte, 32), spent: map[wire.SessionID]struct{}{}}
+	g.epochs[0] = epoch{key: make([]byte, 32)}
 	_, _ = g.Host.Entropy.Read(g.epochs[0].key)
 	g.rotateAt = now.Add(epochLength)
 }
 
 func (e *epoch) has(id wire.SessionID) bool {
-	_, spent := e.spent[id]
+	_, spent := slices.BinarySearch(e.spent, id)
 	return spent
+}
+
+func (e *epoch) spend(id wire.SessionID) {
+	at, _ := slices.BinarySearch(e.spent, id)
+	e.spent = slices.Insert(e.spent, at, id)
 }
 
 func (e *epoch) cookie(id wire.SessionID, a *link.Arrival) []byte {

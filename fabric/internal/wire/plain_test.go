@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 )
@@ -21,7 +22,7 @@ func TestAPlainPacketIsAnOrdinaryOne(t *testing.T) {
 			t.Fatalf("got %x, want %x", got, want)
 		}
 
-		body := append(want[HeaderSize:], "data"...)
+		body := slices.Concat(want[HeaderSize:], []byte("data"))
 		if !IsPlain(body, h.Lane()) || IsPlain(body, h.Lane()^1) {
 			t.Fatalf("%x is not plain on lane %d alone", body, h.Lane())
 		}
