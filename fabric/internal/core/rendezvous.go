@@ -79,7 +79,7 @@ func (p *Peer) fetch(op *Op, m *message) {
 
 func (p *Peer) fetched(op *Op) {
 	s, m, err := p.service, op.fetching, op.rma.Err
-	op.fetching, m.fetching = nil, false
+	op.fetching, m.fetching, op.rma.Buf = nil, false, nil
 	if err == nil {
 		found, number := m.describe(), m.number
 		m.discard()
