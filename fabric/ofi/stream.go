@@ -187,7 +187,7 @@ func (l *link) receive(h header, payload []byte) {
 
 // deliver raises the frames that the next bytes of the stream complete.
 func (l *link) deliver(b []byte) {
-	for len(b) > 0 && !l.closed {
+	for len(b) > 0 && !l.closed && l.failure == nil {
 		var frame []byte
 		if n := frameEnd(b); len(l.partial) == 0 && n <= len(b) {
 			frame, b = b[2:n], b[n:]
