@@ -21,7 +21,8 @@ type heldAck struct {
 // comes from the usual address, with the next bytes of the stream.
 func (s *Session) receivePlain(now mono.Time, h wire.Header, p wire.Plain, a *link.Arrival) (taken bool) {
 	l, in, data := &s.lanes[h.Lane()], &s.in, p.Data()
-	if p.Offset() != in.consumed || in.len() > 0 || p.Received() > s.out.sent ||
+	honest := p.Received() <= s.out.sent && wire.Expand(p.Largest(), l.next) < l.next
+	if !honest || p.Offset() != in.consumed || in.len() > 0 ||
 		s.state != open || s.life.challenging || s.paused(now) || a.Remote != s.remote {
 		return false
 	}

@@ -100,6 +100,21 @@ func TestAPlainPacketMayCountLessThanIsKnown(t *testing.T) {
 	d.expect(d.a, long)
 }
 
+func TestAPlainPacketThatAcknowledgesTooMuchIsNotDelivered(t *testing.T) {
+	for field, offset := range map[string]int{"stream bytes": 0, "packets": 12} {
+		d := newDialogue(t, "auto")
+		d.send(d.a, d.toB, []byte("ping"))
+		p := d.intercept()
+		binary.LittleEndian.PutUint32(bodyOf(p)[offset:], 100_000)
+		p.Data = wire.AppendChecksum(p.Data[:len(p.Data)-wire.ChecksumSize])
+		d.Deliver(0, p)
+		op := d.call(d.b, core.Request{Kind: core.Recv, Peer: d.toA, Buf: make([]byte, 4)})
+		if op.Err == nil || !strings.Contains(op.Err.Error(), "never sent") {
+			t.Errorf("with too many %s the receive gave %v", field, op.Err)
+		}
+	}
+}
+
 // The first copy shows the pause, and the second meets the challenge.
 func TestAPlainWriteThatWasGivenUpIsNotAppliedAfterAPause(t *testing.T) {
 	d := newDialogue(t, "auto")

@@ -40,6 +40,9 @@ func (p Plain) Received() uint64 { return le.Uint64(p) }
 // Ack is the acknowledgement frame.
 func (p Plain) Ack() [PlainAckSize]byte { return [PlainAckSize]byte(p[8:]) }
 
+// Largest is that of the Ack.
+func (p Plain) Largest() uint32 { return Ack(p[8:]).Largest() }
+
 // Offset is the place of Data in the stream.
 func (p Plain) Offset() uint64 { return le.Uint64(p[21:]) }
 
