@@ -30,7 +30,7 @@ func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.A
 		work = s.receiveDirectRequest(now, packet, a)
 	case h.Type == wire.Reset:
 		s.receiveReset(packet)
-	case h.Type == wire.Connect && s.accept != nil && a.Remote == s.remote:
+	case h.Type == wire.Connect && s.accept != nil && s.mayRepeatAccept(packet, a):
 		s.host.answer(a, h, wire.Accept, s.accept)
 	default:
 		s.host.Drops[DropHandshake]++
@@ -39,6 +39,12 @@ func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *link.A
 		s.Stir()
 	}
 	return work
+}
+
+// mayRepeatAccept allows for a NAT that has moved the dialer. An address that is
+// not proven gets no more than it sent.
+func (s *Session) mayRepeatAccept(connect []byte, a *link.Arrival) bool {
+	return a.Remote == s.remote || len(connect) >= wire.HeaderSize+len(s.accept)+wire.ChecksumSize
 }
 
 // restless tells whether Transmit has anything to do. After a lone message it has

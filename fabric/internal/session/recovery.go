@@ -57,7 +57,7 @@ func (s *Session) acknowledged(now mono.Time, l *lane, ack wire.Ack) {
 	if top > l.acked {
 		if top > oldest {
 			if p := l.sent.At(int(top - 1 - oldest)); p.size != 0 {
-				l.rtt.sample(now.Sub(p.at), ack.Delay())
+				l.rtt.sample(now.Sub(p.at), ack.Delay(), s.host.PeerTimeout)
 			}
 		}
 		s.advanced(now, l, top)

@@ -16,18 +16,20 @@ type rtt struct {
 	latest, least, smoothed, deviation time.Duration
 }
 
-// sample takes a round trip, of which the peer spent held on purpose.
-func (r *rtt) sample(took, held time.Duration) {
+// sample takes a round trip, of which the peer spent held on purpose. One that spans
+// a pause of either process is cut short, or the next loss would outlast the timeout.
+func (r *rtt) sample(took, held, timeout time.Duration) {
 	took = max(took, 1)
 	if r.least == 0 {
-		took = max(took-held, took/8, 1)
+		took = max(min(max(took-held, took/8), timeout/8), 1)
 		*r = rtt{took, took, took, took / 2}
 		return
 	}
 	r.least = min(r.least, took)
-	r.latest = max(took-held, r.least)
-	r.deviation += ((r.smoothed - r.latest).Abs() - r.deviation) / 4
-	r.smoothed += (r.latest - r.smoothed) / 8
+	most := r.least + timeout/32
+	r.latest = min(max(took-held, r.least), most)
+	r.deviation = min(r.deviation+((r.smoothed-r.latest).Abs()-r.deviation)/4, most/4)
+	r.smoothed = min(r.smoothed+(r.latest-r.smoothed)/8, most)
 }
 
 // patience is how long to wait for an acknowledgement before asking.

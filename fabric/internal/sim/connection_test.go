@@ -62,6 +62,8 @@ func (s *story) connect(dialer, listener *actor) {
 			switch {
 			case err == nil:
 				c.ends[0].join(p)
+			case errors.Is(err, backend.ErrUnsupported) && (dialer.lacksXDP() || listener.lacksXDP()):
+				c.excused = true
 			case !c.ends[0].mayFail() && addr == listener.Host.Addr:
 				s.failf("%s could not connect: %v", c.ends[0].name, err)
 			default:

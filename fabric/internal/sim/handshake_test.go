@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"errors"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -144,5 +145,24 @@ func TestANewerDialerIsToldTheVersion(t *testing.T) {
 	}
 	if _, err := s.dial(a, b.Host.Addr); !errors.Is(err, backend.ErrUnsupported) {
 		t.Error(err)
+	}
+}
+
+func TestALostAcceptFollowsTheDialerToANewPort(t *testing.T) {
+	for _, secret := range []string{"", "a secret"} {
+		s := newStage(t)
+		s.secret = secret
+		dialer, listener := s.start("udp"), s.start("udp")
+		first := dialer.Host.Addr
+		s.Tap = func(p *Packet) bool {
+			if !isType(wire.Accept)(*p) || dialer.Host.Addr != first {
+				return true
+			}
+			dialer.Host.Addr = netip.AddrPortFrom(first.Addr(), first.Port()+1)
+			return false
+		}
+		if _, err := s.dial(dialer, listener.Host.Addr); err != nil || dialer.Host.Addr == first {
+			t.Errorf("with the secret %q, from %v: %v", secret, dialer.Host.Addr, err)
+		}
 	}
 }

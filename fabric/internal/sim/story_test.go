@@ -97,6 +97,9 @@ type actor struct {
 	troubledUntil, pausedUntil mono.Time
 }
 
+// lacksXDP is whether the actor must refuse new connections.
+func (a *actor) lacksXDP() bool { return a.backend == "xdp" && !a.Host.XDP }
+
 type failure string
 
 func (s *story) failf(format string, args ...any) { panic(failure(fmt.Sprintf(format, args...))) }

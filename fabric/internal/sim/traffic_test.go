@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"slices"
 	"testing"
 	"time"
@@ -144,5 +145,28 @@ func TestAnIdleSessionSendsOnlyKeepalives(t *testing.T) {
 	s.Run(timeouts*peerTimeout, nil)
 	if peer.Err() != nil || len(s.sent) > 48*timeouts {
 		t.Errorf("%v, and %d packets in %d timeouts", peer.Err(), len(s.sent), timeouts)
+	}
+}
+
+// The pause passes for a round trip, by which the next loss must not be timed.
+func TestALossAfterAPauseIsRepairedSoon(t *testing.T) {
+	const pause = peerTimeout * 4 / 10
+	d := newDialogue(t, "auto")
+	d.b.Pause(pause)
+	d.send(d.a, d.toB, []byte("ping"))
+	d.expect(d.b, []byte("ping"))
+	d.send(d.b, d.toA, []byte("pong"))
+	d.expect(d.a, []byte("pong"))
+
+	lost, start := false, d.Now()
+	d.Tap = func(p *Packet) bool {
+		passes := lost || !bytes.Contains(p.Data, []byte("lost"))
+		lost = lost || !passes
+		return passes
+	}
+	d.send(d.a, d.toB, []byte("lost"))
+	d.expect(d.b, []byte("lost"))
+	if took := d.Now().Sub(start); !lost || took > peerTimeout/16 {
+		t.Errorf("lost: %v, and delivered after %v", lost, took)
 	}
 }
