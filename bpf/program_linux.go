@@ -32,14 +32,7 @@ const (
 type Program struct {
 	objects   xdpObjects
 	addresses map[netip.Addr]bool
-	shortcuts [256]shortcut
-}
-
-// shortcut is struct shortcut of steer.h.
-type shortcut struct {
-	Address [16]byte
-	MAC     [6]byte
-	_       uint16
+	shortcuts [256]xdpShortcut
 }
 
 // Load loads the program, with empty tables. It needs CAP_BPF and CAP_NET_ADMIN.
@@ -82,15 +75,15 @@ func (p *Program) SetHost(mac net.HardwareAddr, addrs []netip.Addr) error {
 		}
 		p.addresses[addr] = true
 	}
-	return p.setShortcuts([6]byte(mac))
+	return p.setShortcuts(newMAC(mac))
 }
 
-// setShortcuts gives each last byte to one address, the one most likely to be dialled.
-func (p *Program) setShortcuts(mac [6]byte) error {
-	var wanted [len(p.shortcuts)]shortcut
+// setShortcuts gives each last byte to the lowest global address that ends in it.
+func (p *Program) setShortcuts(mac xdpMac) error {
+	var wanted [len(p.shortcuts)]xdpShortcut
 	for _, addr := range slices.SortedFunc(maps.Keys(p.addresses), netip.Addr.Compare) {
-		if bytes := addr.As16(); wanted[bytes[15]] == (shortcut{}) && addr.IsGlobalUnicast() {
-			wanted[bytes[15]] = shortcut{Address: bytes, MAC: mac}
+		if last := addr.As16()[15]; wanted[last] == (xdpShortcut{}) && addr.IsGlobalUnicast() {
+			wanted[last] = xdpShortcut{Address: newAddress(addr), Mac: mac}
 		}
 	}
 	for i := range wanted {
@@ -103,6 +96,21 @@ func (p *Program) setShortcuts(mac [6]byte) error {
 		p.shortcuts[i] = wanted[i]
 	}
 	return nil
+}
+
+func newAddress(addr netip.Addr) (a xdpAddress) {
+	bytes := addr.As16()
+	for i := range a.Word {
+		a.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
+	}
+	return a
+}
+
+func newMAC(mac net.HardwareAddr) (m xdpMac) {
+	for i := range m.Word {
+		m.Word[i] = binary.NativeEndian.Uint16(mac[2*i:])
+	}
+	return m
 }
 
 // Binding is what a UDP socket is bound to.
@@ -119,13 +127,11 @@ type Binding struct {
 func (p *Program) Steer(queue, socket int, b Binding, maxFrame int, owner uint32) error {
 	addr := b.Addr.Addr().Unmap()
 	claim := xdpClaim{
+		Address:  newAddress(addr),
 		Port:     binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, b.Addr.Port())),
 		MaxFrame: uint16(min(maxFrame, 1<<16-1)),
 		Families: familyIPv6,
 		Owner:    owner,
-	}
-	for i, bytes := 0, addr.As16(); i < len(claim.Address.Word); i++ {
-		claim.Address.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
 	}
 	if addr.IsUnspecified() {
 		claim.AnyAddress = 1

@@ -104,7 +104,7 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 	d.poller = w
 	for first := true; d.poller == w && !w.ready && !d.stopped; first = false {
 		d.attend()
-		busy, now := d.engine.Poll()
+		busy, now := d.engine.Poll() // round, written out to keep a message's way one call shallower
 		d.finishRound()
 		if first {
 			d.noteReturn(now)

@@ -49,7 +49,7 @@ func (b *Backend) receiveUnread(now mono.Time) (work bool) {
 		if h, err := wire.ParseHeader(packet); err == nil && a.Bounce == nil && b.find(h.Session) {
 			work = b.latest.Receive(now, h, packet, a) || work
 		} else {
-			work = b.receiveOther(now, packet, a) || work
+			work = b.receiveOther(now, h, err, packet, a) || work
 		}
 	}
 	b.unsettled = true
@@ -64,9 +64,8 @@ func (b *Backend) settle() {
 	}
 }
 
-// receiveOther takes what is no packet of a session.
-func (b *Backend) receiveOther(now mono.Time, packet []byte, a *link.Arrival) (work bool) {
-	h, err := wire.ParseHeader(packet)
+// receiveOther takes what is no packet of a session. h and err are ParseHeader's.
+func (b *Backend) receiveOther(now mono.Time, h wire.Header, err error, packet []byte, a *link.Arrival) (work bool) {
 	switch {
 	case a.Bounce != nil:
 		if err == nil && b.find(h.Session.Other()) {

@@ -62,7 +62,10 @@ func (c *congestion) allows(now mono.Time) bool {
 }
 
 // calm tells whether one more packet would be too little to ask for an acknowledgement.
-func (c *congestion) calm(bytes int) bool { return c.inFlight+bytes < min(c.size/4, ackEvery) }
+func (c *congestion) calm(bytes int) bool { return c.inFlight+bytes < c.askAfter() }
+
+// askAfter is the bytes between two requests for an acknowledgement.
+func (c *congestion) askAfter() int { return min(c.size/4, ackEvery) }
 
 // sent counts a packet, and reports whether it should ask for an acknowledgement.
 func (c *congestion) sent(now mono.Time, bytes int, r *rtt) (ask bool) {
@@ -75,7 +78,7 @@ func (c *congestion) sent(now mono.Time, bytes int, r *rtt) (ask bool) {
 		gap := min(r.smoothed, r.latest) * time.Duration(bytes) / time.Duration(2*c.size)
 		c.paceAt = max(c.paceAt, now.Add(-paceSlack)).Add(gap)
 	}
-	if c.unasked = min(c.unasked+bytes, c.inFlight); c.unasked < min(c.size/4, ackEvery) {
+	if c.unasked = min(c.unasked+bytes, c.inFlight); c.unasked < c.askAfter() {
 		return false
 	}
 	c.unasked = 0
