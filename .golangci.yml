@@ -41,7 +41,7 @@ linters:
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
-        - (*github.com/xfab-io/xfab/fabric/internal/scene.Side).Fails # returns the error that it has checked
+        - (*github.com/xfab-io/xfab/fabric/test/multiproc.Side).Fails # returns the error that it has checked
     gocritic:
       disabled-checks:
         - ifElseChain

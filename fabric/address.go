@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 // address is "host:port/service" taken apart.
@@ -24,7 +24,7 @@ type address struct {
 // parseAddress takes an address as people type, paste and save it.
 func parseAddress(text string) (address, error) {
 	bad := func(why string) (address, error) {
-		return address{}, backend.Faultf(ErrInvalid, "%.80q is not an address: %s", text, why).
+		return address{}, transport.Faultf(ErrInvalid, "%.80q is not an address: %s", text, why).
 			Try(`write "host", "host:port" or "[::1]:port"`)
 	}
 	s := strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' || r == '\u200b' })
@@ -74,7 +74,7 @@ func (a address) resolve(ctx context.Context, timeout time.Duration) ([]netip.Ad
 		if dns, ok := errors.AsType[*net.DNSError](err); ok {
 			why = dns.Err
 		}
-		return nil, backend.Faultf(ErrUnreachable, "cannot resolve host %.80q: %s", a.host, why).Try("check the name, or use an IP address")
+		return nil, transport.Faultf(ErrUnreachable, "cannot resolve host %.80q: %s", a.host, why).Try("check the name, or use an IP address")
 	}
 	var addrs []netip.AddrPort
 	for _, ip := range ips {
@@ -92,9 +92,9 @@ func listenAddress(text string, timeout time.Duration) (netip.AddrPort, error) {
 	case err != nil:
 		return netip.AddrPort{}, err
 	case a.service != "":
-		return netip.AddrPort{}, backend.Faultf(ErrInvalid, "Listen names a service").Try("leave it out, and call Service")
+		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "Listen names a service").Try("leave it out, and call Service")
 	case strings.TrimSpace(text) == "":
-		return netip.AddrPort{}, backend.Faultf(ErrInvalid, "Listen is blank").Try(`write ":port", or leave it empty to accept nobody`)
+		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "Listen is blank").Try(`write ":port", or leave it empty to accept nobody`)
 	case a.host == "" || a.host == "*":
 		return netip.AddrPortFrom(netip.Addr{}, a.port), nil
 	}

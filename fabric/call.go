@@ -3,7 +3,7 @@ package fabric
 import (
 	"context"
 
-	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
 )
 
 // Recv waits for the first message that m matches and copies it into buf.
@@ -11,14 +11,14 @@ import (
 // the true Len, comes with ErrTruncated. A cancelled Recv loses no message.
 // If m names a peer that has ended, Recv gives what it sent and then its Err.
 func (e *Endpoint) Recv(ctx context.Context, m Match, buf []byte) (msg Message, err error) {
-	err = e.receive(ctx, newCall(core.Recv, buf), &m, &msg)
+	err = e.receive(ctx, newCall(engine.Recv, buf), &m, &msg)
 	return msg, err
 }
 
 // Claim waits for the first message that m matches and sets it aside, so that the
 // caller can learn its length. Only a Recv of the Message's Match then takes it.
 func (e *Endpoint) Claim(ctx context.Context, m Match) (msg Message, err error) {
-	err = e.receive(ctx, newCall(core.Claim, nil), &m, &msg)
+	err = e.receive(ctx, newCall(engine.Claim, nil), &m, &msg)
 	return msg, err
 }
 
@@ -37,7 +37,7 @@ func (e *Endpoint) receive(ctx context.Context, w *waiter, m *Match, found *Mess
 func (e *Endpoint) Probe(m Match) (msg Message, found bool, err error) {
 	from, err := e.own(m.From)
 	if err == nil {
-		var seen core.Message
+		var seen engine.Message
 		e.driver.lock()
 		if seen, found, err = e.service.Probe(from, m.Tag, m.Ignore, m.claim); !found && err == nil {
 			e.driver.pollOnce()
@@ -55,24 +55,24 @@ func (e *Endpoint) Probe(m Match) (msg Message, found bool, err error) {
 }
 
 // own returns the engine's side of p, which must be nil or one of e's peers.
-func (e *Endpoint) own(p *Peer) (*core.Peer, error) {
+func (e *Endpoint) own(p *Peer) (*engine.Peer, error) {
 	switch {
 	case !e.valid():
 		return nil, errNotOpened
 	case p == nil:
 		return nil, nil
 	case p.core == nil:
-		return nil, core.ErrNoPeer
+		return nil, engine.ErrNoPeer
 	case p.endpoint != e:
-		return nil, core.ErrForeignPeer
+		return nil, engine.ErrForeignPeer
 	}
 	return p.core, nil
 }
 
 // newCall returns the waiter of a blocking call, whose Request is filled in place.
-func newCall(kind core.Kind, buf []byte) *waiter {
+func newCall(kind engine.Kind, buf []byte) *waiter {
 	w := waiters.Get().(*waiter)
-	w.op.Request = core.Request{}
+	w.op.Request = engine.Request{}
 	w.op.Kind, w.op.Buf = kind, buf
 	return w
 }
@@ -107,11 +107,11 @@ func (e *Endpoint) call(ctx context.Context, w *waiter, p *Peer, found *Message)
 }
 
 // describe fills in the public face of m.
-func (e *Endpoint) describe(to *Message, m *core.Message) {
+func (e *Endpoint) describe(to *Message, m *engine.Message) {
 	to.From, to.Tag, to.Data, to.Len, to.claim = e.peer(m.From), m.Tag, m.Data, m.Len, m.Claim
 }
 
-func opError(kind core.Kind, p *Peer, cause error, inDoubt bool) *OpError {
+func opError(kind engine.Kind, p *Peer, cause error, inDoubt bool) *OpError {
 	err := &OpError{Op: OpKind(kind).String(), Err: cause, InDoubt: inDoubt}
 	if p != nil {
 		err.Addr, err.Device = p.addr, p.device

@@ -4,11 +4,11 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 // DefaultPort is the port of an address that names none.
-const DefaultPort = backend.DefaultPort
+const DefaultPort = transport.DefaultPort
 
 // Config says how to open an endpoint. The zero Config works: it gives an
 // endpoint that connects to others and accepts nobody.
@@ -77,7 +77,7 @@ type Limits struct {
 func Backends() []string {
 	names := []string{"auto", "xdp", "udp"}
 	for _, family := range []string{"verbs", "gni", "ofi"} {
-		if backend.Lookup(family) != nil {
+		if transport.Lookup(family) != nil {
 			names = append(names, family)
 		}
 	}

@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/chain"
-	"github.com/xfab-io/xfab/fabric/internal/core"
-	"github.com/xfab-io/xfab/fabric/internal/sleep"
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -40,15 +40,15 @@ type driver struct {
 	mu         sync.Mutex
 	contenders atomic.Int32 // goroutines that are blocked on mu
 
-	engine *core.Engine
-	device backend.Backend
+	engine *engine.Engine
+	device transport.Backend
 	name   string
 	spin   time.Duration
 	limits Limits
 	addr   string
 
 	poller    *waiter // nil if nobody polls
-	parked    chain.List[waiter]
+	parked    container.List[waiter]
 	woken     atomic.Int32 // waiters that have been signalled and are yet to run
 	lastBusy  mono.Time    // when a round last found traffic
 	lastCall  mono.Time    // when a caller last ran a round
@@ -65,7 +65,7 @@ type driver struct {
 	sleepUntil mono.Time
 	stopped    bool // the back end is not to be used any more
 	exited     chan struct{}
-	lastInfo   backend.Info // the back end's, once stopped
+	lastInfo   transport.Info // the back end's, once stopped
 
 	unpublish func() // hides the endpoint from "xfab status"
 	regions   map[*openRegion]struct{}
@@ -204,7 +204,7 @@ func (d *driver) pause(w *waiter, now mono.Time) {
 	if yield {
 		runtime.Gosched()
 		if quiet {
-			sleep.Yield() // The answer may be waiting for this very core.
+			poller.Yield() // The answer may be waiting for this very core.
 		}
 	}
 	for n := 0; n < maxYields && d.wanted() && !w.counted.Load(); n++ {

@@ -4,21 +4,21 @@ import (
 	"context"
 	"errors"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/chain"
-	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 var (
-	errNotOpened  = backend.Faultf(ErrInvalid, "the Endpoint is nil or zero").Try("use one from Open")
-	errNilContext = backend.Faultf(ErrInvalid, "the context is nil").Try("pass context.Background()")
+	errNotOpened  = transport.Faultf(ErrInvalid, "the Endpoint is nil or zero").Try("use one from Open")
+	errNilContext = transport.Faultf(ErrInvalid, "the context is nil").Try("pass context.Background()")
 )
 
 // Endpoint is a process's place on the fabric: a port, its peers, their
 // messages, and the regions that they may reach.
 type Endpoint struct {
 	driver  *driver
-	service *core.Service
+	service *engine.Service
 	addr    string
 	arrived chan struct{} // signalled when Accept may have a peer
 	closing chan struct{}
@@ -26,17 +26,17 @@ type Endpoint struct {
 
 	// The driver's lock covers these.
 	inClose bool
-	waiting chain.List[waiter] // on its queues
+	waiting container.List[waiter] // on its queues
 }
 
-func newEndpoint(d *driver, s *core.Service, addr string, admit func(*Peer) ([]byte, error)) *Endpoint {
+func newEndpoint(d *driver, s *engine.Service, addr string, admit func(*Peer) ([]byte, error)) *Endpoint {
 	e := &Endpoint{
 		driver: d, service: s, addr: addr, arrived: make(chan struct{}, 1),
 		closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	s.Owner = e
-	s.OnAccept = func(*core.Peer) { e.signalArrival() }
-	s.OnEnd = func(p *core.Peer) { close(e.peer(p).done) }
+	s.OnAccept = func(*engine.Peer) { e.signalArrival() }
+	s.OnEnd = func(p *engine.Peer) { close(e.peer(p).done) }
 	s.OnClose = func() {
 		close(e.closing)
 		for w := range e.waiting.All {
@@ -44,7 +44,7 @@ func newEndpoint(d *driver, s *core.Service, addr string, admit func(*Peer) ([]b
 		}
 	}
 	if admit != nil {
-		s.OnAdmit = func(p *core.Peer) { go e.peer(p).admit(admit) }
+		s.OnAdmit = func(p *engine.Peer) { go e.peer(p).admit(admit) }
 	}
 	return e
 }
@@ -130,7 +130,7 @@ func (e *Endpoint) connect(ctx context.Context, addr string, hello []byte) (peer
 		return nil, err
 	}
 	if a.host == "" || a.port == 0 {
-		return nil, backend.Faultf(ErrInvalid, "%.80q lacks a host, or has port 0", addr).Try("dial the listener's Addr")
+		return nil, transport.Faultf(ErrInvalid, "%.80q lacks a host, or has port 0", addr).Try("dial the listener's Addr")
 	}
 	d := e.driver
 	addrs, err := a.resolve(ctx, d.limits.PeerTimeout)
@@ -141,7 +141,7 @@ func (e *Endpoint) connect(ctx context.Context, addr string, hello []byte) (peer
 	defer w.free()
 	d.enter()
 	defer d.leave()
-	dial := e.service.Connect(addrs, a.service, hello, func(p *core.Peer, why error) {
+	dial := e.service.Connect(addrs, a.service, hello, func(p *engine.Peer, why error) {
 		peer, err = e.peer(p), why
 		w.wake()
 	})
@@ -158,7 +158,7 @@ func (e *Endpoint) Accept(ctx context.Context) (*Peer, error) {
 	// It does not poll, so that a goroutine that only accepts stays out of the others' way.
 	err := e.check(ctx)
 	for err == nil {
-		var next *core.Peer
+		var next *engine.Peer
 		e.driver.lock()
 		next, err = e.service.Accept()
 		p := e.peer(next)

@@ -4,35 +4,35 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 // The kinds of failure. Test for them with errors.Is, which also finds the
 // errors of package rma and those of a context.
 var (
 	// ErrRefused means that the host answered, but nothing listens at that port or service.
-	ErrRefused = backend.ErrRefused
+	ErrRefused = transport.ErrRefused
 	// ErrRejected means that the listener's Admit said no. The error holds its reason.
-	ErrRejected = backend.ErrRejected
+	ErrRejected = transport.ErrRejected
 	// ErrUnreachable means that the name did not resolve, or nothing answered.
-	ErrUnreachable = backend.ErrUnreachable
+	ErrUnreachable = transport.ErrUnreachable
 	// ErrAuth means that the two sides do not have the same Secret.
-	ErrAuth = backend.ErrAuth
+	ErrAuth = transport.ErrAuth
 	// ErrPeerLost means that the peer died, restarted, fell silent or was cut off.
-	ErrPeerLost = backend.ErrPeerLost
+	ErrPeerLost = transport.ErrPeerLost
 	// ErrPeerClosed means that the other side closed the connection.
-	ErrPeerClosed = backend.ErrPeerClosed
+	ErrPeerClosed = transport.ErrPeerClosed
 	// ErrClosed means that this side closed the endpoint, peer or queue.
-	ErrClosed = backend.ErrClosed
+	ErrClosed = transport.ErrClosed
 	// ErrTruncated means that a message was longer than the receive buffer.
-	ErrTruncated = core.ErrTruncated
+	ErrTruncated = engine.ErrTruncated
 	// ErrUnsupported means that this build, host or back end cannot do it.
-	ErrUnsupported = backend.ErrUnsupported
+	ErrUnsupported = transport.ErrUnsupported
 	// ErrLimit means that one of the Limits, here or at the peer, would be passed.
-	ErrLimit = backend.ErrLimit
+	ErrLimit = transport.ErrLimit
 	// ErrInvalid means an argument that can never work, such as a nil Peer.
-	ErrInvalid = backend.ErrInvalid
+	ErrInvalid = transport.ErrInvalid
 	// ErrInDoubt accompanies another error when the failed operation may have
 	// taken effect, in whole or in part.
 	ErrInDoubt = errors.New("the operation may have taken effect")
@@ -81,5 +81,5 @@ func (e *OpError) Is(target error) bool { return e.InDoubt && target == ErrInDou
 
 // waitedFor explains a context's error.
 func waitedFor(cause error, what string) error {
-	return backend.Faultf(cause, "%v while waiting for %s", cause, what)
+	return transport.Faultf(cause, "%v while waiting for %s", cause, what)
 }

@@ -7,12 +7,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/loop"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/self"
 	"github.com/xfab-io/xfab/rma"
 )
 
-func init() { backend.Register("loop", new(loop.Network).Open) }
+func init() { transport.Register("loop", new(self.Network).Open) }
 
 func testContext(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)

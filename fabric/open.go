@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/core"
-	"github.com/xfab-io/xfab/fabric/internal/native"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -42,15 +42,15 @@ func newDriver(cfg *Config) (*driver, error) {
 	}
 	timeout := cmp.Or(cfg.PeerTimeout, defaultPeerTimeout)
 	if timeout < minPeerTimeout {
-		return nil, backend.Faultf(ErrInvalid, "a PeerTimeout of %v is under the least, %v", timeout, minPeerTimeout).
+		return nil, transport.Faultf(ErrInvalid, "a PeerTimeout of %v is under the least, %v", timeout, minPeerTimeout).
 			Try("give it a unit, as in 5*time.Second")
 	}
 	if cfg.Secret != nil && len(cfg.Secret) == 0 {
-		return nil, backend.Faultf(ErrInvalid, "the Secret is empty, which would protect nothing").
+		return nil, transport.Faultf(ErrInvalid, "the Secret is empty, which would protect nothing").
 			Try("check where it was read from, or leave it nil")
 	}
-	setup := core.Config{
-		Backend: backend.Config{
+	setup := engine.Config{
+		Backend: transport.Config{
 			Name: name, Device: strings.TrimSpace(cfg.Device), Secret: bytes.Clone(cfg.Secret),
 			PeerTimeout: min(timeout, maxPeerTimeout), Options: maps.Clone(cfg.Options), Logger: cfg.Logger,
 		},
@@ -62,17 +62,17 @@ func newDriver(cfg *Config) (*driver, error) {
 		}
 	}
 	_, _ = rand.Read(setup.Seed[:]) // never fails
-	engine, err := core.New(setup, open)
+	e, err := engine.New(setup, open)
 	if err != nil {
 		return nil, err
 	}
-	setup, info := engine.Config(), engine.Backend().Info()
+	setup, info := e.Config(), e.Backend().Info()
 	return &driver{
-		engine: engine, device: engine.Backend(), name: name, addr: engine.Backend().Addr().String(),
+		engine: e, device: e.Backend(), name: name, addr: e.Backend().Addr().String(),
 		spin: cmp.Or(cfg.Spin, defaultSpin),
 		limits: Limits{
-			MaxEager: core.MaxEager, MaxSize: core.MaxSize, MaxHello: core.MaxHello, MaxPeers: setup.MaxPeers,
-			MaxRegions: core.MaxRegions, MaxQueued: maxQueued, Budget: setup.Budget,
+			MaxEager: engine.MaxEager, MaxSize: engine.MaxSize, MaxHello: engine.MaxHello, MaxPeers: setup.MaxPeers,
+			MaxRegions: engine.MaxRegions, MaxQueued: maxQueued, Budget: setup.Budget,
 			PeerTimeout: setup.Backend.PeerTimeout, CoherentAtomics: info.CoherentAtomics, Encrypted: info.Encrypted,
 		},
 		background: waiter{signal: make(chan struct{}, 1)},
@@ -82,17 +82,17 @@ func newDriver(cfg *Config) (*driver, error) {
 	}, nil
 }
 
-func findBackend(name string) (backend.Opener, error) {
+func findBackend(name string) (transport.Opener, error) {
 	if name == "auto" || name == "xdp" || name == "udp" {
-		return native.Open, nil
+		return udp.Open, nil
 	}
 	family, _, _ := strings.Cut(name, ":")
-	if open := backend.Lookup(family); open != nil {
+	if open := transport.Lookup(family); open != nil {
 		return open, nil
 	}
 	if tag, known := map[string]string{"verbs": "verbs", "gni": "ofi", "ofi": "ofi"}[family]; known {
-		return nil, backend.Faultf(ErrUnsupported, "back end %q is not linked into this program", name).
+		return nil, transport.Faultf(ErrUnsupported, "back end %q is not linked into this program", name).
 			Try(`import _ "github.com/xfab-io/xfab/fabric/%s" and build with cgo and -tags %[1]s`, tag)
 	}
-	return nil, backend.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, verbs, gni or ofi:PROVIDER")
+	return nil, transport.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, verbs, gni or ofi:PROVIDER")
 }

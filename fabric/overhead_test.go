@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/loop"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/self"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/rma"
 )
@@ -19,31 +19,31 @@ import (
 // measured over it is the endpoint's own work. It has one connection, whose
 // messages come back at the next Poll and whose accesses complete there.
 type echoDevice struct {
-	backend.Backend // for sleeping and memory
-	conn            echoConn
-	latency         int // idle Polls after each packet
-	packets         int // calls of Transmit that had something to send
+	transport.Backend // for sleeping and memory
+	conn              echoConn
+	latency           int // idle Polls after each packet
+	packets           int // calls of Transmit that had something to send
 }
 
 type echoConn struct {
-	events        backend.Events
+	events        transport.Events
 	dialed, ended bool
 	greeted       bool
 	unsent        bool
 	delay         int
 	bytes         []byte
 	ends          []int // of the messages in bytes
-	accesses      []*backend.RMA
+	accesses      []*transport.RMA
 }
 
 func init() {
-	backend.Register("echo", func(cfg backend.Config) (backend.Backend, error) {
-		device, err := new(loop.Network).Open(cfg)
+	transport.Register("echo", func(cfg transport.Config) (transport.Backend, error) {
+		device, err := new(self.Network).Open(cfg)
 		return &echoDevice{Backend: device}, err
 	})
 }
 
-func (d *echoDevice) Dial(_ netip.AddrPort, ev backend.Events) (backend.Conn, error) {
+func (d *echoDevice) Dial(_ netip.AddrPort, ev transport.Events) (transport.Conn, error) {
 	d.conn = echoConn{events: ev, dialed: true}
 	return &d.conn, nil
 }
@@ -101,11 +101,11 @@ func (c *echoConn) Send(head, body []byte) bool {
 	return true
 }
 
-func (c *echoConn) Post(op *backend.RMA)   { c.accesses, c.unsent = append(c.accesses, op), true }
-func (c *echoConn) Cancel(*backend.RMA)    {}
-func (c *echoConn) Close()                 { c.ended = true }
-func (c *echoConn) Abort()                 { c.ended = true }
-func (c *echoConn) Info() backend.ConnInfo { return backend.ConnInfo{} }
+func (c *echoConn) Post(op *transport.RMA)   { c.accesses, c.unsent = append(c.accesses, op), true }
+func (c *echoConn) Cancel(*transport.RMA)    {}
+func (c *echoConn) Close()                   { c.ended = true }
+func (c *echoConn) Abort()                   { c.ended = true }
+func (c *echoConn) Info() transport.ConnInfo { return transport.ConnInfo{} }
 
 // workload is a step to repeat, and the number of operations in it.
 type workload struct {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/internal/region"
 	"github.com/xfab-io/xfab/rma"
 )
@@ -13,14 +13,14 @@ import (
 type Peer struct {
 	endpoint *Endpoint
 	driver   *driver
-	core     *core.Peer
+	core     *engine.Peer
 	addr     string
 	device   string
 	done     chan struct{}
 }
 
 // peer returns the public face of p, which may be nil.
-func (e *Endpoint) peer(p *core.Peer) *Peer {
+func (e *Endpoint) peer(p *engine.Peer) *Peer {
 	if p == nil {
 		return nil
 	}
@@ -30,7 +30,7 @@ func (e *Endpoint) peer(p *core.Peer) *Peer {
 	return p.Owner.(*Peer)
 }
 
-func (e *Endpoint) adopt(p *core.Peer) {
+func (e *Endpoint) adopt(p *engine.Peer) {
 	info := p.Info()
 	p.Owner = &Peer{
 		endpoint: e, driver: e.driver, core: p,
@@ -59,7 +59,7 @@ func (p *Peer) admit(decide func(*Peer) ([]byte, error)) {
 // received it. Messages match in the order sent, each after all RMA posted to
 // the peer before it has ended.
 func (p *Peer) Send(ctx context.Context, tag uint64, data []byte) error {
-	if p.valid() && len(data) <= core.MaxEager && ctx != nil && ctx.Err() == nil {
+	if p.valid() && len(data) <= engine.MaxEager && ctx != nil && ctx.Err() == nil {
 		d := p.driver
 		d.lock()
 		if p.core.TrySend(tag, 0, data) {
@@ -69,7 +69,7 @@ func (p *Peer) Send(ctx context.Context, tag uint64, data []byte) error {
 		}
 		d.unlock()
 	}
-	w := newCall(core.Send, data)
+	w := newCall(engine.Send, data)
 	w.op.Tag = tag
 	_, err := p.call(ctx, w)
 	return err
@@ -77,14 +77,14 @@ func (p *Peer) Send(ctx context.Context, tag uint64, data []byte) error {
 
 // Write copies data to offset off of the peer's region, and returns once it is there.
 func (p *Peer) Write(ctx context.Context, k rma.Key, off int64, data []byte) error {
-	_, err := p.call(ctx, newAccess(core.Write, &k, off, data))
+	_, err := p.call(ctx, newAccess(engine.Write, &k, off, data))
 	return err
 }
 
 // WriteNotify is Write and then Send of msg, which is delivered only if the write
 // was placed. msg is at most Limits.MaxEager bytes.
 func (p *Peer) WriteNotify(ctx context.Context, k rma.Key, off int64, data []byte, tag uint64, msg []byte) error {
-	w := newAccess(core.WriteNotify, &k, off, data)
+	w := newAccess(engine.WriteNotify, &k, off, data)
 	w.op.Tag, w.op.Msg = tag, msg
 	_, err := p.call(ctx, w)
 	return err
@@ -92,13 +92,13 @@ func (p *Peer) WriteNotify(ctx context.Context, k rma.Key, off int64, data []byt
 
 // Read fills buf from offset off of the peer's region.
 func (p *Peer) Read(ctx context.Context, k rma.Key, off int64, buf []byte) error {
-	_, err := p.call(ctx, newAccess(core.Read, &k, off, buf))
+	_, err := p.call(ctx, newAccess(engine.Read, &k, off, buf))
 	return err
 }
 
 // FetchAdd atomically adds delta to the word at off, and returns what it held.
 func (p *Peer) FetchAdd(ctx context.Context, k rma.Key, off int64, delta uint64) (uint64, error) {
-	w := newAccess(core.FetchAdd, &k, off, nil)
+	w := newAccess(engine.FetchAdd, &k, off, nil)
 	w.op.Operand = delta
 	return p.call(ctx, w)
 }
@@ -106,7 +106,7 @@ func (p *Peer) FetchAdd(ctx context.Context, k rma.Key, off int64, delta uint64)
 // CompareSwap atomically stores swap in the word at off if it holds expect, and
 // returns what it held.
 func (p *Peer) CompareSwap(ctx context.Context, k rma.Key, off int64, expect, swap uint64) (uint64, error) {
-	w := newAccess(core.CompareSwap, &k, off, nil)
+	w := newAccess(engine.CompareSwap, &k, off, nil)
 	w.op.Expect, w.op.Operand = expect, swap
 	return p.call(ctx, w)
 }
@@ -115,11 +115,11 @@ func (p *Peer) CompareSwap(ctx context.Context, k rma.Key, off int64, expect, sw
 // peer's endpoint has every message posted before it. It does not wait for
 // receives, so a long message has only been announced.
 func (p *Peer) Flush(ctx context.Context) error {
-	_, err := p.call(ctx, newCall(core.Flush, nil))
+	_, err := p.call(ctx, newCall(engine.Flush, nil))
 	return err
 }
 
-func newAccess(kind core.Kind, k *rma.Key, off int64, buf []byte) *waiter {
+func newAccess(kind engine.Kind, k *rma.Key, off int64, buf []byte) *waiter {
 	w := newCall(kind, buf)
 	w.op.Key, w.op.Offset = region.Key(*k), off
 	return w
@@ -127,7 +127,7 @@ func newAccess(kind core.Kind, k *rma.Key, off int64, buf []byte) *waiter {
 
 func (p *Peer) call(ctx context.Context, w *waiter) (uint64, error) {
 	if !p.valid() {
-		return 0, opError(w.op.Kind, nil, core.ErrNoPeer, false)
+		return 0, opError(w.op.Kind, nil, engine.ErrNoPeer, false)
 	}
 	w.op.Peer = p.core
 	return p.endpoint.call(ctx, w, p, nil)
@@ -139,7 +139,7 @@ func (p *Peer) call(ctx context.Context, w *waiter) (uint64, error) {
 // then gets ErrPeerClosed. Closing again returns nil.
 func (p *Peer) Close() error {
 	if !p.valid() {
-		return &OpError{Op: "close", Err: core.ErrNoPeer}
+		return &OpError{Op: "close", Err: engine.ErrNoPeer}
 	}
 	p.driver.enter()
 	defer p.driver.leave()
@@ -186,7 +186,7 @@ func (p *Peer) Done() <-chan struct{} {
 // or ErrPeerLost, for example.
 func (p *Peer) Err() error {
 	if !p.valid() {
-		return &OpError{Op: "peer", Err: core.ErrNoPeer}
+		return &OpError{Op: "peer", Err: engine.ErrNoPeer}
 	}
 	p.driver.lock()
 	defer p.driver.unlock()

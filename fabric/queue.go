@@ -6,21 +6,20 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/chain"
-	"github.com/xfab-io/xfab/fabric/internal/core"
-	"github.com/xfab-io/xfab/fabric/internal/fifo"
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
 const maxQueued = 1 << 16
 
 var (
-	errQueueClosed    = backend.Faultf(ErrClosed, "the queue is closed")
+	errQueueClosed    = transport.Faultf(ErrClosed, "the queue is closed")
 	errQueueCancelled = fmt.Errorf("%w: %w", context.Canceled, errQueueClosed)
-	errQueueFull      = backend.Faultf(ErrLimit, "the limit of %d operations in one queue is reached", maxQueued).
+	errQueueFull      = transport.Faultf(ErrLimit, "the limit of %d operations in one queue is reached", maxQueued).
 				Try("take completions before posting more")
-	errNoRoom = backend.Faultf(ErrInvalid, "there is no room for a completion").Try("pass a slice whose length is not 0")
+	errNoRoom = transport.Faultf(ErrInvalid, "there is no room for a completion").Try("pass a slice whose length is not 0")
 )
 
 // Queue runs operations without blocking and collects their completions, in the
@@ -30,10 +29,10 @@ type Queue struct {
 
 	// The driver's lock covers the rest.
 	closed  bool
-	pending chain.List[posted]
-	byID    *chain.Index[posted] // kept from the first Cancel on
-	done    fifo.Queue[Completion]
-	waiters chain.List[waiter]
+	pending container.List[posted]
+	byID    *container.Index[posted] // kept from the first Cancel on
+	done    container.Queue[Completion]
+	waiters container.List[waiter]
 	spare   *posted // those that have ended, until the queue is closed
 }
 
@@ -42,8 +41,8 @@ type posted struct {
 	id           uint64
 	queue        *Queue
 	nextSpare    *posted
-	link, idLink chain.Link[posted]
-	op           core.Op
+	link, idLink container.Link[posted]
+	op           engine.Op
 }
 
 // NewQueue returns an empty Queue for operations on this endpoint and its peers.
@@ -88,7 +87,7 @@ func (q *Queue) post(op *Op) {
 		err = errQueueFull
 	}
 	if err != nil {
-		q.done.Push(Completion{ID: op.ID, Kind: op.Kind, Err: opError(core.Kind(op.Kind), target, err, false)})
+		q.done.Push(Completion{ID: op.ID, Kind: op.Kind, Err: opError(engine.Kind(op.Kind), target, err, false)})
 		return
 	}
 	// A fence holds nothing back when no access is pending, which TrySend requires.
@@ -104,7 +103,7 @@ func (q *Queue) post(op *Op) {
 	}
 	p.id, p.nextSpare, q.spare = op.ID, nil, p.nextSpare
 	r := &p.op.Request
-	r.Kind, r.Fence, r.Sync, r.Peer, r.Tag, r.Buf = core.Kind(op.Kind), op.Fence, op.Sync, peer, tag, op.Buf
+	r.Kind, r.Fence, r.Sync, r.Peer, r.Tag, r.Buf = engine.Kind(op.Kind), op.Fence, op.Sync, peer, tag, op.Buf
 	if receives {
 		r.Ignore, r.Claim = op.Match.Ignore, op.Match.claim
 	} else {
@@ -118,9 +117,9 @@ func (q *Queue) post(op *Op) {
 	q.endpoint.service.Post(&p.op)
 }
 
-func (q *Queue) index(p *posted) { q.byID.At(chain.Key{Value: p.id}).Push(&p.idLink, p) }
+func (q *Queue) index(p *posted) { q.byID.At(container.Key{Value: p.id}).Push(&p.idLink, p) }
 
-func (p *posted) complete(op *core.Op) {
+func (p *posted) complete(op *engine.Op) {
 	q, e := p.queue, p.queue.endpoint
 	c := q.done.Extend()
 	c.ID, c.Kind, c.Value = p.id, OpKind(op.Kind), op.Value
@@ -229,13 +228,13 @@ func (q *Queue) Cancel(id uint64) bool {
 	d.enter()
 	defer d.leave()
 	if q.byID == nil {
-		q.byID = new(chain.Index[posted])
+		q.byID = new(container.Index[posted])
 		for p := range q.pending.All {
 			q.index(p)
 		}
 	}
 	var ops []*posted
-	for p := q.byID.First(chain.Key{Value: id}); p != nil; p = p.idLink.Next() {
+	for p := q.byID.First(container.Key{Value: id}); p != nil; p = p.idLink.Next() {
 		ops = append(ops, p)
 	}
 	q.cancel(ops, context.Canceled)

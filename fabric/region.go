@@ -3,7 +3,7 @@ package fabric
 import (
 	"sync"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
 	"github.com/xfab-io/xfab/rma"
 )
@@ -36,9 +36,9 @@ func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
 		case shared != nil:
 			return shared, free, nil
 		case size < 0:
-			return nil, nil, backend.Faultf(ErrInvalid, "the size, %d, is negative", size)
+			return nil, nil, transport.Faultf(ErrInvalid, "the size, %d, is negative", size)
 		case uint64(size) >= limit:
-			return nil, nil, backend.Faultf(ErrLimit, "%d bytes do not fit in the host's memory of %d", size, limit)
+			return nil, nil, transport.Faultf(ErrLimit, "%d bytes do not fit in the host's memory of %d", size, limit)
 		case size == 0:
 			return []byte{}, nil, nil
 		}
@@ -56,7 +56,7 @@ func (e *Endpoint) allocShared(size int, a rma.Access) (mem []byte, free func())
 	if !e.valid() || size <= 0 || a&(rma.Read|rma.Atomic) == 0 {
 		return nil, nil
 	}
-	if sharer, ok := e.driver.device.(backend.Sharer); ok {
+	if sharer, ok := e.driver.device.(transport.Sharer); ok {
 		mem, free = sharer.AllocShared(size)
 	}
 	return mem, sync.OnceFunc(free)

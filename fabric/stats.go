@@ -3,7 +3,7 @@ package fabric
 import (
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
 )
 
 // Stats is a snapshot of an endpoint. Activity and Peers are the endpoint's or
@@ -149,7 +149,7 @@ func (p *Peer) Path() Path {
 	return Path{Device: info.Device, Send: info.Send, Receive: info.Receive, Bulk: info.Bulk, Why: info.Why, MTU: info.MTU}
 }
 
-func (e *Endpoint) activity(a core.Activity) Activity {
+func (e *Endpoint) activity(a engine.Activity) Activity {
 	out := Activity{
 		MessagesSent: a.Sent, MessagesReceived: a.Received, Accesses: a.Accesses, CreditStalls: a.Stalls,
 		Unreceived: a.Unreceived, Pending: a.Pending,

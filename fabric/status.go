@@ -3,7 +3,7 @@ package fabric
 import (
 	"log/slog"
 
-	"github.com/xfab-io/xfab/internal/status"
+	"github.com/xfab-io/xfab/internal/host/status"
 )
 
 // publishStatus shows an endpoint and its services to "xfab status". family

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/chain"
-	"github.com/xfab-io/xfab/fabric/internal/core"
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -22,15 +22,15 @@ type waiter struct {
 	counted atomic.Bool // it is among the driver's woken
 	since   mono.Time
 	signal  chan struct{} // has room for the one signal that ends a park
-	link    chain.Link[waiter]
+	link    container.Link[waiter]
 
-	op                      core.Op            // of a blocking call
-	queueLink, endpointLink chain.Link[waiter] // while it waits on a Queue
+	op                      engine.Op              // of a blocking call
+	queueLink, endpointLink container.Link[waiter] // while it waits on a Queue
 }
 
 var waiters = sync.Pool{New: func() any {
 	w := &waiter{signal: make(chan struct{}, 1)}
-	w.op.Done = func(*core.Op) { w.wake() }
+	w.op.Done = func(*engine.Op) { w.wake() }
 	return w
 }}
 

@@ -14,7 +14,7 @@ OFI_QUICK = unshare --mount sh -c 'mount --bind /dev/null /proc/kallsyms; exec "
 OFI_SUITE = $(OFI_QUICK) bin/conformance-ofi.test -lab -test.parallel 8 $(ARGS) -backend
 
 ofi-suite:
-	CGO_ENABLED=1 $(GO) test -c -tags ofi -o bin/conformance-ofi.test ./fabric/conformance
+	CGO_ENABLED=1 $(GO) test -c -tags ofi -o bin/conformance-ofi.test ./fabric/test/conformance
 
 bin/strict-libfabric.so: fabric/ofi/testdata/strict.c fabric/ofi/testdata/strict.map
 	@mkdir -p bin

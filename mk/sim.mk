@@ -2,7 +2,7 @@
 
 SOAK ?= 5m
 soak: ## run the simulator on fresh seeds (SOAK=5m)
-	$(GO) test ./fabric/internal/sim -run Stories -v -timeout 0 -soak $(SOAK)
+	$(GO) test ./fabric/test/sim -run Stories -v -timeout 0 -soak $(SOAK)
 
 FUZZ ?= 20s
 fuzz: ## run every fuzz target in turn (FUZZ=20s each)

@@ -7,7 +7,7 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 

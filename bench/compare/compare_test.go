@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 

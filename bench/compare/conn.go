@@ -13,9 +13,9 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
 	xstream "github.com/xfab-io/xfab/fabric/stream"
-	"github.com/xfab-io/xfab/internal/bench"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 

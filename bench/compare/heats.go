@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 // A heat is a few rows that run back to back in every round. A machine's speed

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 type options struct {

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 // The canvas, and the edges of the plot within it.

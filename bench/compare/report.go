@@ -14,7 +14,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 const (

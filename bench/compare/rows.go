@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 // A row is one contestant doing one kind of work.

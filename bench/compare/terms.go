@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 // A metric is one number of a result.

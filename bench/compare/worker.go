@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/internal/bench"
 	"github.com/xfab-io/xfab/internal/lab"
 )
 

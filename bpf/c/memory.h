@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 //
 // The memory that an endpoint shares with the program. Its first chunk starts
-// with two tables, which fabric/internal/direct writes and explains. Whatever
+// with two tables, which fabric/internal/transport/udp/xdprma writes and explains. Whatever
 // they hold, a packet reaches only the chunks of the port's owner.
 
 #pragma once

@@ -2,7 +2,7 @@
 //
 // Responding: a direct request is turned into its reply, which has the same
 // length. Whatever is in any way wrong is left untouched for the process, which
-// can say why. Arena.Answer in fabric/internal/direct does the same in Go.
+// can say why. Arena.Answer in fabric/internal/transport/udp/xdprma does the same in Go.
 
 #pragma once
 

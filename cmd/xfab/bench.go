@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/internal/bench"
 )
 
 func init() { commands = append(commands, newBenchCommand) }

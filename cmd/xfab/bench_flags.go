@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/internal/bench"
 	"github.com/xfab-io/xfab/internal/secretfile"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/internal/lab"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
 )
 
 func TestBenchNamesEachMistake(t *testing.T) {

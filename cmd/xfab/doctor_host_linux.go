@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/host/agent"
 )
 
 // wantedSocketBuffer is what an endpoint asks for its UDP socket.

@@ -14,9 +14,9 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/internal/agent"
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/rma"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/host/agent"
 )
 
 func init() { commands = append(commands, newDownCommand) }

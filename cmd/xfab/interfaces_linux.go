@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/vishvananda/netlink"
 
-	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/host/agent"
 )
 
 // candidates lists the interfaces that can take the program.

@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xfab-io/xfab/internal/agent"
-	"github.com/xfab-io/xfab/internal/status"
+	"github.com/xfab-io/xfab/internal/host/agent"
+	"github.com/xfab-io/xfab/internal/host/status"
 )
 
 func init() { commands = append(commands, newStatusCommand) }

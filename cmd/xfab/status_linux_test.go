@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xfab-io/xfab/internal/host/status"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
-	"github.com/xfab-io/xfab/internal/status"
 )
 
 func statusOf(t *testing.T, h *lab.Host, opt lab.StartOptions) (s hostStatus) {

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/host/agent"
 )
 
 // daemonVariable tells an agent that its standard error is a pipe to the "xfab up"

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xfab-io/xfab/internal/agent"
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
+	"github.com/xfab-io/xfab/internal/host/agent"
 )
 
 func init() { commands = append(commands, newUpCommand) }

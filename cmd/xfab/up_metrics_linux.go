@@ -11,8 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/net/netutil"
 
-	"github.com/xfab-io/xfab/internal/agent"
-	"github.com/xfab-io/xfab/internal/status"
+	"github.com/xfab-io/xfab/internal/host/agent"
+	"github.com/xfab-io/xfab/internal/host/status"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	iplink "github.com/xfab-io/xfab/fabric/internal/link"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	iplink "github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -105,7 +105,7 @@ func (d *device) locate(listening netip.AddrPort) (err error) {
 	}
 	if iface != "" {
 		if interfaceOf(ip) != iface {
-			return backend.Faultf(backend.ErrInvalid, "there is no interface %q with an address to listen on", iface).Try("ip address lists them")
+			return transport.Faultf(transport.ErrInvalid, "there is no interface %q with an address to listen on", iface).Try("ip address lists them")
 		}
 		d.bound = ip
 	}

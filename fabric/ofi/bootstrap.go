@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
 // Each bootstrap connection has a goroutine, which does all its waiting and
@@ -57,7 +57,7 @@ func (d *device) greeting(id uint64) *greeting {
 	return g
 }
 
-func (d *device) Dial(to netip.AddrPort, ev hardware.LinkEvents) (hardware.Link, error) {
+func (d *device) Dial(to netip.AddrPort, ev rdma.LinkEvents) (rdma.Link, error) {
 	if err := d.usable(); err != nil {
 		return nil, err
 	}
@@ -209,7 +209,7 @@ func (l *link) answered(line lifeline, answer *greeting) {
 	if verdict != welcome {
 		l.fail(l.d.refusedFault(l.remote, verdict, answer.title))
 	} else if err := l.resolve(line, answer); err != nil {
-		l.fail(backend.Faultf(backend.ErrUnreachable, "%s cannot use the fabric address of %v: %v", l.d.provider.title, l.remote, err))
+		l.fail(transport.Faultf(transport.ErrUnreachable, "%s cannot use the fabric address of %v: %v", l.d.provider.title, l.remote, err))
 	} else {
 		l.probing = true
 		l.wait()
@@ -219,38 +219,38 @@ func (l *link) answered(line lifeline, answer *greeting) {
 func (d *device) refusedFault(peer netip.AddrPort, v verdict, title string) error {
 	switch v {
 	case wrongVersion:
-		return backend.Faultf(backend.ErrRefused, "%v does not speak version %d of the bootstrap", peer, version).Try("upgrade the older side")
+		return transport.Faultf(transport.ErrRefused, "%v does not speak version %d of the bootstrap", peer, version).Try("upgrade the older side")
 	case wrongProvider:
-		return backend.Faultf(backend.ErrRefused, "%v uses the provider %q and this side %q", peer, title, d.provider.title).
+		return transport.Faultf(transport.ErrRefused, "%v uses the provider %q and this side %q", peer, title, d.provider.title).
 			Try("give both sides the same Backend")
 	case wrongCookie:
-		return backend.Faultf(backend.ErrAuth, "%v has a different gni cookie", peer).Try(shareCookie)
+		return transport.Faultf(transport.ErrAuth, "%v has a different gni cookie", peer).Try(shareCookie)
 	case notListening:
-		return backend.Faultf(backend.ErrRefused, "the endpoint at %v accepts nobody", peer).Try("open it with Listen set")
+		return transport.Faultf(transport.ErrRefused, "the endpoint at %v accepts nobody", peer).Try("open it with Listen set")
 	case noRoom:
-		return backend.Faultf(backend.ErrRefused, "%v has no room for another peer", peer).Try("raise its MaxPeers or Budget")
+		return transport.Faultf(transport.ErrRefused, "%v has no room for another peer", peer).Try("raise its MaxPeers or Budget")
 	case badAddress:
-		return backend.Faultf(backend.ErrUnreachable, "%v cannot use this side's fabric address", peer).
+		return transport.Faultf(transport.ErrUnreachable, "%v cannot use this side's fabric address", peer).
 			Try("check that both hosts are on one %s network", title)
 	}
-	return backend.Faultf(backend.ErrRefused, "%v refused for a reason newer than this version of xfab (code %d)", peer, v)
+	return transport.Faultf(transport.ErrRefused, "%v refused for a reason newer than this version of xfab (code %d)", peer, v)
 }
 
 func (d *device) dialFault(to netip.AddrPort, err error) error {
 	if errors.Is(err, syscall.ECONNREFUSED) {
-		return backend.Faultf(backend.ErrRefused, "nothing listens at %v", to).
+		return transport.Faultf(transport.ErrRefused, "nothing listens at %v", to).
 			Try("start the peer with the %s back end, which listens on that TCP port", d.cfg.Name)
 	}
 	if call, ok := errors.AsType[*os.SyscallError](err); ok {
 		err = call.Err
 	}
 	if errors.Is(err, syscall.EMFILE) {
-		return backend.Faultf(backend.ErrLimit, "cannot connect to %v: %v", to, err).Try("raise ulimit -n")
+		return transport.Faultf(transport.ErrLimit, "cannot connect to %v: %v", to, err).Try("raise ulimit -n")
 	}
-	return backend.Faultf(backend.ErrUnreachable, "cannot reach %v over TCP: %v", to, err).Try("check the address and the route")
+	return transport.Faultf(transport.ErrUnreachable, "cannot reach %v over TCP: %v", to, err).Try("check the address and the route")
 }
 
 func (d *device) strangerFault(to netip.AddrPort) error {
-	return backend.Faultf(backend.ErrRefused, "what listens at %v did not greet as xfab does", to).
+	return transport.Faultf(transport.ErrRefused, "what listens at %v did not greet as xfab does", to).
 		Try("check the port, and that the peer uses the %s back end", d.cfg.Name)
 }

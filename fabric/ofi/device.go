@@ -16,9 +16,9 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
-	"github.com/xfab-io/xfab/fabric/internal/sleep"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -30,18 +30,18 @@ const (
 	transferWindow = 2 << 20
 )
 
-// device is a hardware.Device.
+// device is a rdma.Device.
 type device struct {
-	cfg      backend.Config
+	cfg      transport.Config
 	log      *slog.Logger
 	profile  *profile
 	provider *provider
 	layered  bool // over rxm
-	incoming func(hardware.Link) hardware.LinkEvents
+	incoming func(rdma.Link) rdma.LinkEvents
 	listener *net.TCPListener
 	bound    netip.Addr // of a provider that runs over IP
 	addr     netip.AddrPort
-	sleeper  *sleep.Set
+	sleeper  *poller.Set
 
 	now        mono.Time
 	severedAt  mono.Time
@@ -74,9 +74,9 @@ type device struct {
 	drops      map[string]uint64
 }
 
-func openDevice(cfg backend.Config, incoming func(hardware.Link) hardware.LinkEvents) (hardware.Device, error) {
+func openDevice(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
 	if binary.NativeEndian.Uint16([]byte{1, 0}) != 1 {
-		return nil, backend.Faultf(backend.ErrUnsupported, "libfabric's atomics would be big-endian on this host")
+		return nil, transport.Faultf(transport.ErrUnsupported, "libfabric's atomics would be big-endian on this host")
 	}
 	p, err := newProfile(&cfg)
 	if err == nil {
@@ -112,7 +112,7 @@ func (d *device) openListener() error {
 		if call, ok := errors.AsType[*os.SyscallError](err); ok {
 			err = call.Err
 		}
-		return backend.Faultf(err, "cannot listen on TCP at %s: %v", net.TCPAddrFromAddrPort(at), err).
+		return transport.Faultf(err, "cannot listen on TCP at %s: %v", net.TCPAddrFromAddrPort(at), err).
 			Try("choose a free port, and an address of this host")
 	}
 	d.listener = listener.(*net.TCPListener)
@@ -124,7 +124,7 @@ func (d *device) openFabric() (err error) {
 		return err
 	}
 	d.layered = strings.HasSuffix(d.provider.title, ";ofi_rxm")
-	if d.sleeper, err = sleep.New(); err != nil {
+	if d.sleeper, err = poller.New(); err != nil {
 		return err
 	}
 	if d.provider.waitFD >= 0 {
@@ -149,20 +149,20 @@ func (d *device) openFabric() (err error) {
 
 func (d *device) Addr() netip.AddrPort { return d.addr }
 
-func (d *device) Limits() hardware.Limits {
-	return hardware.Limits{MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow}
+func (d *device) Limits() rdma.Limits {
+	return rdma.Limits{MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow}
 }
 
-func (d *device) Info() backend.Info {
+func (d *device) Info() transport.Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return backend.Info{Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
+	return transport.Info{Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
 }
 
 // usable returns why no more links can be made, or nil.
 func (d *device) usable() error {
 	if d.broken == nil && d.abandoned > max(d.cfg.Budget, 16*maxLinkBytes) {
-		return backend.Faultf(backend.ErrLimit, "%s has not given back %d bytes of operations to lost peers", d.provider.title, d.abandoned).
+		return transport.Faultf(transport.ErrLimit, "%s has not given back %d bytes of operations to lost peers", d.provider.title, d.abandoned).
 			Try("open a new endpoint")
 	}
 	return d.broken
@@ -279,7 +279,7 @@ func (d *device) breakDown(doing string, err error) {
 	if d.broken != nil {
 		return
 	}
-	d.broken = backend.Faultf(backend.ErrPeerLost, "%s failed in %s: %v", d.provider.title, doing, err).Try("open a new endpoint")
+	d.broken = transport.Faultf(transport.ErrPeerLost, "%s failed in %s: %v", d.provider.title, doing, err).Try("open a new endpoint")
 	for _, l := range d.links {
 		l.failure = d.broken
 		l.wait()

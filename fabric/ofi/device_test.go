@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/scene"
+	"github.com/xfab-io/xfab/fabric/test/multiproc"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
@@ -83,7 +83,7 @@ func TestSecretAuthenticatesIfAccepted(t *testing.T) {
 		with("wrong", func(s *side) { dialFails(s, fabric.ErrAuth, "different Secret") })(s)
 		with("right", (*side).Open)(s)
 		visitor(s)
-		scene.Equal(s, "Encrypted", s.E.Limits().Encrypted, false)
+		multiproc.Equal(s, "Encrypted", s.E.Limits().Encrypted, false)
 	})
 }
 
@@ -103,7 +103,7 @@ func TestBothFamiliesReachAWildcard(t *testing.T) {
 	}, func(s *side) {
 		visitor(s)
 		_, port, _ := net.SplitHostPort(s.Address(0))
-		exercise(s, s.Connect(net.JoinHostPort(scene.Hear[string](s, "IPv6"), port), nil))
+		exercise(s, s.Connect(net.JoinHostPort(multiproc.Hear[string](s, "IPv6"), port), nil))
 		s.Config.Device = lab.Interface // which binds to IPv4
 		s.Open()
 		visitor(s)
@@ -179,7 +179,7 @@ func TestReconnectingLeavesNothing(t *testing.T) {
 		}
 		s.Eventually("the buffers are back", func() bool { return s.E.Stats().Buffered == idle })
 		s.Must(s.E.Close())
-		scene.Equal(s, "the number of descriptors", descriptors(s), before)
+		multiproc.Equal(s, "the number of descriptors", descriptors(s), before)
 	})
 }
 
@@ -204,7 +204,7 @@ func TestClosingABusyLinkSparesItsSibling(t *testing.T) {
 func TestStalledPeersStarveNoOther(t *testing.T) {
 	playStrict(t, "gni", target, func(s *side) {
 		s.Listen()
-		s.Share("stalled", make([]byte, 8), scene.All)
+		s.Share("stalled", make([]byte, 8), multiproc.All)
 	}, func(s *side) {
 		healthy, key := s.Dial(), s.Key("stalled")
 		var ops []fabric.Op
@@ -229,8 +229,8 @@ func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 		s.Config.PeerTimeout = 3 * s.Impatient()
 		mem := make([]byte, 2*transferWindow)
 		s.Listen()
-		r := s.Share("key", mem, scene.All)
-		s.Share("other", make([]byte, 8), scene.All)
+		r := s.Share("key", mem, multiproc.All)
+		s.Share("other", make([]byte, 8), multiproc.All)
 		s.Await("stalled")
 		s.Must(r.Close())
 		clear(mem)
@@ -243,7 +243,7 @@ func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 		p, key := s.Dial(), s.Key("key")
 		s.FetchAdd(p, key, 0, 0)
 		s.Pause(0)
-		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: scene.Pattern(1, int(key.Len()))})
+		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: multiproc.Pattern(1, int(key.Len()))})
 		s.Linger()
 		s.Say("filled")
 		s.Fails(s.Take(1)[0].Err, fabric.ErrPeerLost)
@@ -263,7 +263,7 @@ func TestHalfAWriteOfAKilledPeerIsNotFinished(t *testing.T) {
 	eachProvider(t, func(s *side) {
 		mem := make([]byte, transferWindow)
 		s.Listen()
-		r := s.Share("key", mem, scene.All)
+		r := s.Share("key", mem, multiproc.All)
 		p := s.Accept()
 		s.Connect(s.Address(2), nil) // keeps the provider working
 		s.Say("ready")
@@ -281,7 +281,7 @@ func TestHalfAWriteOfAKilledPeerIsNotFinished(t *testing.T) {
 		s.FetchAdd(p, key, 0, 0)
 		s.Await("ready")
 		s.Must(exec.Command("tc", "qdisc", "add", "dev", lab.Interface, "root", "tbf", "rate", "4mbit", "burst", "4k", "latency", "20ms").Run())
-		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: scene.Pattern(1, int(key.Len()))})
+		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: multiproc.Pattern(1, int(key.Len()))})
 		s.Linger()
 		s.Say("writing")
 		s.Await("never")

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 const (
@@ -34,7 +34,7 @@ func (p *profile) findCookie(options map[string]string) error {
 		p.cookieSource = cookieVariable
 	}
 	if p.cookie, p.hasCookie = parseCookie(text); !p.hasCookie {
-		return backend.Faultf(backend.ErrInvalid, "%s is %q, which is no cookie", p.cookieSource, text).
+		return transport.Faultf(transport.ErrInvalid, "%s is %q, which is no cookie", p.cookieSource, text).
 			Try("give a 32-bit number, in decimal or after 0x in hexadecimal")
 	}
 	return nil
@@ -52,5 +52,5 @@ func parseCookie(text string) (uint32, bool) {
 }
 
 func cookieNotGranted(p *profile) error {
-	return backend.Faultf(backend.ErrAuth, "this job was not given the gni cookie that %s names", p.cookieSource).Try(shareCookie)
+	return transport.Faultf(transport.ErrAuth, "this job was not given the gni cookie that %s names", p.cookieSource).Try(shareCookie)
 }

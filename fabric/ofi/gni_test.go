@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
@@ -74,7 +74,7 @@ func TestStandInCatchesBrokenRules(t *testing.T) {
 	}
 	if breach := breaches[os.Getenv(variable)]; breach != nil {
 		labtest.Must(t, loadLibrary())
-		p, err := newProfile(&backend.Config{Name: "gni"})
+		p, err := newProfile(&transport.Config{Name: "gni"})
 		labtest.Must(t, err)
 		f, err := openProvider(p, netip.Addr{})
 		labtest.Must(t, err)

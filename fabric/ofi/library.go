@@ -17,7 +17,7 @@ import (
 	"sync"
 	"unsafe"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 // libraryVariable names the library to load instead of the system's.
@@ -28,7 +28,7 @@ var loadLibrary = sync.OnceValue(func() error {
 	path := C.CString(cmp.Or(strings.TrimSpace(os.Getenv(libraryVariable)), "libfabric.so.1"))
 	defer C.free(unsafe.Pointer(path))
 	if why := C.xf_load(path); why != nil {
-		return backend.Faultf(backend.ErrUnsupported, "cannot load libfabric: %s", C.GoString(why)).
+		return transport.Faultf(transport.ErrUnsupported, "cannot load libfabric: %s", C.GoString(why)).
 			Try("install libfabric 1.11 or later (Debian: libfabric1), or set %s to the path of libfabric.so.1", libraryVariable)
 	}
 	return nil
@@ -65,21 +65,21 @@ func notOffered(p *profile) error {
 	switch {
 	case len(found) == 0:
 		all, _ := offers("")
-		fault := backend.Faultf(backend.ErrUnsupported, "%s has no provider %q that works on this host; it has %s",
+		fault := transport.Faultf(transport.ErrUnsupported, "%s has no provider %q that works on this host; it has %s",
 			describeLibrary(), p.provider, cmp.Or(strings.Join(all, ", "), "none"))
 		if p.gni {
 			return fault.Try("gni last shipped in libfabric 1.20 and needs an Aries node: build that with --enable-gni and set %s to its libfabric.so.1", libraryVariable)
 		}
 		return fault.Try("name one of those, or set %s to a libfabric.so.1 that has it", libraryVariable)
 	case p.domain != "" && !slices.Contains(devices, p.domain):
-		return backend.Faultf(backend.ErrInvalid, "the provider %q has no device %q", p.provider, p.domain).
+		return transport.Faultf(transport.ErrInvalid, "the provider %q has no device %q", p.provider, p.domain).
 			Try("it has %s", strings.Join(devices, ", "))
 	}
 	needs := "reliable unconnected endpoints with messages, delivery-complete RMA and atomics"
 	if p.basic {
 		needs += " in basic registration mode"
 	}
-	return backend.Faultf(backend.ErrUnsupported, "the provider %q of %s does not offer %s", p.provider, describeLibrary(), needs).
+	return transport.Faultf(transport.ErrUnsupported, "the provider %q of %s does not offer %s", p.provider, describeLibrary(), needs).
 		Try("FI_LOG_LEVEL=info shows what it lacks")
 }
 

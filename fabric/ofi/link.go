@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -32,12 +32,12 @@ type traffic struct {
 	refusedAt mono.Time
 }
 
-// link is a hardware.Link. stream.go has its frames and transfer.go its RMA.
+// link is a rdma.Link. stream.go has its frames and transfer.go its RMA.
 type link struct {
 	d      *device
 	id     uint64
 	remote netip.AddrPort
-	ev     hardware.LinkEvents
+	ev     rdma.LinkEvents
 	hangUp func()
 
 	// These come from the peer's greeting.
@@ -73,9 +73,9 @@ func (d *device) newLink(remote netip.AddrPort) *link {
 	return &link{d: d, id: rand.Uint64(), remote: remote, device: d.cfg.Device, probingSince: mono.Now()}
 }
 
-func (l *link) Info() backend.ConnInfo {
+func (l *link) Info() transport.ConnInfo {
 	name := l.d.cfg.Name
-	return backend.ConnInfo{Remote: l.remote, Device: l.device, Send: name, Receive: name, Bulk: name}
+	return transport.ConnInfo{Remote: l.remote, Device: l.device, Send: name, Receive: name, Bulk: name}
 }
 
 // hasRoom reports whether the link may post one more operation of a kind.
@@ -161,7 +161,7 @@ func (l *link) retry() {
 		l.probe()
 		return
 	case overdue(l.packets.refusedAt) || overdue(l.transfers.refusedAt):
-		l.fail(backend.Faultf(backend.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout*8/10).
+		l.fail(transport.Faultf(transport.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout*8/10).
 			Try("check that the peer's process runs and the fabric is up"))
 		return
 	}
@@ -188,7 +188,7 @@ func (l *link) probe() {
 }
 
 func (l *link) unansweredFault() error {
-	fault := backend.Faultf(backend.ErrUnreachable, "%v answers over TCP, but nothing came back over %s", l.remote, l.d.provider.title)
+	fault := transport.Faultf(transport.ErrUnreachable, "%v answers over TCP, but nothing came back over %s", l.remote, l.d.provider.title)
 	if l.d.profile.gni { // cookies are compared only where both sides know theirs
 		return fault.Try(shareCookie)
 	}
@@ -196,17 +196,17 @@ func (l *link) unansweredFault() error {
 }
 
 func (l *link) brokenFault(err error) error {
-	return backend.Faultf(backend.ErrPeerLost, "%s failed an operation to %v: %v", l.d.provider.title, l.remote, err).
+	return transport.Faultf(transport.ErrPeerLost, "%s failed an operation to %v: %v", l.d.provider.title, l.remote, err).
 		Try("check that the peer's process runs and the fabric is up")
 }
 
 // lost follows the end of the bootstrap connection.
 func (l *link) lost() {
 	if l.probing {
-		l.fail(backend.Faultf(backend.ErrRefused, "%v hung up while connecting", l.remote))
+		l.fail(transport.Faultf(transport.ErrRefused, "%v hung up while connecting", l.remote))
 		return
 	}
-	l.fail(backend.Faultf(backend.ErrPeerLost, "%v has gone: its process ended, or it gave this side up", l.remote))
+	l.fail(transport.Faultf(transport.ErrPeerLost, "%v has gone: its process ended, or it gave this side up", l.remote))
 }
 
 // fail is called only from inside Poll.

@@ -11,23 +11,23 @@ import (
 	"testing"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/scene"
+	"github.com/xfab-io/xfab/fabric/test/multiproc"
 	"github.com/xfab-io/xfab/rma"
 )
 
 // These are the tests of what is this package's own. The conformance suite has the rest.
 
 // A process loads one libfabric for good, so only the sides of a scene do.
-func TestMain(m *testing.M) { scene.Main(m, 4) }
+func TestMain(m *testing.M) { multiproc.Main(m, 4) }
 
-type side = scene.Side
+type side = multiproc.Side
 
 const rxm = "ofi:tcp;ofi_rxm"
 
 // play runs each function in a process and a network namespace of its own.
 func play(t *testing.T, backend string, sides ...func(*side)) {
 	t.Parallel()
-	scene.Play(t, scene.Setup{Backend: backend, Lab: true}, scene.Scene{Sides: sides})
+	multiproc.Play(t, multiproc.Setup{Backend: backend, Lab: true}, multiproc.Scene{Sides: sides})
 }
 
 // buildStrict compiles testdata/strict.c, and returns the library's path.
@@ -48,7 +48,7 @@ func playStrict(t *testing.T, backend string, sides ...func(*side)) {
 			if i == 0 {
 				s.Say("library", buildStrict(s.TB))
 			}
-			s.Must(os.Setenv(libraryVariable, scene.Hear[string](s, "library")))
+			s.Must(os.Setenv(libraryVariable, multiproc.Hear[string](s, "library")))
 			part(s)
 		}
 	}
@@ -69,13 +69,13 @@ func dialFails(s *side, kind error, words ...string) {
 	s.Fails(err, kind, words...)
 }
 
-const targetSize = scene.MiB
+const targetSize = multiproc.MiB
 
 // target shares memory that begins and ends off a word's edge, and some for atomics.
 func target(s *side) {
 	s.Listen()
 	s.Share("bytes", make([]byte, targetSize+8)[1:][:targetSize+1], rma.Read|rma.Write)
-	s.Share("words", make([]byte, 8), scene.All)
+	s.Share("words", make([]byte, 8), multiproc.All)
 	s.Echo()
 }
 
@@ -84,7 +84,7 @@ func exercise(s *side, p *fabric.Peer) {
 	s.Ping(p)
 	key, words := s.Key("bytes"), s.Key("words")
 	for _, c := range [][2]int{{0, 1}, {targetSize, 1}, {2, 59}, {1, 300_001}, {0, targetSize + 1}} {
-		data, back := scene.Pattern(c[0], c[1]), make([]byte, c[1])
+		data, back := multiproc.Pattern(c[0], c[1]), make([]byte, c[1])
 		s.Must(p.Write(s.Ctx, key, int64(c[0]), data))
 		s.Must(p.Read(s.Ctx, key, int64(c[0]), back))
 		s.Same(fmt.Sprint("the bytes at ", c), back, data)
@@ -92,7 +92,7 @@ func exercise(s *side, p *fabric.Peer) {
 	was := s.FetchAdd(p, words, 0, 7)
 	old, err := p.CompareSwap(s.Ctx, words, 0, was+7, 1<<40)
 	s.Must(err)
-	scene.Equal(s, "the word", [2]uint64{old, s.FetchAdd(p, words, 0, 0)}, [2]uint64{was + 7, 1 << 40})
+	multiproc.Equal(s, "the word", [2]uint64{old, s.FetchAdd(p, words, 0, 0)}, [2]uint64{was + 7, 1 << 40})
 }
 
 func visitor(s *side) { exercise(s, s.Dial()) }

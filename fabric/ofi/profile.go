@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
 func init() {
-	open := func(cfg backend.Config) (backend.Backend, error) { return hardware.Open(cfg, openDevice) }
-	backend.Register("gni", open)
-	backend.Register("ofi", open)
+	open := func(cfg transport.Config) (transport.Backend, error) { return rdma.Open(cfg, openDevice) }
+	transport.Register("gni", open)
+	transport.Register("ofi", open)
 }
 
 const (
@@ -42,23 +42,23 @@ type profile struct {
 	cookieSource string
 }
 
-func newProfile(cfg *backend.Config) (*profile, error) {
+func newProfile(cfg *transport.Config) (*profile, error) {
 	name := "gni"
 	if cfg.Name != name {
 		_, name, _ = strings.Cut(cfg.Name, ":")
 	}
 	name = strings.TrimSpace(name)
 	if name == "" || strings.ContainsAny(name, "\x00^") || len(name) > maxName {
-		return nil, backend.Faultf(backend.ErrInvalid, "the back end %q names no provider", cfg.Name).
+		return nil, transport.Faultf(transport.ErrInvalid, "the back end %q names no provider", cfg.Name).
 			Try(`use "ofi:PROVIDER", such as "ofi:cxi" or "ofi:tcp;ofi_rxm"; fi_info -l lists them`)
 	}
 	p := &profile{provider: name, domain: cfg.Device, readAlign: 1}
 	core, layer, _ := strings.Cut(strings.ToLower(name), ";")
 	if layer == "ofi_rxd" || core == "udp" {
-		return nil, backend.Faultf(backend.ErrUnsupported, "the provider %q crashes on atomics", name).
+		return nil, transport.Faultf(transport.ErrUnsupported, "the provider %q crashes on atomics", name).
 			Try(`use the "udp" back end, or "ofi:tcp;ofi_rxm"`)
 	}
-	known := []string{hardware.OptionAuthOnly, optionRegistration}
+	known := []string{rdma.OptionAuthOnly, optionRegistration}
 	switch core {
 	case "tcp", "net":
 		p.overIP, p.waitFD, p.domain = true, true, ""
@@ -66,14 +66,14 @@ func newProfile(cfg *backend.Config) (*profile, error) {
 		p.overIP, p.domain = true, ""
 	case "gni":
 		p.gni, p.basic, p.readAlign = true, true, gniReadAlign
-		known = []string{hardware.OptionAuthOnly, optionCookie, optionRegistration}
+		known = []string{rdma.OptionAuthOnly, optionCookie, optionRegistration}
 		if err := p.findCookie(cfg.Options); err != nil {
 			return nil, err
 		}
 	}
 	for _, option := range slices.Sorted(maps.Keys(cfg.Options)) {
 		if !slices.Contains(known, option) {
-			return nil, backend.Faultf(backend.ErrInvalid, "the %s back end has no option %q", cfg.Name, option).
+			return nil, transport.Faultf(transport.ErrInvalid, "the %s back end has no option %q", cfg.Name, option).
 				Try("it has %s", strings.Join(known, ", "))
 		}
 	}
@@ -83,7 +83,7 @@ func newProfile(cfg *backend.Config) (*profile, error) {
 			p.basic = true
 		case "auto":
 		default:
-			return nil, backend.Faultf(backend.ErrInvalid, "the option %s is %q", optionRegistration, mode).Try("use auto or basic")
+			return nil, transport.Faultf(transport.ErrInvalid, "the option %s is %q", optionRegistration, mode).Try("use auto or basic")
 		}
 	}
 	return p, nil

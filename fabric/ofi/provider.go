@@ -11,7 +11,7 @@ import (
 	"net/netip"
 	"unsafe"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -72,7 +72,7 @@ func openProvider(p *profile, bind netip.Addr) (*provider, error) {
 	if errors.Is(err, errNoData) && step == "fi_getinfo" {
 		return nil, notOffered(p)
 	}
-	return nil, backend.Faultf(backend.ErrUnsupported, "%s failed on the provider %q of %s: %v", step, p.provider, describeLibrary(), err).
+	return nil, transport.Faultf(transport.ErrUnsupported, "%s failed on the provider %q of %s: %v", step, p.provider, describeLibrary(), err).
 		Try("FI_LOG_LEVEL=warn shows the provider's reason")
 }
 
@@ -143,7 +143,7 @@ func (f *provider) register(start uintptr, size int, rights region.Access) (regi
 		err = check(C.xf_register(f.c, C.uintptr_t(start), C.size_t(size), access, C.uint64_t(f.lastKey), &m))
 	}
 	if err != nil {
-		return registration{}, backend.Faultf(backend.ErrLimit, "%s cannot register %d bytes: %v", f.title, size, err).
+		return registration{}, transport.Faultf(transport.ErrLimit, "%s cannot register %d bytes: %v", f.title, size, err).
 			Try("raise the limit on locked memory (ulimit -l), or keep fewer regions open")
 	}
 	return registration{m.mr, uintptr(m.desc), uint64(m.key)}, nil

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
 // The provider works only in slots, never in a caller's buffer. An operation
@@ -38,10 +38,10 @@ type slot struct {
 	posted   bool
 	link     *link // nil for a receive
 	peer     *address
-	transfer *hardware.Transfer // nil for a packet
-	skip     int                // bytes by which a read was widened in front
-	probe    bool               // its failure says nothing of the link
-	index    int                // in link.posted
+	transfer *rdma.Transfer // nil for a packet
+	skip     int            // bytes by which a read was widened in front
+	probe    bool           // its failure says nothing of the link
+	index    int            // in link.posted
 }
 
 // slots is a pool that grows by slabs and does not shrink.
@@ -113,7 +113,7 @@ func (p *slots) close() (err error) {
 func mapMemory(size int) ([]byte, error) {
 	mem, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return nil, backend.Faultf(backend.ErrLimit, "cannot map %d bytes: %v", size, err)
+		return nil, transport.Faultf(transport.ErrLimit, "cannot map %d bytes: %v", size, err)
 	}
 	return mem, nil
 }

@@ -5,8 +5,8 @@ package ofi
 import (
 	"slices"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
 // A link's frames, each after its length in 2 bytes, form a stream that is cut
@@ -28,7 +28,7 @@ const (
 	window     = 32
 
 	// streamBuffer holds what is left of a packet and two of the longest frames.
-	streamBuffer = 3 * (hardware.MaxFrame + 2)
+	streamBuffer = 3 * (rdma.MaxFrame + 2)
 )
 
 type packetKind uint8
@@ -133,7 +133,7 @@ func (l *link) sendPacket(kind packetKind, payload []byte) bool {
 	}
 	s, err := l.d.slots.take(headerSize + len(payload))
 	if err != nil {
-		l.failure = backend.Faultf(backend.ErrPeerLost, "no memory to send to %v from: %v", l.remote, err)
+		l.failure = transport.Faultf(transport.ErrPeerLost, "no memory to send to %v from: %v", l.remote, err)
 		l.wait()
 		return false
 	}
@@ -199,8 +199,8 @@ func (l *link) deliver(b []byte) {
 			}
 			frame, l.partial = l.partial[2:], l.partial[:0]
 		}
-		if len(frame) == 0 || len(frame) > hardware.MaxFrame {
-			l.fail(backend.Faultf(backend.ErrPeerLost, "%v sent a frame of %d bytes", l.remote, len(frame)))
+		if len(frame) == 0 || len(frame) > rdma.MaxFrame {
+			l.fail(transport.Faultf(transport.ErrPeerLost, "%v sent a frame of %d bytes", l.remote, len(frame)))
 			return
 		}
 		l.ev.Frame(frame)

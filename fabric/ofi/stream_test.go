@@ -11,7 +11,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
 // These bytes are version 1, and never change.
@@ -38,7 +38,7 @@ func TestSlotClasses(t *testing.T) {
 
 // receiver is a link that only receives, and its events.
 type receiver struct {
-	hardware.LinkEvents
+	rdma.LinkEvents
 	*link
 	frames [][]byte
 }
@@ -59,7 +59,7 @@ func TestFramesSurviveAnyCutsAndOrder(t *testing.T) {
 		var frames, payloads [][]byte
 		var all []byte
 		for i := range 50 {
-			frames = append(frames, bytes.Repeat([]byte{byte(i)}, []int{1, 2, 300, hardware.MaxFrame}[random.IntN(4)]))
+			frames = append(frames, bytes.Repeat([]byte{byte(i)}, []int{1, 2, 300, rdma.MaxFrame}[random.IntN(4)]))
 			all = append(le.AppendUint16(all, uint16(len(frames[i]))), frames[i]...)
 		}
 		for len(all) > 0 {
@@ -91,7 +91,7 @@ func FuzzPackets(f *testing.F) {
 		r.d.receive(first, nil)
 		r.d.receive(second, nil)
 		for _, frame := range r.frames {
-			if len(frame) == 0 || len(frame) > hardware.MaxFrame {
+			if len(frame) == 0 || len(frame) > rdma.MaxFrame {
 				t.Fatalf("a frame of %d bytes", len(frame))
 			}
 		}

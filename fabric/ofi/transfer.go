@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -20,7 +20,7 @@ const (
 	atomicSize = 24
 )
 
-func (l *link) Post(t *hardware.Transfer) (bool, error) {
+func (l *link) Post(t *rdma.Transfer) (bool, error) {
 	if l.failure != nil || !l.hasRoom(&l.transfers) {
 		l.wantsRoom = true
 		l.wait()
@@ -33,18 +33,18 @@ func (l *link) Post(t *hardware.Transfer) (bool, error) {
 	s.transfer = t
 	v, addr, n := verbFetchAdd, t.Addr, len(t.Buf)
 	switch t.Verb {
-	case backend.Write:
+	case transport.Write:
 		v = verbWrite
 		copy(s.data, t.Buf)
-	case backend.Read:
+	case transport.Read:
 		v = verbRead
 		s.skip, n = l.d.widen(addr, n)
 		addr -= uint64(s.skip)
-	case backend.CompareSwap:
+	case transport.CompareSwap:
 		v = verbCompareSwap
 		le.PutUint64(s.data[expectAt:], t.Expect)
 		fallthrough
-	case backend.FetchAdd:
+	case transport.FetchAdd:
 		le.PutUint64(s.data[operandAt:], t.Operand)
 	}
 	if !l.start(&l.transfers, v, s, n, addr, t.Key) {
@@ -57,9 +57,9 @@ func (l *link) Post(t *hardware.Transfer) (bool, error) {
 // collect takes the outcome of a transfer out of its slot.
 func collect(s *slot) {
 	switch t := s.transfer; t.Verb {
-	case backend.Read:
+	case transport.Read:
 		copy(t.Buf, s.data[s.skip:])
-	case backend.FetchAdd, backend.CompareSwap:
+	case transport.FetchAdd, transport.CompareSwap:
 		t.Result = le.Uint64(s.data[resultAt:])
 	}
 }
@@ -73,7 +73,7 @@ func (d *device) widen(addr uint64, n int) (skip, size int) {
 
 // Grant registers the region for this link alone. The endpoint is shared, so
 // closing that registration is the only way to shut one peer out.
-func (l *link) Grant(r *region.Region) (hardware.Key, error) {
+func (l *link) Grant(r *region.Region) (rdma.Key, error) {
 	start := addressOf(r.Bytes)
 	skip, size := l.d.widen(uint64(start), len(r.Bytes))
 	rights := r.Access
@@ -82,7 +82,7 @@ func (l *link) Grant(r *region.Region) (hardware.Key, error) {
 	}
 	reg, err := l.d.provider.register(start-uintptr(skip), size, rights)
 	if err != nil {
-		return hardware.Key{}, err
+		return rdma.Key{}, err
 	}
 	if l.grants == nil {
 		l.grants = map[*region.Region]registration{}
@@ -90,9 +90,9 @@ func (l *link) Grant(r *region.Region) (hardware.Key, error) {
 	l.grants[r] = reg
 	l.d.pace.grants++
 	if l.d.provider.virtualAddresses {
-		return hardware.Key{Base: uint64(start), Value: reg.key}, nil
+		return rdma.Key{Base: uint64(start), Value: reg.key}, nil
 	}
-	return hardware.Key{Base: uint64(skip), Value: reg.key}, nil
+	return rdma.Key{Base: uint64(skip), Value: reg.key}, nil
 }
 
 func (l *link) Revoke(r *region.Region) {

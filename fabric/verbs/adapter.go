@@ -5,7 +5,7 @@ package verbs
 import (
 	"math"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -81,7 +81,7 @@ func (a *adapter) open() (err error) {
 		return explain("query "+a.name, err)
 	}
 	if a.can.MaxSRQ < leastReceiveDepth {
-		return backend.Faultf(backend.ErrUnsupported, "%s has no shared receive queue", a.name).Try("use the back end ofi:verbs")
+		return transport.Faultf(transport.ErrUnsupported, "%s has no shared receive queue", a.name).Try("use the back end ofi:verbs")
 	}
 	if a.domain, err = a.context.NewDomain(); err != nil {
 		return explain("open "+a.name, err)
@@ -193,7 +193,7 @@ func (a *adapter) breakDown(action string, err error) {
 	if a.broken != nil {
 		return
 	}
-	a.broken = backend.Faultf(backend.ErrUnreachable, "the RDMA device %s can no longer %s (%v)", a.name, action, err).
+	a.broken = transport.Faultf(transport.ErrUnreachable, "the RDMA device %s can no longer %s (%v)", a.name, action, err).
 		Try("see the kernel's log, then open a new endpoint")
 	a.device.sleeper.Remove(a.cq.FD())
 	for _, l := range a.links {

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/mono"
 )
@@ -40,12 +40,12 @@ func parseGreeting(private []byte) (theirVersion, detail byte) {
 	return rest[0], rest[1]
 }
 
-// link is the hardware.Link: one reliable connection.
+// link is the rdma.Link: one reliable connection.
 type link struct {
 	device  *device
 	id      ibv.ID
 	remote  netip.AddrPort
-	events  hardware.LinkEvents
+	events  rdma.LinkEvents
 	adapter *adapter // nil until the route is known
 	qp      *ibv.QP
 	atomics bool // both devices have them
@@ -62,7 +62,7 @@ type link struct {
 	lastTurn uint64
 }
 
-func (d *device) Dial(to netip.AddrPort, events hardware.LinkEvents) (hardware.Link, error) {
+func (d *device) Dial(to netip.AddrPort, events rdma.LinkEvents) (rdma.Link, error) {
 	ip := to.Addr().Unmap()
 	if ip.IsLoopback() {
 		// A device reaches its own host only by its own address.
@@ -72,7 +72,7 @@ func (d *device) Dial(to netip.AddrPort, events hardware.LinkEvents) (hardware.L
 	if d.cfg.Device != "" {
 		i := slices.IndexFunc(d.locals, func(a localAddress) bool { return a.ip.Is4() == ip.Is4() })
 		if i < 0 {
-			return nil, backend.Faultf(backend.ErrUnreachable, "%q has no address of the same family as %s", d.cfg.Device, ip)
+			return nil, transport.Faultf(transport.ErrUnreachable, "%q has no address of the same family as %s", d.cfg.Device, ip)
 		}
 		from = d.locals[i].ip
 	}
@@ -226,7 +226,7 @@ func (l *link) establish(e ibv.Event) error {
 	}
 	theirVersion, features := parseGreeting(e.Private)
 	if theirVersion != version {
-		return backend.Faultf(backend.ErrRefused, "the program that listens at %s is not xfab", l.remote).Try("check the port")
+		return transport.Faultf(transport.ErrRefused, "the program that listens at %s is not xfab", l.remote).Try("check the port")
 	}
 	l.agree(features)
 	l.ready()
@@ -254,9 +254,9 @@ func (l *link) fail(why error) {
 	if l.failure != nil || l.closed {
 		return
 	}
-	var fault *backend.Fault
+	var fault *transport.Fault
 	if !l.dialling && errors.As(why, &fault) {
-		why = &backend.Fault{Kind: backend.ErrPeerLost, Cause: fault.Cause, Remedy: fault.Remedy}
+		why = &transport.Fault{Kind: transport.ErrPeerLost, Cause: fault.Cause, Remedy: fault.Remedy}
 	}
 	l.failure = why
 	l.device.failing = append(l.device.failing, l)
@@ -273,8 +273,8 @@ func (l *link) reportFailure() {
 	}
 }
 
-func (l *link) Info() backend.ConnInfo {
-	info := backend.ConnInfo{Remote: l.remote, Send: name, Receive: name, Bulk: name}
+func (l *link) Info() transport.ConnInfo {
+	info := transport.ConnInfo{Remote: l.remote, Send: name, Receive: name, Bulk: name}
 	if l.adapter != nil {
 		info.Device = l.adapter.name
 	}

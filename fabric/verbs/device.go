@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
-	"github.com/xfab-io/xfab/fabric/internal/sleep"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/mono"
 )
@@ -25,13 +25,13 @@ const (
 	atOnce mono.Time = 1
 )
 
-// device is the hardware.Device: one port, and every RDMA device that its links use.
+// device is the rdma.Device: one port, and every RDMA device that its links use.
 type device struct {
-	cfg      backend.Config
-	incoming func(hardware.Link) hardware.LinkEvents
+	cfg      transport.Config
+	incoming func(rdma.Link) rdma.LinkEvents
 	addr     netip.AddrPort
 	locals   []localAddress
-	sleeper  *sleep.Set
+	sleeper  *poller.Set
 
 	events    *ibv.Channel
 	eventPoll [1]unix.PollFd
@@ -46,8 +46,8 @@ type device struct {
 
 func (d *device) Addr() netip.AddrPort { return d.addr }
 
-func (d *device) Info() backend.Info {
-	info := backend.Info{CoherentAtomics: true}
+func (d *device) Info() transport.Info {
+	info := transport.Info{CoherentAtomics: true}
 	for _, a := range d.adapters {
 		info.CoherentAtomics = info.CoherentAtomics && a.can.CoherentAtomics
 		info.Buffered += len(a.inbox.memory.bytes) + a.small.size + a.large.size
@@ -55,13 +55,13 @@ func (d *device) Info() backend.Info {
 	return info
 }
 
-func (d *device) Limits() hardware.Limits {
+func (d *device) Limits() rdma.Limits {
 	const softRoCE = 0xffffff // its vendor number
 	if d.adapters[0].can.Vendor == softRoCE {
 		// A hundred times slower than hardware, and far slower still in an emulator.
-		return hardware.Limits{MaxTransfer: 256 << 10, Window: 512 << 10}
+		return rdma.Limits{MaxTransfer: 256 << 10, Window: 512 << 10}
 	}
-	return hardware.Limits{MaxTransfer: 1 << 20, Window: 8 << 20}
+	return rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20}
 }
 
 func (d *device) Poll(now mono.Time) (busy bool) {

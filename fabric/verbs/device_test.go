@@ -15,8 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 	"github.com/xfab-io/xfab/internal/region"
@@ -37,9 +37,9 @@ func openEndpoint(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
 	t.Helper()
 	needDevice(t)
 	var a *adapter
-	defer backend.Register(name, backend.Lookup(name))
-	backend.Register(name, func(cfg backend.Config) (backend.Backend, error) {
-		return hardware.Open(cfg, func(cfg backend.Config, incoming func(hardware.Link) hardware.LinkEvents) (hardware.Device, error) {
+	defer transport.Register(name, transport.Lookup(name))
+	transport.Register(name, func(cfg transport.Config) (transport.Backend, error) {
+		return rdma.Open(cfg, func(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
 			d, err := open(cfg, incoming)
 			if err == nil {
 				a = d.(*device).adapters[0]
@@ -223,7 +223,7 @@ func TestBufferMayLieBesidePointers(t *testing.T) {
 
 func TestRegionsServeAsLocalBuffers(t *testing.T) {
 	needDevice(t)
-	opened, err := open(backend.Config{Budget: 1 << 20}, nil)
+	opened, err := open(transport.Config{Budget: 1 << 20}, nil)
 	labtest.Must(t, err)
 	d := opened.(*device)
 	defer d.Close()

@@ -9,22 +9,22 @@ import (
 	"net/netip"
 	"syscall"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
 // explain words a local call that failed.
 func explain(action string, err error) error {
-	fault := backend.Faultf(backend.ErrUnsupported, "cannot %s: %v", action, err)
+	fault := transport.Faultf(transport.ErrUnsupported, "cannot %s: %v", action, err)
 	switch {
 	case errors.Is(err, syscall.ENOMEM):
-		fault.Kind = backend.ErrLimit
+		fault.Kind = transport.ErrLimit
 		if limit := lockLimit(); limit != math.MaxInt {
 			return fault.Try("raise the limit on locked memory, now %d KiB, with ulimit -l or systemd's LimitMEMLOCK", limit>>10)
 		}
 		return fault.Try("see what uses the device: rdma resource show")
 	case errors.Is(err, syscall.EMFILE):
-		fault.Kind = backend.ErrLimit
+		fault.Kind = transport.ErrLimit
 		return fault.Try("raise ulimit -n")
 	}
 	return fault.Try("see the kernel's log")
@@ -33,7 +33,7 @@ func explain(action string, err error) error {
 func explainRegister(size int, err error) error {
 	switch {
 	case errors.Is(err, syscall.EFAULT):
-		return backend.Faultf(backend.ErrInvalid, "the RDMA device cannot pin these %d bytes", size).
+		return transport.Faultf(transport.ErrInvalid, "the RDMA device cannot pin these %d bytes", size).
 			Try("memory that it writes must be writable, and not a shared mapping of a file on disk")
 	case errors.Is(err, syscall.EPERM) && lockLimit() == 0:
 		err = syscall.ENOMEM // the kernel's answer to any other limit
@@ -42,21 +42,21 @@ func explainRegister(size int, err error) error {
 }
 
 func explainMap(size int, err error) error {
-	return backend.Faultf(backend.ErrLimit, "cannot map %d bytes: %v", size, err)
+	return transport.Faultf(transport.ErrLimit, "cannot map %d bytes: %v", size, err)
 }
 
 func explainRoute(to netip.AddrPort, err error) error {
 	host := to.Addr()
 	switch {
 	case errors.Is(err, syscall.ENODEV), errors.Is(err, syscall.EADDRNOTAVAIL):
-		return backend.Faultf(backend.ErrUnreachable, "the route to %s leaves by no RDMA device", host).
+		return transport.Faultf(transport.ErrUnreachable, "the route to %s leaves by no RDMA device", host).
 			Try("dial the peer's address on the RDMA network; compare \"ip route get %s\" with \"rdma link\"", host)
 	case errors.Is(err, syscall.ENETUNREACH):
-		return backend.Faultf(backend.ErrUnreachable, "there is no route to %s", host).Try("check the address, and \"ip route\"")
+		return transport.Faultf(transport.ErrUnreachable, "there is no route to %s", host).Try("check the address, and \"ip route\"")
 	case errors.Is(err, syscall.ETIMEDOUT), errors.Is(err, syscall.EHOSTUNREACH):
-		return backend.Faultf(backend.ErrUnreachable, "no host answers to %s", host).Try("check the address, and that the host is up")
+		return transport.Faultf(transport.ErrUnreachable, "no host answers to %s", host).Try("check the address, and that the host is up")
 	}
-	return backend.Faultf(backend.ErrUnreachable, "no RDMA path to %s was found: %v", host, err).
+	return transport.Faultf(transport.ErrUnreachable, "no RDMA path to %s was found: %v", host, err).
 		Try("check that \"rdma link\" shows the port as active")
 }
 
@@ -67,16 +67,16 @@ func explainEvent(peer netip.AddrPort, e ibv.Event) error {
 	case ibv.AddrError, ibv.RouteError:
 		return explainRoute(peer, errno)
 	case ibv.Unreachable:
-		return backend.Faultf(backend.ErrUnreachable, "%s does not answer RDMA connection requests", peer).
+		return transport.Faultf(transport.ErrUnreachable, "%s does not answer RDMA connection requests", peer).
 			Try("check that its host has an RDMA device at that address and, for RoCE, that UDP port 4791 is open")
 	case ibv.ConnectError:
-		return backend.Faultf(backend.ErrUnreachable, "the RDMA connection to %s could not be set up", peer).Try("see the kernel's log on both hosts")
+		return transport.Faultf(transport.ErrUnreachable, "the RDMA connection to %s could not be set up", peer).Try("see the kernel's log on both hosts")
 	case ibv.Rejected:
 		return explainRejection(peer, e.Status, e.Private)
 	case ibv.Disconnected:
-		return backend.Faultf(backend.ErrPeerLost, "%s broke off the RDMA connection: its process ended, or it gave this one up", peer)
+		return transport.Faultf(transport.ErrPeerLost, "%s broke off the RDMA connection: its process ended, or it gave this one up", peer)
 	case ibv.DeviceRemoval:
-		return backend.Faultf(backend.ErrUnreachable, "the RDMA device that led to %s was removed", peer)
+		return transport.Faultf(transport.ErrUnreachable, "the RDMA device that led to %s was removed", peer)
 	}
 	return nil
 }
@@ -123,17 +123,17 @@ var rejections = [...]string{
 }
 
 func explainRejection(peer netip.AddrPort, reason int, private []byte) error {
-	refused := func(format string, args ...any) *backend.Fault {
-		return backend.Faultf(backend.ErrRefused, format, args...)
+	refused := func(format string, args ...any) *transport.Fault {
+		return transport.Faultf(transport.ErrRefused, format, args...)
 	}
 	switch theirVersion, detail := parseGreeting(private); {
 	case theirVersion != 0 && detail == refusedVersion:
 		return refused("%s speaks version %d of xfab's verbs protocol, and this program version %d", peer, theirVersion, version).
 			Try("upgrade the older one")
 	case theirVersion != 0 && detail == refusedFull:
-		return backend.Faultf(backend.ErrRejected, "%s has all the peers that it may have", peer).Try("raise its MaxPeers, or try later")
+		return transport.Faultf(transport.ErrRejected, "%s has all the peers that it may have", peer).Try("raise its MaxPeers, or try later")
 	case theirVersion != 0:
-		return backend.Faultf(backend.ErrRejected, "the RDMA device of %s has no room for another connection", peer).
+		return transport.Faultf(transport.ErrRejected, "the RDMA device of %s has no room for another connection", peer).
 			Try("see that program's log, and its limit on locked memory")
 	case reason == rejectedNoListener, reason == -int(syscall.ECONNREFUSED): // the latter is iWARP's
 		return refused("nothing listens at %s", peer).Try("start the peer with the verbs back end, or check the port")
@@ -149,8 +149,8 @@ func explainRejection(peer netip.AddrPort, reason int, private []byte) error {
 
 // explainStatus words a failed work request, which always ends its connection.
 func explainStatus(peer netip.AddrPort, device string, status ibv.Status) error {
-	lost := func(format string, args ...any) *backend.Fault {
-		return backend.Faultf(backend.ErrPeerLost, format, args...)
+	lost := func(format string, args ...any) *transport.Fault {
+		return transport.Faultf(transport.ErrPeerLost, format, args...)
 	}
 	switch status {
 	case ibv.RetriesExceeded, ibv.ResponseTimeout:

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -149,12 +149,12 @@ func (d *device) Deregister(r *region.Region) {
 }
 
 // Grant gives every link of an adapter the same key, since Close shuts a peer out.
-func (l *link) Grant(r *region.Region) (hardware.Key, error) {
+func (l *link) Grant(r *region.Region) (rdma.Key, error) {
 	p, err := l.adapter.pinRegion(r)
 	if err != nil {
-		return hardware.Key{}, err
+		return rdma.Key{}, err
 	}
-	return hardware.Key{Base: p.start, Value: uint64(p.memory.RemoteKey)}, nil
+	return rdma.Key{Base: p.start, Value: uint64(p.memory.RemoteKey)}, nil
 }
 
 func (l *link) Revoke(*region.Region) {}

@@ -14,16 +14,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
-	"github.com/xfab-io/xfab/fabric/internal/sleep"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
 const name = "verbs"
 
 func init() {
-	backend.Register(name, func(cfg backend.Config) (backend.Backend, error) { return hardware.Open(cfg, open) })
+	transport.Register(name, func(cfg transport.Config) (transport.Backend, error) { return rdma.Open(cfg, open) })
 }
 
 // localAddress is an IP address of this host that an RDMA device serves.
@@ -33,12 +33,12 @@ type localAddress struct {
 	context ibv.Context
 }
 
-func open(cfg backend.Config, incoming func(hardware.Link) hardware.LinkEvents) (hardware.Device, error) {
+func open(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
 	if len(cfg.Options) > 0 {
-		return nil, backend.Faultf(backend.ErrInvalid, "the verbs back end has no option %q", slices.Min(slices.Collect(maps.Keys(cfg.Options))))
+		return nil, transport.Faultf(transport.ErrInvalid, "the verbs back end has no option %q", slices.Min(slices.Collect(maps.Keys(cfg.Options))))
 	}
 	if err := ibv.Load(); err != nil {
-		return nil, backend.Faultf(backend.ErrUnsupported, "the RDMA libraries cannot be loaded (%v)", err).
+		return nil, transport.Faultf(transport.ErrUnsupported, "the RDMA libraries cannot be loaded (%v)", err).
 			Try("install them: apt-get install librdmacm1 ibverbs-providers")
 	}
 	events, err := ibv.NewChannel()
@@ -56,23 +56,23 @@ func explainNoChannel(err error) error {
 	devices, _ := os.ReadDir("/sys/class/infiniband")
 	switch access := unix.Access("/dev/infiniband/rdma_cm", unix.R_OK|unix.W_OK); {
 	case len(devices) == 0:
-		return backend.Faultf(backend.ErrUnsupported, "this host has no RDMA device").
+		return transport.Faultf(transport.ErrUnsupported, "this host has no RDMA device").
 			Try("use another back end, or add Soft-RoCE: rdma link add rxe0 type rxe netdev IFACE")
 	case errors.Is(access, syscall.ENOENT):
-		return backend.Faultf(backend.ErrUnsupported, "/dev/infiniband/rdma_cm is missing").
+		return transport.Faultf(transport.ErrUnsupported, "/dev/infiniband/rdma_cm is missing").
 			Try("run modprobe rdma_ucm, and give a container all of /dev/infiniband")
 	case access != nil:
-		return backend.Faultf(backend.ErrUnsupported, "/dev/infiniband/rdma_cm cannot be opened: %v", access).
+		return transport.Faultf(transport.ErrUnsupported, "/dev/infiniband/rdma_cm cannot be opened: %v", access).
 			Try("let this user read and write the files in /dev/infiniband")
 	case errors.Is(err, syscall.ENODEV):
-		return backend.Faultf(backend.ErrUnsupported, "libibverbs cannot use the RDMA device %s", devices[0].Name()).
+		return transport.Faultf(transport.ErrUnsupported, "libibverbs cannot use the RDMA device %s", devices[0].Name()).
 			Try("install its driver: apt-get install ibverbs-providers")
 	}
 	return explain("reach the RDMA connection manager", err)
 }
 
 func (d *device) start() (err error) {
-	if d.sleeper, err = sleep.New(); err != nil {
+	if d.sleeper, err = poller.New(); err != nil {
 		return err
 	}
 	if err = d.sleeper.Add(d.events.FD()); err != nil {
@@ -115,7 +115,7 @@ func (d *device) findAddresses() ([]localAddress, error) {
 		}
 	}
 	if len(all) == 0 {
-		return nil, backend.Faultf(backend.ErrUnsupported, "no RDMA device of this host has an IP address").
+		return nil, transport.Faultf(transport.ErrUnsupported, "no RDMA device of this host has an IP address").
 			Try("bring up, and give an address to, an interface that \"rdma link\" lists")
 	}
 	slices.SortStableFunc(all, func(a, b localAddress) int { return a.ip.BitLen() - b.ip.BitLen() })
@@ -123,7 +123,7 @@ func (d *device) findAddresses() ([]localAddress, error) {
 		return d.cfg.Device != "" && d.cfg.Device != a.netdev && d.cfg.Device != a.context.Name()
 	})
 	if len(chosen) == 0 {
-		return nil, backend.Faultf(backend.ErrInvalid, "%q is neither an RDMA device with an IP address nor the interface of one", d.cfg.Device).
+		return nil, transport.Faultf(transport.ErrInvalid, "%q is neither an RDMA device with an IP address nor the interface of one", d.cfg.Device).
 			Try("there are: %s", describe(all))
 	}
 	return chosen, nil
@@ -160,7 +160,7 @@ func (d *device) bind() (home ibv.Context, err error) {
 	case ip.IsValid() && !ip.IsUnspecified():
 		i := slices.IndexFunc(d.locals, func(a localAddress) bool { return a.ip == ip })
 		if i < 0 {
-			return home, backend.Faultf(backend.ErrInvalid, "cannot listen at %s, which is not the address of a usable RDMA device", ip).
+			return home, transport.Faultf(transport.ErrInvalid, "cannot listen at %s, which is not the address of a usable RDMA device", ip).
 				Try("there are: %s", describe(d.locals))
 		}
 		public = d.locals[i]
@@ -180,10 +180,10 @@ func (d *device) bind() (home ibv.Context, err error) {
 	}
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE), errors.Is(err, syscall.EADDRNOTAVAIL):
-		return home, backend.Faultf(syscall.EADDRINUSE, "RDMA port %d is in use", port).
+		return home, transport.Faultf(syscall.EADDRINUSE, "RDMA port %d is in use", port).
 			Try("choose another, or find its owner: rdma resource show cm_id")
 	case errors.Is(err, syscall.EACCES):
-		return home, backend.Faultf(syscall.EACCES, "RDMA port %d is for privileged programs", port).Try("choose one above 1023")
+		return home, transport.Faultf(syscall.EACCES, "RDMA port %d is for privileged programs", port).Try("choose one above 1023")
 	case err != nil:
 		return home, explain("listen for RDMA connections", err)
 	}

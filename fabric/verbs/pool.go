@@ -5,7 +5,7 @@ package verbs
 import (
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -14,7 +14,7 @@ import (
 const (
 	smallSize = 256
 	largeSize = 16<<10 + 256
-	_         = uint(largeSize - prefixSize - hardware.MaxFrame)
+	_         = uint(largeSize - prefixSize - rdma.MaxFrame)
 )
 
 // buffer is a piece of a block.

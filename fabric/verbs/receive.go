@@ -5,7 +5,7 @@ package verbs
 import (
 	"encoding/binary"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -151,7 +151,7 @@ func (l *link) deliver(packet []byte) {
 			size = int(binary.LittleEndian.Uint16(packet))
 		}
 		if size == 0 || prefixSize+size > len(packet) {
-			l.fail(backend.Faultf(backend.ErrPeerLost, "%s sent a malformed packet", l.remote))
+			l.fail(transport.Faultf(transport.ErrPeerLost, "%s sent a malformed packet", l.remote))
 			return
 		}
 		frame := packet[prefixSize : prefixSize+size]

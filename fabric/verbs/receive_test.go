@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -67,7 +67,7 @@ func TestLostReceiveBuffersAreReclaimed(t *testing.T) {
 }
 
 type frameRecorder struct {
-	hardware.LinkEvents
+	rdma.LinkEvents
 	frames []string
 }
 
@@ -78,7 +78,7 @@ func TestMalformedPacketEndsItsLink(t *testing.T) {
 		events := new(frameRecorder)
 		l := &link{device: new(device), events: events, established: true}
 		l.deliver([]byte("\x02\x00hi" + tail))
-		wantFault(t, l.failure, backend.ErrPeerLost, "malformed")
+		wantFault(t, l.failure, transport.ErrPeerLost, "malformed")
 		if !slices.Equal(events.frames, []string{"hi"}) {
 			t.Errorf("with the tail %q, got the frames %q", tail, events.frames)
 		}

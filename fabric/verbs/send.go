@@ -5,7 +5,7 @@ package verbs
 import (
 	"encoding/binary"
 
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -22,7 +22,7 @@ const (
 
 // request is what a work request holds until it has completed.
 type request struct {
-	transfer *hardware.Transfer // nil for a packet
+	transfer *rdma.Transfer // nil for a packet
 	buffer   buffer
 	pinned   *pin
 }

@@ -6,29 +6,29 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
-	"github.com/xfab-io/xfab/fabric/internal/hardware"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
 // Post copies a short transfer through a registered buffer, and gives the
 // device a long one in place.
-func (l *link) Post(t *hardware.Transfer) (bool, error) {
+func (l *link) Post(t *rdma.Transfer) (bool, error) {
 	w := ibv.Work{RemoteAddr: t.Addr, RemoteKey: uint32(t.Key)}
 	size := region.WordSize
 	switch t.Verb {
-	case backend.Write:
+	case transport.Write:
 		w.Opcode, size = ibv.Write, len(t.Buf)
-	case backend.Read:
+	case transport.Read:
 		w.Opcode, size = ibv.Read, len(t.Buf)
-	case backend.FetchAdd:
+	case transport.FetchAdd:
 		w.Opcode, w.CompareAdd = ibv.FetchAdd, t.Operand
-	case backend.CompareSwap:
+	case transport.CompareSwap:
 		w.Opcode, w.CompareAdd, w.Swap = ibv.CompareSwap, t.Expect, t.Operand
 	}
 	if t.Buf == nil && !l.atomics {
-		return false, backend.Faultf(backend.ErrUnsupported, "%s or the peer's RDMA device has no atomics", l.adapter.name)
+		return false, transport.Faultf(transport.ErrUnsupported, "%s or the peer's RDMA device has no atomics", l.adapter.name)
 	}
 	// The last quarter of the queue is for frames.
 	if !l.hasRoom(len(l.requests) / 4 * 3) {
@@ -41,7 +41,7 @@ func (l *link) Post(t *hardware.Transfer) (bool, error) {
 	if !ok {
 		return false, nil
 	}
-	if t.Verb == backend.Write {
+	if t.Verb == transport.Write {
 		copy(b.bytes, t.Buf)
 	}
 	b.describe(&w, size)
@@ -49,10 +49,10 @@ func (l *link) Post(t *hardware.Transfer) (bool, error) {
 	return true, nil
 }
 
-func (l *link) postInPlace(t *hardware.Transfer, w ibv.Work) (bool, error) {
+func (l *link) postInPlace(t *rdma.Transfer, w ibv.Work) (bool, error) {
 	a := l.adapter
-	p, err := a.pins.borrow(a.domain, t.Buf, t.Verb == backend.Read)
-	if errors.Is(err, backend.ErrLimit) && len(a.pins.brief) > 0 {
+	p, err := a.pins.borrow(a.domain, t.Buf, t.Verb == transport.Read)
+	if errors.Is(err, transport.ErrLimit) && len(a.pins.brief) > 0 {
 		// Transfers in flight will unlock theirs.
 		a.starve(l)
 		return false, nil
@@ -66,11 +66,11 @@ func (l *link) postInPlace(t *hardware.Transfer, w ibv.Work) (bool, error) {
 }
 
 // finish takes a completed transfer's result from its bounce buffer, if it had one.
-func finish(t *hardware.Transfer, bounce buffer) {
+func finish(t *rdma.Transfer, bounce buffer) {
 	switch t.Verb {
-	case backend.Read:
+	case transport.Read:
 		copy(t.Buf, bounce.bytes)
-	case backend.FetchAdd, backend.CompareSwap:
+	case transport.FetchAdd, transport.CompareSwap:
 		t.Result = binary.NativeEndian.Uint64(bounce.bytes)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/backend"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -28,24 +28,24 @@ func TestEveryStatusHasWords(t *testing.T) {
 		t.Skip(err)
 	}
 	for status := ibv.Success + 1; status.String() != "unknown"; status++ {
-		wantFault(t, explainStatus(somePeer, "mlx5_0", status), backend.ErrPeerLost, " ")
+		wantFault(t, explainStatus(somePeer, "mlx5_0", status), transport.ErrPeerLost, " ")
 	}
-	wantFault(t, explainStatus(somePeer, "mlx5_0", ibv.RetriesExceeded), backend.ErrPeerLost, "192.0.2.1:7640 no longer acknowledges")
+	wantFault(t, explainStatus(somePeer, "mlx5_0", ibv.RetriesExceeded), transport.ErrPeerLost, "192.0.2.1:7640 no longer acknowledges")
 }
 
 func TestEveryRejectionHasWords(t *testing.T) {
 	for reason := 1; reason <= 33; reason++ {
 		err := explainRejection(somePeer, reason, make([]byte, 148))
-		wantFault(t, err, backend.ErrRefused, somePeer.String())
+		wantFault(t, err, transport.ErrRefused, somePeer.String())
 		if strings.Contains(err.Error(), "code") {
 			t.Errorf("reason %d has no words: %v", reason, err)
 		}
 	}
-	wantFault(t, explainRejection(somePeer, 8, nil), backend.ErrRefused, "nothing listens at 192.0.2.1:7640")
-	wantFault(t, explainRejection(somePeer, -int(syscall.ECONNREFUSED), nil), backend.ErrRefused, "nothing listens")
-	wantFault(t, explainRejection(somePeer, 900, nil), backend.ErrRefused, "newer than this version")
-	wantFault(t, explainRejection(somePeer, 28, greeting(refusedFull)), backend.ErrRejected, "MaxPeers")
-	wantFault(t, explainRejection(somePeer, 28, []byte("xfab\x09\x01")), backend.ErrRefused, "version 9")
+	wantFault(t, explainRejection(somePeer, 8, nil), transport.ErrRefused, "nothing listens at 192.0.2.1:7640")
+	wantFault(t, explainRejection(somePeer, -int(syscall.ECONNREFUSED), nil), transport.ErrRefused, "nothing listens")
+	wantFault(t, explainRejection(somePeer, 900, nil), transport.ErrRefused, "newer than this version")
+	wantFault(t, explainRejection(somePeer, 28, greeting(refusedFull)), transport.ErrRejected, "MaxPeers")
+	wantFault(t, explainRejection(somePeer, 28, []byte("xfab\x09\x01")), transport.ErrRefused, "version 9")
 }
 
 func TestDeviceRetriesOutlastPeerTimeout(t *testing.T) {

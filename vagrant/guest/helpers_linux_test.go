@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xfab-io/xfab/internal/agent"
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/bench"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 

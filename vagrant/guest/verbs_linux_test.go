@@ -4,9 +4,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
 	_ "github.com/xfab-io/xfab/fabric/verbs"
-	"github.com/xfab-io/xfab/internal/bench"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 

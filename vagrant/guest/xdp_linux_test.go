@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/internal/agent"
-	"github.com/xfab-io/xfab/internal/bench"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xfab-io/xfab/internal/agent"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// maxNotify is the most that a WriteNotify, write and message together, sends as one frame.
+const maxNotify = 4 << 10
+
+var verbs = [...]transport.Verb{
+	Write: transport.Write, WriteNotify: transport.Write, Read: transport.Read,
+	FetchAdd: transport.FetchAdd, CompareSwap: transport.CompareSwap,
+}
+
+// prepareAccess fills op.rma, unless the key itself shows that the peer would refuse.
+func (op *Op) prepareAccess() error {
+	ref, length, rights := op.Key.Parts()
+	verb, buf, n := verbs[op.Kind], op.Buf, uint64(len(op.Buf))
+	if verb.Needs() == region.Atomic {
+		buf, n = nil, region.WordSize
+	}
+	switch verdict := region.Check(length, rights, uint64(op.Offset), n, verb.Needs()); {
+	case verdict == region.OK:
+	case op.Key == region.Key{}:
+		return transport.Faultf(region.ErrBadKey, "the key is zero").Try("use the Key of the peer's Region")
+	case verdict == region.OutOfRange:
+		return transport.Faultf(region.ErrRange, "%d bytes at offset %d lie outside the region of %d bytes", n, op.Offset, length).
+			Try("keep offset plus length within the key's Len")
+	default:
+		return transport.VerdictError(verdict)
+	}
+	op.rma = transport.RMA{
+		Verb: verb, Ref: ref, Offset: uint64(op.Offset), Buf: buf, Operand: op.Operand, Expect: op.Expect, Owner: op,
+	}
+	return nil
+}
+
+// accessBefore tells whether an access older than order has yet to end.
+func (p *Peer) accessBefore(order uint64) bool {
+	oldest := p.accesses.First()
+	return oldest != nil && oldest.order < order
+}
+
+func (p *Peer) trackAccess(op *Op) {
+	p.counts.Accesses++
+	p.service.counts.Accesses++
+	p.accesses.Push(&op.accessLink, op)
+}
+
+func (p *Peer) addAccess(op *Op) {
+	op.stage, op.after = held, p.fence
+	p.trackAccess(op)
+	if p.fenced == nil {
+		p.fenced = op
+	}
+}
+
+func (p *Peer) startAccesses() {
+	for op := p.fenced; op != nil && !p.accessBefore(op.after); op = p.fenced {
+		p.fenced = op.accessLink.Next()
+		op.stage, p.engine.queued = accessing, true
+		p.conn.Post(&op.rma)
+	}
+}
+
+func (p *Peer) dropAccess(op *Op) {
+	if p.fenced == op {
+		p.fenced = op.accessLink.Next()
+	}
+	op.accessLink.Remove()
+}
+
+func (p *Peer) cancelAccess(op *Op) {
+	if !p.hungUp { // otherwise it is ending anyway
+		p.engine.queued = true
+		p.conn.Cancel(&op.rma)
+	}
+}
+
+// completed is the back end's event.
+func (p *Peer) completed(op *Op) {
+	if op.stage == fetching {
+		p.fetched(op)
+		return
+	}
+	p.dropAccess(op)
+	err := op.rma.Err
+	switch {
+	case err != nil:
+		if op.cancelled != nil && (errors.Is(err, context.Canceled) || errors.Is(err, transport.ErrClosed)) {
+			err = op.cancelled
+		} else if p.err != nil && errors.Is(err, transport.ErrClosed) {
+			err = p.err
+		}
+		op.InDoubt = op.rma.InDoubt
+		op.finish(err)
+	case op.Kind != WriteNotify:
+		op.Value = op.rma.Result
+		op.finish(nil)
+	case op.cancelled != nil:
+		op.InDoubt = true
+		op.finish(op.cancelled)
+	default:
+		op.stage, op.placed = queued, true
+	}
+	p.pump()
+}
+
+// tryNotify sends a small WriteNotify as one frame, if nothing is in its way.
+func (p *Peer) tryNotify(op *Op) bool {
+	if p.state != open || p.blocked || p.outbox.Len() > 0 || p.accesses.Len() > 0 ||
+		len(op.Buf)+len(op.Msg) > maxNotify || !p.affords(op.Msg) {
+		return false
+	}
+	f := frame{kind: frameNotify, tag: op.Tag, data: op.Data, ref: op.rma.Ref, number: op.rma.Offset, inset: op.Buf, body: op.Msg}
+	if !p.putFrame(&f) {
+		return false
+	}
+	p.spend(len(op.Msg))
+	p.trackAccess(op)
+	op.stage, p.notifying = notifying, op
+	return true
+}
+
+func (p *Peer) onNotify(f *frame) {
+	if !p.admitEager(len(f.body)) {
+		return
+	}
+	mem, verdict := p.engine.regions.Resolve(&f.ref, f.number, uint64(len(f.inset)), region.Write)
+	if verdict == region.OK {
+		copy(mem, f.inset)
+		p.deliver(f.tag, f.data, f.body)
+	} else {
+		p.refund(len(f.body) + overhead)
+	}
+	p.control(frame{kind: framePlaced, code: uint64(verdict)})
+}
+
+func (p *Peer) onPlaced(f *frame) {
+	op := p.notifying
+	if op == nil {
+		p.violated("it answered a write that was never sent")
+		return
+	}
+	p.notifying = nil
+	p.dropAccess(op)
+	op.finish(transport.VerdictError(region.Verdict(min(f.code, 255))))
+	p.pump()
+}
+
+// abandonNotify ends op although its frame is on its way. A stand-in fences off
+// later accesses, which could otherwise overtake the frame and be overwritten by it.
+func (p *Peer) abandonNotify(op *Op) {
+	standIn := &Op{order: op.order}
+	p.dropAccess(op)
+	p.accesses.Insert(&standIn.accessLink, standIn, olderOp)
+	p.notifying, p.fence = standIn, p.engine.next()
+	op.InDoubt = true
+	op.finish(op.cancelled)
+}
+
+func olderOp(a, b *Op) bool { return a.order < b.order }

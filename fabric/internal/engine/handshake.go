@@ -1,0 +1,270 @@
+package engine
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+)
+
+// dialStagger is how long one address has to answer before the next is tried too.
+const dialStagger = 250 * time.Millisecond
+
+// Dial is a connection in the making. Its addresses race, and only the first to
+// connect is greeted, so a listener admits it once.
+type Dial struct {
+	service *Service
+	untried []netip.AddrPort
+	name    string
+	hello   []byte
+	done    func(*Peer, error) // nil once called
+	racers  []*Peer
+	err     error
+	stagger timer
+	link    container.Link[Dial]
+}
+
+// Connect dials the service called name at one of addrs, and calls done once.
+func (s *Service) Connect(addrs []netip.AddrPort, name string, hello []byte, done func(*Peer, error)) *Dial {
+	d := &Dial{service: s, untried: addrs, name: name, hello: bytes.Clone(hello), done: done}
+	err := CheckName(name)
+	switch {
+	case s.closed:
+		err = errServiceClosed
+	case len(hello) > MaxHello:
+		err = transport.Faultf(transport.ErrLimit, "a hello of %d bytes is over the limit of %d", len(hello), MaxHello).
+			Try("send the rest as a message")
+	case len(addrs) == 0:
+		err = transport.Faultf(transport.ErrInvalid, "there is no address to dial")
+	case err == nil:
+		err = s.engine.budget.roomForPeer()
+	}
+	if err != nil {
+		d.finish(nil, err)
+		return d
+	}
+	s.dials.Push(&d.link, d)
+	d.tryNext()
+	return d
+}
+
+// Cancel ends the dial with err, unless it has ended.
+func (d *Dial) Cancel(err error) { d.finish(nil, err) }
+
+func (d *Dial) tryNext() {
+	e := d.service.engine
+	for len(d.untried) > 0 {
+		p := e.newPeer()
+		conn, err := e.device.Dial(d.untried[0], (*events)(p))
+		d.untried = d.untried[1:]
+		if err != nil {
+			d.note(err)
+			continue
+		}
+		p.conn, p.dial, e.queued = conn, d, true
+		d.racers = append(d.racers, p)
+		e.startTimer(&d.stagger, dialStagger, d.tryNext)
+		return
+	}
+	for _, p := range d.racers {
+		if p.dial != nil {
+			return
+		}
+	}
+	d.finish(nil, d.err)
+}
+
+// note keeps the most telling error: an answer says more than silence.
+func (d *Dial) note(err error) {
+	rank := func(err error) int {
+		switch {
+		case err == nil:
+			return 0
+		case errors.Is(err, transport.ErrUnreachable), errors.Is(err, transport.ErrUnsupported):
+			return 1
+		case errors.Is(err, transport.ErrRefused):
+			return 2
+		}
+		return 3
+	}
+	if rank(err) > rank(d.err) {
+		d.err = err
+	}
+}
+
+// stopRace gives up every address but the winner's, which may be nil.
+func (d *Dial) stopRace(winner *Peer) {
+	d.untried = nil
+	d.service.engine.stopTimer(&d.stagger)
+	for _, p := range d.racers {
+		if p != winner && p.dial != nil {
+			p.dial = nil
+			p.abort(errClosed)
+		}
+	}
+}
+
+func (d *Dial) finish(p *Peer, err error) {
+	if done := d.done; done != nil {
+		d.done = nil
+		d.stopRace(p)
+		d.link.Remove()
+		done(p, err)
+	}
+}
+
+// failDial tells p's dial, if it has one, that p leads nowhere.
+func (p *Peer) failDial(err error) {
+	if d := p.dial; d != nil {
+		p.dial = nil
+		if p.service != nil {
+			d.err = nil // the winner's error is the one that counts
+		}
+		d.note(err)
+		d.tryNext()
+	}
+}
+
+func (p *Peer) connected() {
+	d, e := p.dial, p.engine
+	if d == nil || p.state != dialing {
+		return
+	}
+	d.stopRace(p)
+	if err := e.budget.roomForPeer(); err != nil {
+		p.abort(err)
+		return
+	}
+	p.join(d.service)
+	p.state = greeting
+	p.control(frame{kind: frameHello, number: version, inset: []byte(d.name), body: d.hello})
+	// A little longer than the listener gives Admit, so that its answer says why.
+	timeout := p.timeout()
+	p.giveUpAfter(timeout+timeout/8, func() {
+		p.abort(transport.Faultf(transport.ErrUnreachable, "the listener did not answer the hello in %v", timeout).
+			Try("check that its Admit returns, or raise PeerTimeout"))
+	})
+}
+
+func (e *Engine) accept(conn transport.Conn) transport.Events {
+	p := e.newPeer()
+	p.conn, p.state = conn, listening
+	p.giveUpAfter(p.timeout(), func() { p.reject(rejectedByAdmit, "no hello reached it within its PeerTimeout") })
+	return (*events)(p)
+}
+
+func (p *Peer) handshake(f *frame) {
+	switch {
+	case len(f.body) > MaxHello:
+		p.violated("its hello is too long")
+	case p.state == listening && f.kind == frameHello:
+		p.onHello(f)
+	case p.state == greeting && f.kind == frameWelcome && f.number == version:
+		d := p.dial
+		p.dial, p.hello = nil, bytes.Clone(f.body)
+		p.becomeOpen()
+		d.finish(p, nil)
+	case p.state == greeting && f.kind == frameReject:
+		p.windDown(rejection(f.code, f.inset))
+	default:
+		p.violated("it did not begin with a greeting")
+	}
+}
+
+func (p *Peer) onHello(f *frame) {
+	e := p.engine
+	s := e.named[string(f.inset)]
+	full := e.budget.roomForPeer()
+	switch {
+	case f.number < 1:
+		p.reject(rejectedVersion, fmt.Sprintf("it speaks version %d of the messages", version))
+	case s == nil:
+		p.reject(rejectedNoService, fmt.Sprintf("no service %.80q is open there", f.inset))
+	case full != nil:
+		p.reject(rejectedLimit, full.Error())
+	case e.admitting >= e.config.MaxPeers:
+		p.reject(rejectedLimit, fmt.Sprintf("the limit of %d unanswered calls of Admit is reached", e.config.MaxPeers))
+	default:
+		p.hello, p.state = bytes.Clone(f.body), admitting
+		p.join(s)
+		e.admitting++
+		if s.OnAdmit == nil {
+			p.admit(nil, nil)
+			return
+		}
+		p.giveUpAfter(p.timeout(), func() {
+			p.reject(rejectedByAdmit, fmt.Sprintf("its Admit did not answer in %v", p.timeout()))
+		})
+		s.OnAdmit(p)
+	}
+}
+
+// Admit answers OnAdmit: with a reply for the dialer, or with why it is rejected.
+func (p *Peer) Admit(reply []byte, err error) { p.admit(bytes.Clone(reply), err) }
+
+func (p *Peer) admit(reply []byte, err error) {
+	p.engine.admitting--
+	switch s := p.service; {
+	case p.state != admitting:
+	case err != nil:
+		p.reject(rejectedByAdmit, err.Error())
+	case len(reply) > MaxHello:
+		p.reject(rejectedLimit, fmt.Sprintf("Admit's reply of %d bytes is over the limit of %d", len(reply), MaxHello))
+	default:
+		p.control(frame{kind: frameWelcome, number: version, body: reply})
+		p.becomeOpen()
+		s.unaccepted.Push(&p.acceptLink, p)
+		if s.OnAccept != nil {
+			s.OnAccept(p)
+		}
+	}
+}
+
+func (p *Peer) becomeOpen() {
+	p.engine.stopTimer(&p.timer)
+	p.state, p.welcomed = open, true
+	p.pump()
+}
+
+func (p *Peer) reject(code uint64, reason string) {
+	text := []byte(reason[:min(len(reason), MaxHello)])
+	p.owed = 0
+	p.control(frame{kind: frameReject, code: code, inset: text})
+	p.windDown(transport.Faultf(transport.ErrRejected, "this side rejected the peer: %s", printable(text)))
+}
+
+func rejection(code uint64, reason []byte) error {
+	text := printable(reason[:min(len(reason), MaxHello)])
+	switch code {
+	case rejectedNoService:
+		return transport.Faultf(transport.ErrRefused, "%s", text).Try("check the name after the '/'")
+	case rejectedLimit:
+		return transport.Faultf(transport.ErrLimit, "at the listener, %s", text)
+	case rejectedVersion:
+		return transport.Faultf(transport.ErrUnsupported, "the listener cannot talk to this xfab: %s", text).Try("upgrade the older side")
+	}
+	return transport.Faultf(transport.ErrRejected, "rejected by the listener: %s", text)
+}
+
+// printable escapes what could break a line or steer a terminal.
+func printable(text []byte) string {
+	var b strings.Builder
+	for len(text) > 0 {
+		r, n := utf8.DecodeRune(text)
+		if r != utf8.RuneError && strconv.IsPrint(r) {
+			b.WriteRune(r)
+		} else {
+			quoted := strconv.QuoteToASCII(string(text[:n]))
+			b.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[n:]
+	}
+	return b.String()
+}

@@ -1,0 +1,172 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// A message that is long, synchronous or short of credit is offered: the sender
+// lends its buffer as a region, and the receive that matches reads it. At least
+// one byte is always read, so a loan that was never reached was never received.
+
+var (
+	loans = sync.Pool{New: func() any { return new(region.Region) }}
+	// oneByte is lent in place of an empty message.
+	oneByte = make([]byte, 1)
+
+	errWithdrawn = transport.Faultf(context.Canceled, "the sender cancelled the message after it was claimed")
+)
+
+// offer is emit for an offer.
+func (p *Peer) offer(op *Op) bool {
+	e, payload := p.engine, op.payload()
+	loan := loans.Get().(*region.Region)
+	loan.Bytes, loan.Access = payload, region.Read
+	if len(payload) == 0 {
+		loan.Bytes = oneByte
+	}
+	if p.isSelf {
+		e.regions.Add(loan)
+	} else if err := e.expose(loan); err != nil {
+		op.InDoubt = op.placed
+		op.finish(err)
+		return true
+	}
+	op.loan = loan
+	// With the loan made there is no going back, so the frame may wait in the backlog.
+	p.control(frame{kind: frameOffer, tag: op.Tag, data: op.Data, number: uint64(len(payload)), ref: op.loan.Ref})
+	op.queueLink.Remove()
+	op.stage, op.number = offering, p.spend(0)
+	if p.offered == nil {
+		p.offered = map[uint64]*Op{}
+	}
+	p.offered[op.number] = op
+	return true
+}
+
+func (p *Peer) onOffer(f *frame) {
+	if f.number > MaxSize {
+		p.violated("it offered a message over the limit")
+		return
+	}
+	if !p.charge(overhead) {
+		return
+	}
+	m := p.newMessage(f.tag, f.data, nil)
+	m.length, m.ref, m.number = int(f.number), f.ref, p.counts.Received
+	if p.offers == nil {
+		p.offers = map[uint64]*message{}
+	}
+	p.offers[m.number] = m
+	p.service.place(m)
+}
+
+// fetch starts to read the offered message m for op.
+func (p *Peer) fetch(op *Op, m *message) {
+	buf := op.Buf[:min(len(op.Buf), m.length)]
+	if len(buf) == 0 {
+		buf = m.scratch[:]
+	}
+	op.stage, op.fetching, m.fetching = fetching, m, true
+	op.rma = transport.RMA{Verb: transport.Read, Ref: m.ref, Buf: buf, Once: true, Owner: op}
+	p.engine.queued = true
+	p.conn.Post(&op.rma)
+}
+
+func (p *Peer) fetched(op *Op) {
+	s, m, err := p.service, op.fetching, op.rma.Err
+	op.fetching, m.fetching, op.rma.Buf = nil, false, nil
+	if err == nil {
+		found, number := m.describe(), m.number
+		m.discard()
+		p.answer(frame{kind: frameTaken, number: number})
+		op.finish(op.received(p, found.Tag, found.Data, found.Len))
+		return
+	}
+	// The read fails for this side's reasons, or because the message is gone.
+	ours := errors.Is(err, transport.ErrLimit) || errors.Is(err, transport.ErrUnsupported) || errors.Is(err, transport.ErrInvalid)
+	survives := (ours || errors.Is(err, context.Canceled)) && !m.withdrawn && p.state == open
+	switch {
+	case survives && m.claimed:
+	case survives:
+		s.place(m)
+	default:
+		number := m.number
+		m.discard()
+		p.answer(frame{kind: frameTaken, number: number, code: takenFailed})
+	}
+	switch {
+	case op.cancelled != nil:
+		op.finish(op.cancelled)
+	case ours:
+		op.finish(err)
+	case op.Claim == 0:
+		s.receive(op)
+	case p.err != nil:
+		op.finish(p.err)
+	case errors.Is(err, region.ErrBadKey):
+		op.finish(errWithdrawn)
+	default:
+		op.finish(err)
+	}
+}
+
+// answer is control for a frame that means nothing after a farewell.
+func (p *Peer) answer(f frame) {
+	if p.state == open {
+		p.control(f)
+	}
+}
+
+func (p *Peer) onTaken(f *frame) {
+	op := p.offered[f.number]
+	if op == nil {
+		return // it was withdrawn meanwhile
+	}
+	var err error
+	if f.code != takenWhole {
+		err = transport.Faultf(transport.ErrPeerLost, "the peer could not read the message").Try("send it again")
+	}
+	p.endLoan(op, err)
+}
+
+func (p *Peer) withdraw(op *Op) {
+	p.answer(frame{kind: frameWithdraw, number: op.number})
+	p.endLoan(op, op.cancelled)
+}
+
+func (p *Peer) onWithdraw(f *frame) {
+	m := p.offers[f.number]
+	if m == nil {
+		return // it was taken meanwhile
+	}
+	if m.withdrawn = true; !m.fetching && !m.claimed {
+		m.discard()
+		p.control(frame{kind: frameReceipt})
+	}
+}
+
+// endLoan takes op's buffer back, and then ends op.
+func (p *Peer) endLoan(op *Op, err error) {
+	e := p.engine
+	delete(p.offered, op.number)
+	op.InDoubt = err != nil && (op.placed || op.loan.Reached)
+	if p.isSelf {
+		e.regions.Remove(op.loan)
+	} else if !e.conceal(op.loan) {
+		op.stage = releasing
+		e.awaitRelease(op.loan, func() {
+			op.loan = nil
+			op.finish(err)
+		})
+		return
+	}
+	*op.loan = region.Region{}
+	loans.Put(op.loan)
+	op.loan = nil
+	op.finish(err)
+}

@@ -1,0 +1,119 @@
+package engine
+
+// Messages and flushes leave a peer's outbox in order, each once the accesses
+// posted before it have ended. Accesses do not wait for messages, so a receiver
+// that is full never holds up RMA.
+
+// TrySend sends an eager message without an Op, if nothing is in its way.
+func (p *Peer) TrySend(tag, data uint64, payload []byte) bool {
+	if p.state != open || p.blocked || p.outbox.Len() > 0 || p.accesses.Len() > 0 ||
+		!p.affords(payload) || !p.putEager(tag, data, payload) {
+		return false
+	}
+	p.engine.settle()
+	return true
+}
+
+func (p *Peer) affords(payload []byte) bool {
+	return len(payload) <= MaxEager && p.credit >= len(payload)+overhead+reserve
+}
+
+func (p *Peer) putEager(tag, data uint64, payload []byte) bool {
+	if !p.put(appendTag(appendStart(p.engine.head[:0], frameEager, p.receipt(), data), tag, data), payload) {
+		return false
+	}
+	p.lastEager = p.spend(len(payload))
+	return true
+}
+
+// spend accounts for a message that has left with n bytes in it, and returns its number.
+func (p *Peer) spend(n int) uint64 {
+	p.credit -= n + overhead
+	p.service.counts.Sent++
+	p.counts.Sent++
+	return p.counts.Sent
+}
+
+func (p *Peer) post(op *Op) {
+	p.pending.Push(&op.pendingLink, op)
+	if op.Fence {
+		p.fence = op.order
+	}
+	switch op.Kind {
+	case Send, Flush:
+		op.stage = queued
+		p.outbox.Push(&op.queueLink, op)
+	case WriteNotify:
+		if p.tryNotify(op) {
+			return
+		}
+		p.outbox.Push(&op.queueLink, op)
+		fallthrough
+	default:
+		p.addAccess(op)
+	}
+	p.pump()
+}
+
+// pump starts whatever has become free to go.
+func (p *Peer) pump() {
+	if p.state != open {
+		return
+	}
+	p.startAccesses()
+	for p.state == open && !p.blocked {
+		op := p.outbox.First()
+		if op == nil || p.accessBefore(op.order+1) || !p.emit(op) {
+			return
+		}
+	}
+}
+
+// payload is the message that op sends.
+func (op *Op) payload() []byte {
+	if op.Kind == WriteNotify {
+		return op.Msg
+	}
+	return op.Buf
+}
+
+// eager tells whether op's message may leave before its receive is posted.
+func (op *Op) eager() bool { return len(op.payload()) <= MaxEager && (!op.Sync || op.Kind != Send) }
+
+// emit tries to send the first of the outbox, and reports whether it has left it.
+func (p *Peer) emit(op *Op) bool {
+	switch payload := op.payload(); {
+	case op.Kind == Flush:
+		return p.putFlush(op)
+	case op.eager() && p.affords(payload):
+		if !p.putEager(op.Tag, op.Data, payload) {
+			return false
+		}
+		op.finish(nil)
+		return true
+	case op.eager() && !p.full:
+		p.starve(len(payload) + overhead + reserve)
+	case p.credit < overhead:
+		p.starve(overhead)
+	default:
+		return p.offer(op)
+	}
+	return false
+}
+
+func (p *Peer) putFlush(op *Op) bool {
+	if !p.putFrame(&frame{kind: frameFlush, number: p.flushCount + 1}) {
+		return false
+	}
+	p.flushCount++
+	op.stage, op.number = flushing, p.flushCount
+	op.queueLink.Remove()
+	p.flushes.Push(&op.queueLink, op)
+	return true
+}
+
+func (p *Peer) onFlushed(f *frame) {
+	for op := p.flushes.First(); op != nil && op.number <= f.number; op = p.flushes.First() {
+		op.finish(nil)
+	}
+}

@@ -1,0 +1,67 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// The kinds of failure. Package fabric exports and documents them.
+var (
+	ErrRefused     = errors.New("connection refused")
+	ErrRejected    = errors.New("connection rejected")
+	ErrUnreachable = errors.New("peer unreachable")
+	ErrAuth        = errors.New("authentication failed")
+	ErrPeerLost    = errors.New("peer lost")
+	ErrPeerClosed  = errors.New("peer closed the connection")
+	ErrClosed      = errors.New("closed")
+	ErrUnsupported = errors.New("not supported")
+	ErrLimit       = errors.New("limit reached")
+	ErrInvalid     = errors.New("invalid argument")
+)
+
+// Fault is a failure in words.
+type Fault struct { //nolint:errname // it is named in every back end, where short reads better
+	// Kind is what errors.Is finds.
+	Kind error
+	// Cause says what happened, and stands alone: "nothing listens at 10.0.0.2:7640".
+	Cause string
+	// Remedy says what to do about it, or is empty.
+	Remedy string
+}
+
+// Faultf returns a Fault with a formatted cause.
+func Faultf(kind error, format string, args ...any) *Fault {
+	return &Fault{Kind: kind, Cause: fmt.Sprintf(format, args...)}
+}
+
+// Try sets the remedy and returns f.
+func (f *Fault) Try(format string, args ...any) *Fault {
+	f.Remedy = fmt.Sprintf(format, args...)
+	return f
+}
+
+func (f *Fault) Error() string {
+	if f.Remedy == "" {
+		return f.Cause
+	}
+	return f.Cause + "; " + f.Remedy
+}
+
+func (f *Fault) Unwrap() error { return f.Kind }
+
+var verdictFaults = [...]error{
+	region.BadKey:     &Fault{region.ErrBadKey, "the peer has no open region with this key", "ask the peer for a new key"},
+	region.Denied:     &Fault{region.ErrDenied, "the region does not grant this access", "register it with the right that the operation needs"},
+	region.OutOfRange: &Fault{region.ErrRange, "the range lies outside the region", "keep offset plus length within the key's Len"},
+	region.Misaligned: &Fault{region.ErrRange, "the atomic's offset is not a multiple of 8", ""},
+}
+
+// VerdictError turns a target's verdict into an operation's error, nil for OK.
+func VerdictError(v region.Verdict) error {
+	if int(v) < len(verdictFaults) {
+		return verdictFaults[v]
+	}
+	return Faultf(ErrUnsupported, "the peer refused the access for a reason newer than this version of xfab (code %d)", v)
+}

@@ -1,0 +1,46 @@
+package transport
+
+import (
+	"net/netip"
+	"time"
+)
+
+// Info describes an open back end.
+type Info struct {
+	// CoherentAtomics is whether peers' atomics are atomic with the owner's sync/atomic.
+	CoherentAtomics bool
+	// Encrypted is whether a Secret protects the data as well as the handshake.
+	Encrypted bool
+	// Buffered is the part of Config.Budget in use.
+	Buffered int
+	// Traffic counts over all connections, past ones too.
+	Traffic
+	// Drops counts discarded packets by reason, such as "bad_checksum".
+	Drops map[string]uint64
+}
+
+// Traffic counts packets. Hardware back ends leave it zero.
+type Traffic struct {
+	SentXDP, SentKernel         uint64
+	ReceivedXDP, ReceivedKernel uint64
+	Retransmits                 uint64
+	// Direct counts our operations that a peer's XDP program answered by itself.
+	Direct uint64
+}
+
+// ConnInfo describes one connection.
+type ConnInfo struct {
+	Remote netip.AddrPort
+	Device string
+	// Send and Receive name what carries small operations in each direction,
+	// and Bulk what carries long transfers out: "xdp", "udp", "verbs", "ofi:cxi".
+	Send, Receive, Bulk string
+	// Why says, in words, why one of them is not the fastest; or is empty.
+	Why string
+	// MTU is the largest IP packet known to get through, or zero.
+	MTU int
+	RTT time.Duration
+	// Silence is how long ago the peer was last heard.
+	Silence time.Duration
+	Traffic
+}

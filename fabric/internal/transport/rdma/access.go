@@ -1,0 +1,222 @@
+package rdma
+
+import (
+	"context"
+
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// access is an RMA under way. It passes through the lists remoteKey.waiting,
+// conn.ready, conn.posted and conn.finished, and is always in one of them.
+type access struct {
+	op        *transport.RMA
+	key       *remoteKey
+	sent      int // bytes handed to the device
+	transfers int // in flight
+
+	index uint64 // in endpoint.accesses
+	list  *accessList
+	link  container.Link[access]
+}
+
+// size is the number of bytes that op touches at the peer.
+func size(op *transport.RMA) int {
+	if op.Verb.Needs() == region.Atomic {
+		return region.WordSize
+	}
+	return len(op.Buf)
+}
+
+// weight is what t takes of the window.
+func (t *Transfer) weight() int { return max(len(t.Buf), region.WordSize) }
+
+func (c *conn) Post(op *transport.RMA) {
+	a := c.e.newAccess(op)
+	if c.state != open {
+		c.stop(a, c.stoppedBy())
+		return
+	}
+	k := c.borrow(op.Ref)
+	if k == nil {
+		c.stop(a, errTooManyKeys)
+		return
+	}
+	a.key = k
+	k.users++
+	k.once = k.once || op.Once
+	if !k.granted {
+		a.moveTo(&k.waiting)
+		return
+	}
+	c.admit(a)
+	c.pump()
+}
+
+// admit makes the checks that the device cannot.
+func (c *conn) admit(a *access) {
+	op, k := a.op, a.key
+	verdict := region.Check(k.length, k.rights, op.Offset, uint64(size(op)), op.Verb.Needs())
+	switch {
+	case k.recalled:
+		c.stop(a, transport.VerdictError(region.BadKey))
+	case verdict != region.OK || size(op) == 0:
+		c.stop(a, transport.VerdictError(verdict))
+	default:
+		a.moveTo(&c.ready)
+	}
+}
+
+// pump posts transfers while the window and the device have room. Accesses take
+// turns, so that a short one does not wait for the whole of a long one.
+func (c *conn) pump() {
+	for a := c.ready.First(); a != nil && c.inFlight < c.e.limits.Window; a = c.ready.First() {
+		if a.key.recalled {
+			c.stop(a, transport.VerdictError(region.BadKey))
+			continue
+		}
+		t, n := c.e.nextTransfer(a)
+		ok, err := c.link.Post(t)
+		if err != nil || !ok {
+			c.e.recycleTransfer(t)
+			if err == nil {
+				return
+			}
+			c.stop(a, err)
+			continue
+		}
+		c.inFlight += t.weight()
+		a.key.transfers++
+		a.transfers++
+		if a.sent += n; a.sent < size(a.op) {
+			a.moveTo(&c.ready)
+		} else {
+			a.moveTo(&c.posted)
+		}
+	}
+}
+
+func (l *linkEvents) Done(t *Transfer) {
+	c, a := (*conn)(l), t.of
+	c.inFlight -= t.weight()
+	a.op.Result = t.Result
+	c.e.recycleTransfer(t)
+	a.key.transfers--
+	if a.transfers--; a.transfers == 0 && a.list == &c.posted {
+		c.finish(a)
+	} else {
+		c.returnIfDue(a.key)
+	}
+	c.pump()
+	c.continueClosing()
+}
+
+// Cancel stops what has not been posted. A transfer cannot be taken back, so an
+// access that is posted whole runs to its end.
+func (c *conn) Cancel(op *transport.RMA) {
+	if op.Scratch >= uint64(len(c.e.accesses)) {
+		return
+	}
+	if a := c.e.accesses[op.Scratch]; a.op == op && a.list != &c.posted && a.list != &c.finished {
+		c.stop(a, context.Canceled)
+	}
+}
+
+// stop posts no more of a, which ends with err once its transfers have.
+func (c *conn) stop(a *access, err error) {
+	a.op.Err, a.op.InDoubt = err, a.sent > 0
+	if a.transfers > 0 {
+		a.moveTo(&c.posted)
+	} else {
+		c.finish(a)
+	}
+}
+
+func (c *conn) finish(a *access) {
+	a.moveTo(&c.finished)
+	c.notice()
+	if k := a.key; k != nil {
+		k.users--
+		c.returnIfDue(k)
+	}
+}
+
+func (c *conn) stopAll(l *accessList, err error) {
+	for l.First() != nil {
+		c.stop(l.First(), err)
+	}
+}
+
+// stopAccesses stops every access that has more to post.
+func (c *conn) stopAccesses(err error) {
+	for _, k := range c.keys {
+		c.stopAll(&k.waiting, err)
+	}
+	c.stopAll(&c.ready, err)
+}
+
+// abandonAccesses ends every access, once the device has let go of the transfers.
+func (c *conn) abandonAccesses(err error) {
+	c.stopAccesses(err)
+	for a := c.posted.First(); a != nil; a = c.posted.First() {
+		a.transfers = 0
+		c.stop(a, err)
+	}
+	c.keys, c.inFlight = nil, 0
+}
+
+func (e *endpoint) newAccess(op *transport.RMA) *access {
+	var a *access
+	if n := len(e.spareAccesses); n > 0 {
+		a, e.spareAccesses = e.spareAccesses[n-1], e.spareAccesses[:n-1]
+	} else {
+		a = &access{index: uint64(len(e.accesses))}
+		e.accesses = append(e.accesses, a)
+	}
+	a.op, op.Scratch = op, a.index
+	op.Result, op.Err, op.InDoubt = 0, nil, false
+	return a
+}
+
+// recycle frees a finished access and returns its operation.
+func (e *endpoint) recycle(a *access) *transport.RMA {
+	op := a.op
+	a.link.Remove()
+	*a = access{index: a.index}
+	e.spareAccesses = append(e.spareAccesses, a)
+	return op
+}
+
+// nextTransfer returns the next piece of a, and its length.
+func (e *endpoint) nextTransfer(a *access) (*Transfer, int) {
+	var t *Transfer
+	if n := len(e.spareTransfers); n > 0 {
+		t, e.spareTransfers = e.spareTransfers[n-1], e.spareTransfers[:n-1]
+	} else {
+		t = new(Transfer)
+	}
+	op := a.op
+	t.of, t.Verb = a, op.Verb
+	t.Addr, t.Key = a.key.Base+op.Offset+uint64(a.sent), a.key.Value
+	if op.Verb.Needs() == region.Atomic {
+		t.Operand, t.Expect = op.Operand, op.Expect
+		return t, region.WordSize
+	}
+	t.Buf = op.Buf[a.sent:min(len(op.Buf), a.sent+e.limits.MaxTransfer)]
+	return t, len(t.Buf)
+}
+
+func (e *endpoint) recycleTransfer(t *Transfer) {
+	*t = Transfer{}
+	e.spareTransfers = append(e.spareTransfers, t)
+}
+
+type accessList = container.List[access]
+
+// moveTo takes a out of its list and appends it to l.
+func (a *access) moveTo(l *accessList) {
+	a.link.Remove()
+	l.Push(&a.link, a)
+	a.list = l
+}

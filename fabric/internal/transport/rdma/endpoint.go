@@ -1,0 +1,187 @@
+package rdma
+
+import (
+	"maps"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// OptionAuthOnly is the option by which a caller accepts that a Secret
+// authenticates peers and encrypts nothing.
+const OptionAuthOnly = "auth-only"
+
+// Timers are checked for all connections together, this often in a PeerTimeout.
+const sweepsPerTimeout = 10
+
+// endpoint is a Device as a transport.Backend.
+type endpoint struct {
+	Device
+	cfg    transport.Config
+	limits Limits
+	clock  func() mono.Time
+
+	now       mono.Time // of the last Poll
+	nextSweep mono.Time
+	conns     map[*conn]struct{}
+	holders   map[*region.Region]*holders
+
+	// Calls raise no events, so these wait for the end of the next Poll.
+	noticed  []*conn
+	released []*region.Region
+
+	accesses       []*access // by RMA.Scratch
+	spareAccesses  []*access
+	spareTransfers []*Transfer
+	scratch        []byte // for one frame's head
+}
+
+// Open opens a device and returns it as a back end.
+func Open(cfg transport.Config, open Opener) (transport.Backend, error) {
+	authOnly, err := Switch(cfg.Options, OptionAuthOnly)
+	if err != nil {
+		return nil, err
+	}
+	if len(cfg.Secret) > 0 && !authOnly {
+		return nil, transport.Faultf(transport.ErrUnsupported, "the %s back end cannot encrypt, so a Secret would only authenticate peers", cfg.Name).
+			Try("set the option %s=true to accept that, or leave the Secret out", OptionAuthOnly)
+	}
+	e := &endpoint{
+		cfg: cfg, clock: mono.Now, nextSweep: mono.Never,
+		conns: map[*conn]struct{}{}, holders: map[*region.Region]*holders{},
+	}
+	cfg.Secret = nil
+	cfg.Options = maps.Clone(cfg.Options)
+	delete(cfg.Options, OptionAuthOnly)
+	var incoming func(Link) LinkEvents
+	if cfg.Accept != nil {
+		incoming = e.incoming
+	}
+	if e.Device, err = open(cfg, incoming); err != nil {
+		return nil, err
+	}
+	e.limits = e.Limits()
+	return e, nil
+}
+
+// Switch reads an option that is on or off. One that is absent is off.
+func Switch(options map[string]string, name string) (bool, error) {
+	value, set := options[name]
+	if !set {
+		return false, nil
+	}
+	switch strings.ToLower(strings.TrimSpace(value)) {
+	case "true", "t", "yes", "y", "on", "1":
+		return true, nil
+	case "false", "f", "no", "n", "off", "0":
+		return false, nil
+	}
+	return false, transport.Faultf(transport.ErrInvalid, "the option %s is %q", name, value).Try("use true or false")
+}
+
+func (e *endpoint) Dial(to netip.AddrPort, ev transport.Events) (transport.Conn, error) {
+	if len(e.conns) >= e.cfg.MaxConns {
+		return nil, transport.Faultf(transport.ErrLimit, "the endpoint has its limit of %d connections", e.cfg.MaxConns).
+			Try("close some peers or raise MaxPeers")
+	}
+	c := &conn{e: e, ev: ev, state: dialing}
+	var err error
+	if c.link, err = e.Device.Dial(to, (*linkEvents)(c)); err != nil {
+		return nil, err
+	}
+	e.add(c)
+	return c, nil
+}
+
+func (e *endpoint) incoming(link Link) LinkEvents {
+	if len(e.conns) >= e.cfg.MaxConns {
+		return nil
+	}
+	c := &conn{e: e, link: link, state: awaitHello}
+	e.add(c)
+	return (*linkEvents)(c)
+}
+
+func (e *endpoint) add(c *conn) {
+	e.conns[c] = struct{}{}
+	c.heard = e.clock()
+	c.deadline = e.deadlineFrom(c.heard)
+	c.setTimeout(e.cfg.PeerTimeout)
+}
+
+// deadlineFrom returns the time after which a sweep ends a wait that began at
+// start. That is one sweep early, so that no wait outlasts PeerTimeout.
+func (e *endpoint) deadlineFrom(start mono.Time) mono.Time {
+	return start.Add(e.cfg.PeerTimeout - e.cfg.PeerTimeout/sweepsPerTimeout)
+}
+
+func (e *endpoint) Poll() (bool, mono.Time) {
+	e.now = e.clock()
+	busy := e.Device.Poll(e.now)
+	if e.now >= e.nextSweep {
+		e.sweep()
+	}
+	for e.hasEvents() {
+		busy = true
+		e.raiseEvents()
+	}
+	return busy, e.now
+}
+
+// sweep runs every connection's timers.
+func (e *endpoint) sweep() {
+	// If this process was stopped, the silence was its own and not the peers'.
+	paused := e.now.Sub(e.nextSweep)
+	if paused < e.cfg.PeerTimeout/sweepsPerTimeout {
+		paused = 0
+	}
+	e.nextSweep = mono.Never
+	for c := range e.conns {
+		c.sweep(paused)
+		e.nextSweep = min(e.nextSweep, e.now.Add(c.period))
+	}
+}
+
+func (e *endpoint) hasEvents() bool { return len(e.noticed)+len(e.released) > 0 }
+
+// raiseEvents indexes its lists because events add to them.
+func (e *endpoint) raiseEvents() {
+	for i := 0; i < len(e.noticed); i++ {
+		e.noticed[i].raiseEvents()
+		e.noticed[i] = nil
+	}
+	e.noticed = e.noticed[:0]
+	for i := 0; i < len(e.released); i++ {
+		e.cfg.Released(e.released[i])
+		e.released[i] = nil
+	}
+	e.released = e.released[:0]
+}
+
+func (e *endpoint) Arm() mono.Time { return min(e.due(), e.Device.Arm()) }
+
+func (e *endpoint) Due() mono.Time { return min(e.due(), e.Device.Due()) }
+
+func (e *endpoint) due() mono.Time {
+	if e.hasEvents() {
+		return e.now
+	}
+	return e.nextSweep
+}
+
+func (e *endpoint) Close() error {
+	for c := range e.conns {
+		c.cut(nil)
+	}
+	for r := range e.holders {
+		e.unpin(r)
+	}
+	return e.Device.Close()
+}
+
+// millis rounds a timeout to the unit and range of the frames.
+func millis(d time.Duration) uint32 { return uint32(min(max(d.Milliseconds(), 1), 1<<32-1)) }

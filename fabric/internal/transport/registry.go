@@ -1,0 +1,19 @@
+package transport
+
+import "sync"
+
+// Opener opens a back end.
+type Opener func(Config) (Backend, error)
+
+var openers sync.Map // family → Opener
+
+// Register makes a family of back ends available: the part of a name before
+// any colon. A back end's package calls it from init.
+func Register(family string, open Opener) { openers.Store(family, open) }
+
+// Lookup returns the opener of a family, or nil if it is not linked in.
+func Lookup(family string) Opener {
+	open, _ := openers.Load(family)
+	opener, _ := open.(Opener)
+	return opener
+}

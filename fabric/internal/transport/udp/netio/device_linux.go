@@ -1,0 +1,107 @@
+package netio
+
+import (
+	"net/netip"
+
+	"github.com/xfab-io/xfab/internal/host/agent"
+	"github.com/xfab-io/xfab/xsk"
+)
+
+// frameBatch is the most frames that one queue yields at a time.
+const frameBatch = 64
+
+// device is the AF_XDP sockets of one interface. Frames arrive on any of them
+// and leave by the first.
+type device struct {
+	index    int
+	lease    *agent.Lease
+	sender   *xsk.Socket
+	zeroCopy bool
+	closed   chan struct{}
+	// offered counts the chunks of shared memory that its program was given.
+	offered int
+
+	// The rest is the port's.
+	iface iface
+	// unsent is set while the sender holds frames.
+	unsent bool
+	// local is the last destination that proved to be ours.
+	local netip.Addr
+}
+
+func newDevice(i iface, lease *agent.Lease) *device {
+	sender := lease.Sockets[0]
+	return &device{index: i.index, iface: i, lease: lease, sender: sender, zeroCopy: sender.ZeroCopy(), closed: make(chan struct{})}
+}
+
+// mtu is the longest IP packet to send. A longer one might leave, but a peer on
+// the same kernel would get it by the slow path.
+func (d *device) mtu() int { return d.lease.MaxFrame - ethernetSize }
+
+func (d *device) gone() bool {
+	select {
+	case <-d.lease.Gone():
+		return true
+	default:
+		return false
+	}
+}
+
+// receiveFrames appends to list, which has the room, the frames that are for us.
+// The kernel's checks were bypassed, so they are made here.
+func (p *port) receiveFrames(list []Arrival, d *device, frames [][]byte) []Arrival {
+	// Another core wrote them. Asking for their cache lines together overlaps the waits.
+	for _, frame := range frames {
+		if n := min(len(frame), 192); n > 0 {
+			p.touched += frame[0] + frame[n/2] + frame[n-1]
+		}
+	}
+	for _, frame := range frames {
+		a := &list[:len(list)+1][len(list)]
+		reason := parseFrame(frame, p.socket.bound.Port(), a)
+		if reason == kept && (mac(frame) != d.iface.mac || a.Local != d.local) {
+			reason = p.checkDestination(d, mac(frame), a.Local)
+		}
+		if reason != kept {
+			p.drops[reason]++
+			continue
+		}
+		if from := a.Remote.Addr(); from.Is6() && from.IsLinkLocalUnicast() {
+			a.Remote = netip.AddrPortFrom(from.WithZone(d.iface.name), a.Remote.Port())
+		}
+		list = list[:len(list)+1]
+	}
+	return list
+}
+
+func (p *port) checkDestination(d *device, to mac, ip netip.Addr) drop {
+	_, ours := p.host.addresses[ip]
+	if !ours || ip.IsLoopback() || to != d.iface.mac || !p.socket.reaches(ip) || !p.socket.wildcard() && ip != p.socket.bound.Addr() {
+		return dropNotOurs
+	}
+	d.local = ip
+	return kept
+}
+
+// flush reports whether the kernel took everything.
+func (d *device) flush() bool {
+	// While the device is down its frames wait, and its routes use the kernel.
+	err := d.sender.Flush()
+	d.unsent = err == nil && d.sender.Unsent() > 0
+	return !d.unsent
+}
+
+func (d *device) countDrops(into *dropCounts) {
+	for _, s := range d.lease.Sockets {
+		if stats, err := s.Stats(); err == nil {
+			into[dropRingFull] += stats.RxDropped + stats.RxRingFull
+			into[dropQueueFull] += stats.TxDropped
+			into[dropSendFailed] += stats.TxInvalid
+		}
+	}
+}
+
+func (d *device) close() error {
+	close(d.closed)
+	return d.lease.Close()
+}

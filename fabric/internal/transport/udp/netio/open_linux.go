@@ -1,0 +1,207 @@
+package netio
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric/internal/poller"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/host/agent"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+// Open binds a port. It stays in the calling thread's network namespace,
+// whichever goroutines use it later.
+//
+// In mode XDP it fails if AF_XDP cannot serve the interface that the Config
+// names by device or address. Where it names none, each route's Path tells.
+func Open(cfg Config) (Port, error) {
+	queues, err := parseOptions(cfg.Options)
+	if err != nil {
+		return nil, err
+	}
+	p := &port{
+		arrivals: make([]Arrival, 0, receiveBatch), claims: &claims{},
+		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), logged: map[string]bool{},
+		noClaimer: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
+	}
+	if err = p.open(cfg); err == nil && cfg.Mode != UDP {
+		err = p.startXDP(cfg, queues)
+	}
+	if err != nil {
+		_ = p.release() // the first error is the one that matters
+		return nil, err
+	}
+	p.follower.start(func(newHost bool) {
+		if newHost && p.claimer != nil {
+			p.claimer.wake()
+		}
+		p.notify()
+	})
+	p.update()
+	return p, nil
+}
+
+// parseOptions returns the most queues to take on an interface, or zero for all.
+func parseOptions(options map[string]string) (queues int, err error) {
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		if name != "queues" {
+			return 0, transport.Faultf(transport.ErrInvalid, "there is no option %q", name).Try(`this back end has "queues"`)
+		}
+		if queues, err = strconv.Atoi(strings.TrimSpace(options[name])); err != nil || queues < 1 {
+			return 0, transport.Faultf(transport.ErrInvalid, "the option \"queues\" is %q", options[name]).
+				Try("give a whole number from 1 up, or leave it out to take every free queue")
+		}
+	}
+	return queues, nil
+}
+
+func (p *port) open(cfg Config) (err error) {
+	if p.follower, err = newFollower(cfg.Mode != UDP); err != nil {
+		return err
+	}
+	if p.tables, err = openTables(); err != nil {
+		return err
+	}
+	p.host = p.follower.host.Load()
+	if cfg.Device != "" {
+		i, err := p.host.find(cfg.Device)
+		if err != nil {
+			return err
+		}
+		p.only = i.index
+	}
+	ip := cfg.Listen.Addr().Unmap()
+	if p.only, err = p.host.scope(ip, p.only); err != nil {
+		return err
+	}
+	// The kernel would also bind a multicast or broadcast address.
+	listen := netip.AddrPortFrom(ip.WithZone(""), cfg.Listen.Port())
+	if ip.IsValid() && !ip.IsUnspecified() && !p.tables.ours(listen, p.host) {
+		return notOurAddress(ip)
+	}
+	if p.socket, err = openSocket(listen, p.only, &p.drops); err != nil {
+		return err
+	}
+	if p.sleeper, err = poller.New(); err == nil {
+		err = p.sleeper.Add(p.socket.fd)
+	}
+	if err != nil {
+		return systemFault("prepare to sleep", err)
+	}
+	if p.socket.wildcard() {
+		ip = p.dialable()
+	} else if ip.Is6() && ip.IsLinkLocalUnicast() {
+		ip = ip.WithZone(p.host.zone(p.only))
+	}
+	p.addr = netip.AddrPortFrom(ip, p.socket.bound.Port())
+	return nil
+}
+
+// dialable is the address to tell peers, for a socket that takes them all.
+func (p *port) dialable() netip.Addr {
+	usable := func(ip netip.Addr, i iface) bool { return p.socket.reaches(ip) && (p.only == 0 || p.only == i.index) }
+	return p.tables.dialable(p.host, p.only, usable)
+}
+
+// Dialable is the address to tell peers, for a listener of another back end that
+// takes every address, or every one of IPv4. device, if not empty, is their interface.
+func Dialable(device string, onlyIPv4 bool) (netip.Addr, error) {
+	t, err := openTables()
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	defer t.close()
+	h, err := t.host()
+	var only iface
+	if err == nil && device != "" {
+		only, err = h.find(device)
+	}
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	return t.dialable(h, only.index, func(ip netip.Addr, i iface) bool {
+		return (ip.Is4() || !onlyIPv4) && (device == "" || i.index == only.index)
+	}), nil
+}
+
+func (t *tables) dialable(h *host, device int, usable func(netip.Addr, iface) bool) netip.Addr {
+	var outward []netip.Addr
+	// Only a default route leads to these, which are reserved for documentation. Nothing is sent.
+	for _, far := range []string{"203.0.113.255:9", "[2001:db8:ffff::ffff]:9"} {
+		if entry, err := t.route(netip.AddrPort{}, netip.MustParseAddrPort(far), device); err == nil {
+			outward = append(outward, entry.source)
+		}
+	}
+	return cmp.Or(h.dialable(usable, outward), netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+}
+
+// startXDP makes the claims that the Config already calls for, and leaves the rest to the claimer.
+func (p *port) startXDP(cfg Config, queues int) (err error) {
+	named := func(h *host) int { return cmp.Or(p.only, h.addresses[p.socket.bound.Addr()]) }
+	everywhere := p.only == 0 && p.socket.wildcard()
+	listens := func(i iface, h *host) bool { return cfg.Accepts && i.up() && (everywhere || i.index == named(h)) }
+	request := agent.Request{Socket: p.socket.fd, Queues: queues, Attach: cfg.Mode == XDP}
+	if p.claimer, err = newClaimer(request, &p.follower.host, listens, p.notify); err != nil {
+		if cfg.Mode == XDP {
+			return transport.Faultf(transport.ErrUnsupported, "%v", err).Try(`use the back end "auto"`)
+		}
+		p.noClaimer = err.Error()
+		p.logFallback(&Path{Why: p.noClaimer})
+		return nil
+	}
+	p.claimer.log = p.log
+	i, strict := p.host.interfaces[named(p.host)]
+	if strict = strict && cfg.Mode == XDP; strict {
+		if why := i.unfit(); why != "" {
+			return &transport.Fault{Kind: transport.ErrUnsupported, Cause: why, Remedy: `or use the back end "auto"`}
+		}
+		p.claimer.want(i.index, mono.Now())
+	}
+	p.claimer.round(false)
+	if strict {
+		err = p.claimer.claims[i.index].err
+	} else if cfg.Mode == XDP && cfg.Accepts {
+		err = p.claimer.hopeless()
+	}
+	if err != nil {
+		return &transport.Fault{Kind: refusalKind(err), Cause: err.Error()}
+	}
+	p.claimer.running.Go(p.claimer.run)
+	return nil
+}
+
+// hopeless returns a refusal if no agent gave sockets and we cannot attach a program either.
+func (c *claimer) hopeless() error {
+	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	if unix.Capget(&header, &sets[0]) != nil || sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0 {
+		return nil
+	}
+	var refusal error = transport.Faultf(agent.ErrDenied, "AF_XDP needs an agent or privileges, and this process has neither").
+		Try("run `sudo xfab up IFACE --group GROUP`, run as root, or use the back end \"auto\"")
+	for _, cl := range c.claims {
+		if cl.device != nil {
+			return nil
+		}
+		if !errors.Is(cl.err, agent.ErrNoAgent) {
+			refusal = cl.err
+		}
+	}
+	return refusal
+}
+
+func refusalKind(err error) error {
+	if errors.Is(err, agent.ErrDenied) {
+		return errors.Join(transport.ErrUnsupported, os.ErrPermission)
+	}
+	return transport.ErrUnsupported
+}

@@ -1,0 +1,103 @@
+package session
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/xdprma"
+	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// RenewSeat lets the XDP program serve the peer for another PeerTimeout, which
+// is how long it goes on if this process is stopped.
+func (s *Session) RenewSeat(now mono.Time) {
+	if !s.host.Sharing || s.state != open || s.peer.Features&wire.Direct == 0 {
+		return
+	}
+	if s.seat == nil {
+		s.seat = s.host.Arena.Seat(s.id, s.remote)
+	}
+	// After a pause the peer may have given up, and must first answer the challenge.
+	if s.seat != nil && !s.life.challenging && now.Sub(s.life.sentAt) <= s.life.pause {
+		s.host.Arena.Renew(s.seat, now.Add(s.host.PeerTimeout))
+	}
+}
+
+func (s *Session) leaveSeat() {
+	if s.seat != nil {
+		s.seat.Free()
+		s.seat = nil
+	}
+}
+
+// receiveDirectRequest answers what the XDP program has not: a request that is
+// refused, or that came by another queue or without the program.
+func (s *Session) receiveDirectRequest(now mono.Time, packet []byte, a *netio.Arrival) (work bool) {
+	var r wire.Request
+	if err := r.ParseDirect(packet); err != nil || s.host.Secret != nil {
+		s.dropDirect(err)
+		return false
+	}
+	// The peer will turn to the stream, which deals with each of these.
+	if s.notePause(now); s.life.challenging {
+		s.host.Drops[DropPaused]++
+		return false
+	}
+	if s.state != open || a.Remote != s.remote || !s.mayCarryData() {
+		s.host.Drops[DropUnknownSession]++
+		return false
+	}
+	s.countReceived(a)
+	s.RenewSeat(now)
+	var word [region.WordSize]byte
+	answer := wire.DirectAnswer{Reply: s.serveOnce(&r, &word)}
+	l := s.small
+	if b := s.route.Buffer(l.via(), len(packet)); b != nil {
+		s.route.Commit(len(answer.Append(b[:0], s.id.Other(), l.id.Flag())))
+		s.countSent(l.via(), 1)
+	}
+	return true
+}
+
+// serveRepeat answers an atomic that went direct first.
+func (s *Session) serveRepeat(body []byte) error {
+	var r wire.Request
+	err := r.ParseRepeat(body)
+	if err == nil && !s.overdrawn() {
+		var word [region.WordSize]byte
+		s.reply(wire.Done, s.serveOnce(&r, &word))
+	}
+	return err
+}
+
+// serveOnce carries out a request of which there may be other copies.
+func (s *Session) serveOnce(r *wire.Request, word *[region.WordSize]byte) wire.Reply {
+	memory, verdict := s.host.Regions.Resolve(&r.Ref, r.Offset, uint64(r.Length), r.Kind.Needs())
+	if r.Kind == wire.Read {
+		return wire.Reply{Op: r.Op, Verdict: verdict, Data: memory}
+	}
+	if s.seat == nil {
+		s.seat = new(xdprma.Seat)
+	}
+	found, ok := s.seat.Once(r, memory)
+	if !ok {
+		// If the key is good, the operation is long over and nobody reads this.
+		return wire.Reply{Op: r.Op, Verdict: max(verdict, region.BadKey)}
+	}
+	return wire.Reply{Op: r.Op, Data: binary.LittleEndian.AppendUint64(word[:0], found)}
+}
+
+// dropDirect counts a direct packet that cannot be read, or that came under a Secret.
+func (s *Session) dropDirect(err error) {
+	switch {
+	case s.host.Secret != nil:
+		s.host.Drops[DropAuth]++
+	case errors.Is(err, wire.ErrChecksum):
+		s.host.Drops[DropChecksum]++
+	default:
+		s.host.Drops[DropMalformed]++
+	}
+}

@@ -1,0 +1,150 @@
+package networks
+
+import (
+	"fmt"
+	"net/netip"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/lab"
+	"github.com/xfab-io/xfab/internal/lab/labtest"
+)
+
+// stateful admits answers, neighbour discovery, and new flows to the default port.
+const stateful = `ct state established,related accept; icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert } accept; udp dport 7640 accept;`
+
+var (
+	statefulHost   = chain("filter hook input", "policy drop; "+stateful)
+	statefulRouter = chain("filter hook forward", "policy drop; "+stateful)
+)
+
+func chain(hook, rules string) string {
+	return fmt.Sprintf("table inet test { chain c { type %s priority 0; %s }; }", hook, rules)
+}
+
+// nft makes rules the whole of n's firewall.
+func nft(t testing.TB, n *lab.Namespace, rules string) {
+	t.Helper()
+	labtest.Run(t, n, "nft", "flush ruleset; "+rules)
+}
+
+// forget makes n's firewall forget every flow, as after a restart or a timeout.
+func forget(t testing.TB, n *lab.Namespace) {
+	t.Helper()
+	labtest.Must(t, n.Do(func() error { return netlink.ConntrackTableFlush(netlink.ConntrackTable) }))
+}
+
+func TestStatefulFirewall(t *testing.T) {
+	families(t, func(t *testing.T, addr func(*lab.Host) netip.Addr) {
+		nw := labtest.Routed(t, 2, lab.LinkOptions{})
+		a, b := upAll(t, nw)
+		nft(t, a.Namespace, statefulHost)
+		nft(t, nw.Middle, statefulRouter)
+		nft(t, b.Namespace, statefulHost)
+		server(t, b.Namespace, "auto")
+		c := dial(t, a.Namespace, "auto", addr(b))
+		for _, n := range []*lab.Namespace{a.Namespace, nw.Middle, b.Namespace} {
+			c.expect(both)
+			c.during(func() { forget(t, n) })
+		}
+		c.expect(fast)
+	})
+}
+
+// AF_XDP bypasses a host's firewall, so small operations pass while the kernel's
+// lane is dead. Long transfers must then leave that lane.
+func TestFirewallClosesTheKernelsLane(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		onListener bool
+		rules      string
+	}{
+		"listener's input":  {true, chain("filter hook input", "meta l4proto udp drop;")},
+		"listener's output": {true, chain("filter hook output", "meta l4proto udp drop;")},
+		"dialer's input":    {false, chain("filter hook input", "meta l4proto udp drop;")},
+		"long packets only": {true, chain("filter hook input", "udp length > 1000 drop;")},
+		"with a rejection":  {true, chain("filter hook input", "meta l4proto udp reject;")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a, b := upAll(t, labtest.Routed(t, 2, lab.LinkOptions{}))
+			server(t, b.Namespace, "auto")
+			client := dial(t, a.Namespace, "auto", b.IPv4)
+			client.expect(both)
+			guarded, after := a, fast
+			if c.onListener {
+				guarded = b
+			}
+			if name != "dialer's input" && name != "listener's output" {
+				after.bulk = "xdp"
+			}
+			client.during(func() { nft(t, guarded.Namespace, c.rules) })
+			client.expect(after)
+		})
+	}
+}
+
+func TestNATBetween(t *testing.T) {
+	families(t, func(t *testing.T, addr func(*lab.Host) netip.Addr) {
+		nw := labtest.Routed(t, 2, lab.LinkOptions{})
+		a, b := upAll(t, nw)
+		listener := server(t, b.Namespace, "auto")
+		// The NAT needs a choice of ports: what the listener sends to one that it has
+		// forgotten makes a flow of its own, which keeps that port from the dialer.
+		const ports = 100
+		translate := func(first int) {
+			nft(t, nw.Middle, chain("nat hook postrouting", fmt.Sprintf("udp dport 7640 masquerade to :%d-%d;", first, first+ports-1)))
+			forget(t, nw.Middle)
+		}
+		translate(20100)
+		c := dial(t, a.Namespace, "auto", addr(b))
+		c.expect(both)
+		if from := netip.MustParseAddrPort(listener.Peers()[0].Addr()); from.Port() < 20100 || from.Port() >= 20100+ports || from.Addr() == addr(a) {
+			t.Errorf("the listener has its peer at %v, which is not the NAT", from)
+		}
+		c.during(func() { translate(20200) })
+		c.expect(both)
+		c.during(func() { forget(t, nw.Middle) })
+		c.expect(both)
+
+		// While the dialer is silent, the NAT refuses what the listener sends.
+		translate(20300)
+		ctx := bounded(t)
+		labtest.Must(t, listener.Peers()[0].Send(ctx, tagEcho, nil))
+		_, err := c.endpoint.Recv(ctx, fabric.Match{From: c.Peer, Tag: tagEcho}, nil)
+		labtest.Must(t, err)
+		c.expect(both)
+	})
+}
+
+// A host's own NAT translates the kernel's lane and not AF_XDP, so the two lanes
+// show different addresses.
+func TestNATOnAHost(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ dialer, listener, port string }{
+		"dialer's source port": {dialer: chain("nat hook postrouting", "udp dport 7640 masquerade to :20001;"), port: "7640"},
+		"dialer's destination": {dialer: chain("nat hook output", "udp dport 9999 dnat ip to 198.18.2.1:7640;"), port: "9999"},
+		"listener's port":      {listener: chain("nat hook prerouting", "udp dport 9999 redirect to :7640;"), port: "9999"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a, b := upAll(t, labtest.Routed(t, 2, lab.LinkOptions{}))
+			nft(t, a.Namespace, c.dialer)
+			nft(t, b.Namespace, c.listener)
+			server(t, b.Namespace, "auto")
+			client := connect(t, open(t, a.Namespace, fabric.Config{}), b.IPv4.String()+":"+c.port)
+			for range 20 {
+				labtest.Must(t, client.round())
+			}
+			// Either link may win, but a fallback must be stated.
+			if path := client.Path(); path.Send == "xdp" {
+				client.expect(want{send: "xdp"})
+			} else if client.expect(want{send: "udp"}); path.Why == "" {
+				t.Errorf("the path %q gives no reason", path)
+			}
+			t.Log(client.Path(), client.Stats().Traffic)
+		})
+	}
+}

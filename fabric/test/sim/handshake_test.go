@@ -1,0 +1,168 @@
+package sim
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
+)
+
+func isType(kind wire.Type) func(Packet) bool {
+	return func(p Packet) bool { return wire.Type(p.Data[2]) == kind }
+}
+
+func TestFailedDialsSayWhy(t *testing.T) {
+	for _, c := range []struct {
+		name, ours, theirs string
+		spoil              func(*Process)
+		kind               error
+		says               string
+		prompt             bool
+	}{
+		{"closed port", "", "", (*Process).Kill, transport.ErrRefused, "nothing listens at 10.0.0.2:7640", true},
+		{"silence", "", "", func(p *Process) { p.Pause(time.Hour) }, transport.ErrUnreachable, "UDP port 7640", false},
+		{"no secret", "", "x", nil, transport.ErrAuth, "this side has none", true},
+		{"needless secret", "x", "", nil, transport.ErrAuth, "10.0.0.2:7640 has none", true},
+		{"wrong secret", "x", "y", nil, transport.ErrAuth, "a different secret", true},
+		{"no AF_XDP", "", "", func(p *Process) { p.Host.XDP = false }, transport.ErrUnsupported, "cannot reach this side by AF_XDP", true},
+	} {
+		s := newStage(t)
+		s.secret = c.ours
+		a := s.start("auto")
+		s.secret = c.theirs
+		b := s.start("xdp")
+		if c.spoil != nil {
+			c.spoil(b)
+		}
+		s.record()
+		_, err := s.dial(a, b.Host.Addr)
+		if !errors.Is(err, c.kind) || !strings.Contains(err.Error(), c.says) || c.prompt && len(s.sent) > 4 {
+			t.Errorf("%s: %v, after %d packets", c.name, err, len(s.sent))
+		}
+	}
+}
+
+// Whatever is replayed, at once or later and from wherever, makes no session and
+// no second effect, and no stranger gets more than it sent.
+func TestReplaysAreHarmless(t *testing.T) {
+	for _, secret := range []string{"", "a secret"} {
+		s := newStage(t)
+		s.secret = secret
+		a, b, stranger := s.start("auto"), s.start("auto"), s.NewHost()
+		s.record()
+		peer := s.connect(a, b)
+		key, word := s.expose(b, 8)
+		s.call(a, engine.Request{Kind: engine.FetchAdd, Peer: peer, Key: key, Operand: 1})
+		heard := slices.DeleteFunc(s.sent, func(p Packet) bool { return p.To != b.Host })
+
+		replay := func(routes int) {
+			for _, p := range heard {
+				for _, from := range []*Host{a.Host, stranger} {
+					s.record()
+					s.Deliver(0, Packet{From: from, To: b.Host, Source: from.Addr, Data: p.Data})
+					s.Run(100*time.Microsecond, nil)
+					size := 0
+					for _, answer := range s.sent {
+						if answer.To == stranger {
+							size += len(answer.Data)
+						}
+					}
+					if size > len(p.Data) || b.Port.Routes() != routes || word[0] != 1 {
+						t.Fatalf("replaying type %d gave %d bytes for %d, %d sessions and a count of %d",
+							p.Data[2], size, len(p.Data), b.Port.Routes(), word[0])
+					}
+				}
+			}
+		}
+		replay(1)
+		a.Do(func() { peer.Close(func(error) {}) })
+		for _, wait := range []time.Duration{time.Second, 10 * time.Second, time.Minute} {
+			s.Run(wait, nil)
+			replay(0)
+		}
+	}
+}
+
+func TestASecretHidesDataAndGuardsResets(t *testing.T) {
+	for _, secret := range []string{"", "a secret"} {
+		s := newStage(t)
+		s.secret = secret
+		a, b := s.start("auto"), s.start("auto")
+		peer := s.connect(a, b)
+		key, _ := s.expose(b, 64)
+		s.record()
+		s.call(a, engine.Request{Kind: engine.Write, Peer: peer, Key: key, Buf: []byte("confidential")})
+		shown := slices.ContainsFunc(s.sent, func(p Packet) bool { return bytes.Contains(p.Data, []byte("confidential")) })
+
+		h, _ := wire.ParseHeader(s.sent[0].Data)
+		forged := wire.AppendChecksum(wire.Header{Type: wire.Reset, Session: h.Session.Other()}.Append(nil))
+		s.Deliver(0, Packet{From: b.Host, To: a.Host, Source: b.Host.Addr, Data: forged})
+		s.Run(time.Millisecond, nil)
+		if want := secret == ""; shown != want || (peer.Err() != nil) != want {
+			t.Errorf("secret %q: the data showed: %v; after a forged reset: %v", secret, shown, peer.Err())
+		}
+	}
+}
+
+// A packet that was sent from elsewhere must not turn a transfer on that address.
+func TestAnAddressMustAnswerBeforeItIsUsed(t *testing.T) {
+	s := newStage(t)
+	a, b, victim := s.start("auto"), s.start("auto"), s.NewHost()
+	peer := s.connect(a, b)
+	key, _ := s.expose(b, 1<<20)
+	claimed, got := 0, 0
+	s.Tap = func(p *Packet) bool {
+		if p.From == a.Host {
+			p.Source = victim.Addr
+			claimed += len(p.Data)
+		} else if p.To == victim {
+			got += len(p.Data)
+		}
+		return true
+	}
+	op := s.call(a, engine.Request{Kind: engine.Read, Peer: peer, Key: key, Buf: make([]byte, 1<<20)})
+	if op.Err != nil || got == 0 || got > claimed {
+		t.Errorf("%v; the victim got %d bytes for %d", op.Err, got, claimed)
+	}
+}
+
+func TestANewerDialerIsToldTheVersion(t *testing.T) {
+	s := newStage(t)
+	a, b := s.start("auto"), s.start("auto")
+	s.Tap = func(p *Packet) bool {
+		if isType(wire.Hello)(*p) {
+			p.Data[1]++
+			p.Data = wire.AppendChecksum(p.Data[:len(p.Data)-wire.ChecksumSize])
+		}
+		return true
+	}
+	if _, err := s.dial(a, b.Host.Addr); !errors.Is(err, transport.ErrUnsupported) {
+		t.Error(err)
+	}
+}
+
+func TestALostAcceptFollowsTheDialerToANewPort(t *testing.T) {
+	for _, secret := range []string{"", "a secret"} {
+		s := newStage(t)
+		s.secret = secret
+		dialer, listener := s.start("udp"), s.start("udp")
+		first := dialer.Host.Addr
+		s.Tap = func(p *Packet) bool {
+			if !isType(wire.Accept)(*p) || dialer.Host.Addr != first {
+				return true
+			}
+			dialer.Host.Addr = netip.AddrPortFrom(first.Addr(), first.Port()+1)
+			return false
+		}
+		if _, err := s.dial(dialer, listener.Host.Addr); err != nil || dialer.Host.Addr == first {
+			t.Errorf("with the secret %q, from %v: %v", secret, dialer.Host.Addr, err)
+		}
+	}
+}

@@ -1,0 +1,129 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/host/unixsock"
+)
+
+// Query returns the status of an interface's agent.
+func Query(ifindex int) (Status, error) { return command(ifindex, opStatus) }
+
+// Down ends an interface's agent, and returns its last status once the program is detached.
+func Down(ifindex int) (Status, error) { return command(ifindex, opDown) }
+
+// List returns the status of every agent in this network namespace that
+// answers, and an error that names those that do not.
+func List() ([]Status, error) {
+	interfaces, err := net.Interfaces()
+	if err != nil {
+		return nil, err
+	}
+	names, err := unixsock.Find("agent")
+	if err != nil {
+		return nil, err
+	}
+	var all []Status
+	var errs []error
+	for _, iface := range interfaces {
+		if !slices.ContainsFunc(names, func(name string) bool { return unixsock.IsKind(name, agentKind(iface.Index)) }) {
+			continue
+		}
+		if s, err := Query(iface.Index); err == nil {
+			all = append(all, s)
+		} else if !errors.Is(err, ErrNoAgent) {
+			errs = append(errs, err)
+		}
+	}
+	return all, errors.Join(errs...)
+}
+
+func command(ifindex int, op string) (s Status, err error) {
+	err = ask(ifindex, func(conn *unixsock.Conn) (err error) {
+		defer conn.Close()
+		s, err = exchange(conn, op)
+		return err
+	})
+	return s, err
+}
+
+func exchange(conn *unixsock.Conn, op string) (Status, error) {
+	if err := conn.Send(request{Version: protocolVersion, Op: op}); err != nil {
+		return Status{}, err
+	}
+	var r reply
+	if err := conn.ReceivePlain(&r); err != nil {
+		return Status{}, err
+	}
+	if r.Status == nil {
+		return Status{}, cmp.Or(r.err(), errSenseless)
+	}
+	r.Status.PID = int(conn.Peer.Pid) // as this process's namespace numbers it
+	if op != opStatus {
+		if _, err := conn.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
+			return Status{}, err
+		}
+	}
+	return *r.Status, nil
+}
+
+// ask runs talk on a connection to the interface's agent, and leaves it open
+// only if talk succeeds.
+func ask(ifindex int, talk func(*unixsock.Conn) error) error {
+	names, err := unixsock.Find(agentKind(ifindex))
+	if err != nil {
+		return err
+	}
+	return askAmong(names, ifindex, talk)
+}
+
+func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) error {
+	impostor := ""
+	for _, name := range names {
+		conn, err := unixsock.Dial(name)
+		if errors.Is(err, syscall.EMFILE) {
+			return fmt.Errorf("reach the agent: %w: raise the limit (ulimit -n)", syscall.EMFILE)
+		}
+		if err != nil {
+			continue
+		}
+		if !trusted(conn.Peer.Uid) {
+			impostor = fmt.Sprintf(" (process %d claims to, but is not root's)", conn.Peer.Pid)
+			conn.Close()
+			continue
+		}
+		if err = conn.SetDeadline(time.Now().Add(patience)); err == nil {
+			err = talk(conn)
+		}
+		if err == nil {
+			return nil
+		}
+		conn.Close()
+		switch {
+		case errors.Is(err, os.ErrDeadlineExceeded):
+			return fmt.Errorf("the agent of %s, process %d, has not answered in %v: resume it (kill -CONT) or kill it",
+				interfaceName(ifindex), conn.Peer.Pid, patience)
+		case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE):
+			return err
+		}
+		// That agent has just ended, or lost the interface to another.
+	}
+	name := interfaceName(ifindex)
+	return refuse(ErrNoAgent, "no agent serves %s%s: run 'sudo xfab up %s'", name, impostor, name)
+}
+
+func interfaceName(ifindex int) string {
+	if iface, err := net.InterfaceByIndex(ifindex); err == nil {
+		return iface.Name
+	}
+	return "#" + strconv.Itoa(ifindex)
+}

@@ -1,0 +1,191 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/bpf"
+	"github.com/xfab-io/xfab/internal/host/unixsock"
+	"github.com/xfab-io/xfab/xsk"
+)
+
+// proofInterval is how often a port is proved again. A socket that was bound to
+// port 0 can give its port up while it stays open.
+const proofInterval = time.Second
+
+// lease is the agent's side of a Lease.
+type lease struct {
+	conn *unixsock.Conn
+	// port is the client's UDP socket. Holding it keeps others from binding the
+	// port while its packets are still steered.
+	port    int
+	binding bpf.Binding
+	shape   xsk.Config
+	granted int // sockets that the client has been sent
+	// releasesBefore is Agent.releases when the claim came.
+	releasesBefore uint64
+	// owner names the lease to the program, which finds its memory by that.
+	owner   uint32
+	sharing sharing
+}
+
+// serveClaim grants a lease and returns when it has ended. It closes port.
+func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
+	if a.cfg.awaitTurn != nil {
+		a.cfg.awaitTurn(port)
+	}
+	l := &lease{conn: conn, port: port}
+	a.mu.Lock()
+	a.lastOwner++
+	l.releasesBefore, l.owner = a.releases, a.lastOwner
+	a.mu.Unlock()
+	err := a.namespace.Do(func() error { return a.grant(l, most) })
+
+	log := a.cfg.Logger.With("pid", conn.Peer.Pid, "uid", conn.Peer.Uid)
+	if err == nil {
+		log.Info("granted", "addr", l.binding.Addr, "queues", l.granted)
+		a.hold(l)
+		log.Info("released", "addr", l.binding.Addr)
+	}
+	sockets, wake := a.free(l, err)
+	_ = unix.Close(port)
+	if err == nil {
+		conn.Close() // the client need not wait for the sockets' slow close
+	}
+	// Each close waits for the kernel's readers, and together they wait once.
+	var closing sync.WaitGroup
+	for _, s := range sockets {
+		closing.Go(func() { s.Close() })
+	}
+	a.unshare(l)
+	closing.Wait()
+	if wake {
+		a.wakeWatchers()
+	}
+	return err
+}
+
+func (a *Agent) grant(l *lease, most int) (err error) {
+	a.mu.Lock()
+	name := a.device.Name
+	a.mu.Unlock()
+	if uid := l.conn.Peer.Uid; !a.allows(l.conn) {
+		if a.gid < 0 {
+			return refuse(ErrDenied, "the agent of %s serves only root, not user %d: start it with 'xfab up %s --group GROUP'", name, uid, name)
+		}
+		return refuse(ErrDenied, "user %d is not in the group %s, which the agent of %s serves: join it (usermod -aG) and log in again", uid, a.cfg.Group, name)
+	}
+	if l.binding, err = provePort(l.port, a.namespace.cookie, a.ifindex); err != nil {
+		return err
+	}
+	device, err := a.register(l)
+	if err != nil {
+		return err
+	}
+	var why error
+	for _, i := range a.queueOrder(l, device.Queues) {
+		if most > 0 && l.granted == most {
+			break
+		}
+		// There may be hundreds of queues, so each gets its own time.
+		if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+			return err
+		}
+		before := l.granted
+		err := a.grantQueue(l, i)
+		if err != nil && l.granted > before {
+			return err // the client has a socket that does not work
+		}
+		why = cmp.Or(err, why)
+	}
+	if l.granted == 0 {
+		return cmp.Or(why, refuse(ErrBusy, "other endpoints hold every queue of %s (it has %d): 'xfab status' names them, and 'ethtool -L' adds queues", name, device.Queues))
+	}
+	a.mu.Lock()
+	a.claims++
+	a.mu.Unlock()
+	return l.conn.Send(reply{Status: &Status{Mode: a.attachment.mode, Queues: device.Queues}})
+}
+
+// register enters the lease, shaped for the interface as it is now.
+func (a *Agent) register(l *lease) (Device, error) {
+	if err := a.refresh(); err != nil {
+		return Device{}, err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for other := range a.leases {
+		if other.binding.Addr.Port() == l.binding.Addr.Port() && !a.stillProved(other) {
+			a.revoke(other)
+		}
+	}
+	l.shape = shapeFor(a.device)
+	a.leases[l] = true
+	return a.device, nil
+}
+
+// hold returns when the client has closed or died, or has lost its port.
+func (a *Agent) hold(l *lease) {
+	for l.conn.SetReadDeadline(time.Now().Add(proofInterval)) == nil {
+		if _, err := l.conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !a.stillProved(l) {
+			return
+		}
+	}
+}
+
+func (a *Agent) stillProved(l *lease) bool {
+	now, err := provePort(l.port, a.namespace.cookie, a.ifindex)
+	return err == nil && now == l.binding
+}
+
+// revoke stops a lease's packets and wakes its goroutine, which frees it. The caller holds mu.
+func (a *Agent) revoke(l *lease) {
+	a.unsteer(l)
+	l.conn.Close()
+}
+
+func (a *Agent) unsteer(l *lease) {
+	delete(a.leases, l)
+	for i := range a.queues {
+		if a.queues[i].lease != l {
+			continue
+		}
+		if err := a.program.Unsteer(i); err != nil {
+			a.end(err) // detaching is the only other way to stop them
+		}
+	}
+}
+
+// free gives up the queues of a lease that has ended or was refused, and returns
+// their sockets for the caller to close. It asks for the watchers to be woken only
+// if a refused client may now succeed, or one that keeps failing would wake itself.
+func (a *Agent) free(l *lease, refusal error) (sockets []*xsk.Handle, wake bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.unsteer(l)
+	for i := range a.queues {
+		if q := &a.queues[i]; q.lease == l {
+			if q.socket != nil {
+				sockets = append(sockets, q.socket)
+			}
+			q.lease, q.socket, q.freed = nil, nil, time.Now()
+		}
+	}
+	if refusal != nil {
+		a.refusals++
+	}
+	if l.granted > 0 {
+		a.releases++
+		wake, a.wanted = a.wanted, false
+	} else if a.releases != l.releasesBefore {
+		wake = true // a queue became free just too late for it
+	} else {
+		a.wanted = true
+	}
+	return sockets, wake
+}

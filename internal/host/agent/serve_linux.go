@@ -1,0 +1,99 @@
+package agent
+
+import (
+	"os"
+	"time"
+
+	"github.com/xfab-io/xfab/internal/host/unixsock"
+)
+
+// handle serves one connection.
+func (a *Agent) handle(conn *unixsock.Conn) {
+	if conn.SetDeadline(time.Now().Add(patience)) != nil {
+		return
+	}
+	var req request
+	fds, err := conn.Receive(&req)
+	if err != nil {
+		return
+	}
+	switch known := req.Version == protocolVersion; {
+	case known && req.Op == opClaim && len(fds) == 1:
+		err = a.serveClaim(conn, fds[0], req.Queues)
+	case known && req.Op == opChunk && len(fds) == 0:
+		err = a.serveChunk(conn, req.Size)
+	case known && req.Op == opShare && len(fds) == 2:
+		err = a.serveShare(conn, fds[0], req.Index, fds[1])
+		unixsock.CloseAll(fds)
+	default:
+		unixsock.CloseAll(fds)
+		err = a.serveCommand(conn, req)
+	}
+	if err != nil {
+		_ = conn.Send(failure(err)) // the client may be gone
+	}
+}
+
+// serveCommand takes requests of any version, so that a new xfab can end an old agent.
+func (a *Agent) serveCommand(conn *unixsock.Conn, req request) error {
+	s := a.statusFor(conn)
+	switch {
+	case req.Op == opStatus:
+		return conn.Send(reply{Status: &s})
+	case req.Op != opDown && req.Op != opHandOver:
+		return refuse(ErrUnsupported, "the agent of %s speaks version %d and does not understand this request: run 'xfab down' and 'xfab up' with the program's version of xfab", s.Interface, protocolVersion)
+	case !trusted(conn.Peer.Uid):
+		return refuse(ErrDenied, "only root may end the agent of %s: use sudo", s.Interface)
+	case req.Op == opDown && a.cfg.embedded:
+		return refuse(ErrBusy, "process %d attached to %s by itself, with the back end xdp, and detaches when its endpoint closes: stop that process", s.PID, s.Interface)
+	case req.Op == opHandOver && !a.cfg.embedded:
+		return &RunningError{s}
+	}
+	err := conn.Send(reply{Status: &s})
+	a.end(nil)
+	<-a.detached
+	return err
+}
+
+func (a *Agent) allows(conn *unixsock.Conn) bool {
+	return trusted(conn.Peer.Uid) || a.gid >= 0 && conn.PeerInGroup(uint32(a.gid))
+}
+
+// statusFor hides the queues of other users from all but root.
+func (a *Agent) statusFor(conn *unixsock.Conn) Status {
+	s := a.Status()
+	s.Allowed = a.allows(conn)
+	for i, o := range s.Owners {
+		if !trusted(conn.Peer.Uid) && o.UID != int(conn.Peer.Uid) {
+			s.Owners[i] = Owner{Queue: o.Queue, Hidden: true}
+		}
+	}
+	return s
+}
+
+// Status describes the agent as root sees it.
+func (a *Agent) Status() Status {
+	packets, _ := a.program.Counters() // zeros, once the agent has ended
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := Status{
+		Interface: a.device.Name, Ifindex: a.ifindex, Driver: a.device.Driver, MTU: a.device.MTU,
+		PID: os.Getpid(), Embedded: a.cfg.embedded,
+		Mode: a.attachment.mode, Why: a.attachment.why, Cost: a.attachment.cost,
+		Group: a.cfg.Group, Allowed: true, Quota: a.cfg.Quota, Metrics: a.cfg.Metrics,
+		Queues: a.device.Queues, Owners: []Owner{},
+		Packets: packets, Claims: a.claims, Refusals: a.refusals,
+	}
+	for i := range a.queues {
+		q := &a.queues[i]
+		if q.socket == nil {
+			continue
+		}
+		stats, _ := q.socket.Stats() // zeros, once the device has gone
+		s.Owners = append(s.Owners, Owner{
+			Queue: i, PID: int(q.lease.conn.Peer.Pid), UID: int(q.uid), Addr: q.lease.binding.Addr.String(),
+			ZeroCopy: q.socket.ZeroCopy(), Locked: q.locked, Dropped: stats.RxDropped + stats.RxRingFull,
+		})
+	}
+	return s
+}

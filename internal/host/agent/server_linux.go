@@ -1,0 +1,227 @@
+package agent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/user"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/xfab-io/xfab/bpf"
+	"github.com/xfab-io/xfab/internal/host/unixsock"
+)
+
+// Agent holds the XDP program on one interface and serves claims.
+type Agent struct {
+	cfg        Config
+	ifindex    int
+	gid        int // of Config.Group, or -1
+	namespace  Namespace
+	program    *bpf.Program
+	attachment attachment
+	server     *unixsock.Server
+	changes    *changes
+
+	stop     chan error    // the first reason to end; nil if it was asked to
+	detached chan struct{} // closed when the program is off the interface
+	done     chan struct{}
+	err      error
+
+	// mu guards the program's tables and what follows.
+	mu               sync.Mutex
+	device           Device
+	queues           [bpf.MaxQueues]queue
+	leases           map[*lease]bool
+	abandoned        map[uint32]int // unbound sockets that a user may still have
+	charges          charges
+	lastOwner        uint32
+	claims, refusals uint64
+	releases         uint64 // leases that have ended
+	wanted           bool   // whether a claim was refused since the last of them
+}
+
+// RunningError is Start's error when the interface has an agent already.
+type RunningError struct{ Status Status }
+
+func (e *RunningError) Error() string {
+	return fmt.Sprintf("%s already has an agent, process %d", e.Status.Interface, e.Status.PID)
+}
+
+func (e *RunningError) Unwrap() error { return ErrBusy }
+
+// Start attaches the program and serves until Close or Down, or until the
+// interface goes. The agent stays in the network namespace of the calling
+// thread. It takes over from an endpoint that had attached by itself.
+func Start(cfg Config) (_ *Agent, err error) {
+	cfg.Mode, cfg.Quota = cmp.Or(cfg.Mode, Auto), cmp.Or(cfg.Quota, DefaultQuota)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	cfg.mapFirst = cfg.mapFirst || !KernelAtLeast(6, 4)
+	if cfg.Mode != Auto && cfg.Mode != Native && cfg.Mode != Generic {
+		return nil, fmt.Errorf("there is no mode %q: use auto, native or generic", cfg.Mode)
+	}
+	a := &Agent{
+		cfg: cfg, stop: make(chan error, 1), detached: make(chan struct{}), done: make(chan struct{}),
+		leases: map[*lease]bool{}, abandoned: map[uint32]int{},
+	}
+	if a.gid, err = LookupGroup(cfg.Group); err != nil {
+		return nil, err
+	}
+	if a.device, err = FindDevice(cfg.Interface); err != nil {
+		return nil, err
+	}
+	if a.device.MAC == nil {
+		return nil, refuse(ErrUnsupported, "%s is not an Ethernet interface: programs use kernel UDP there, which needs no agent", a.device.Name)
+	}
+	a.ifindex = a.device.Index
+	if a.namespace, err = CurrentNamespace(); err != nil {
+		return nil, err
+	}
+	if err := a.takeInterface(); err != nil {
+		a.release()
+		// Two may have started at once.
+		if errors.Is(err, ErrBusy) {
+			if s, queryErr := Query(a.ifindex); queryErr == nil {
+				return nil, &RunningError{s}
+			}
+		}
+		return nil, err
+	}
+	go a.run()
+	return a, nil
+}
+
+func (a *Agent) takeInterface() error {
+	old, err := Query(a.ifindex)
+	switch {
+	case err == nil && (!old.Embedded || a.cfg.embedded):
+		return &RunningError{old}
+	case err != nil && !errors.Is(err, ErrNoAgent):
+		return err
+	}
+	if a.program, err = LoadProgram(); err != nil {
+		return err
+	}
+	if a.changes, err = subscribe(); err != nil {
+		return err
+	}
+	if err := a.refresh(); err != nil {
+		return err
+	}
+	others, err := unixsock.Find(agentKind(a.ifindex))
+	if err != nil {
+		return err
+	}
+	// Listening first makes the endpoint that hands over wait for us, not attach again.
+	listener, err := unixsock.Listen(agentKind(a.ifindex))
+	if err != nil {
+		return err
+	}
+	if old.Embedded {
+		// If this fails, so does the attach, and says why.
+		_ = askAmong(others, a.ifindex, func(conn *unixsock.Conn) error {
+			defer conn.Close()
+			_, err := exchange(conn, opHandOver)
+			return err
+		})
+	}
+	if a.attachment, err = attach(a.program, a.device, a.cfg.Mode); err != nil {
+		listener.Close()
+		return err
+	}
+	for i := range a.queues {
+		a.queues[i].freed = time.Now() // the clients of an earlier agent may be closing theirs
+	}
+	_ = a.refresh() // attaching can change the queues; an error shows again in run
+	a.server = unixsock.Serve(listener, a.handle)
+	return nil
+}
+
+// LoadProgram is bpf.Load, with the remedy for a failure.
+func LoadProgram() (*bpf.Program, error) {
+	program, err := bpf.Load()
+	switch {
+	case errors.Is(err, os.ErrPermission):
+		return nil, refuse(ErrDenied, "attaching an XDP program needs root (CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN and CAP_NET_RAW): run 'xfab up' with sudo")
+	case err != nil:
+		return nil, refuse(ErrUnsupported, "%v: it takes Linux 6.1 with CONFIG_BPF_SYSCALL and CONFIG_XDP_SOCKETS", err)
+	}
+	return program, nil
+}
+
+// LookupGroup returns the id of a group given by name or number, and -1 for none.
+func LookupGroup(group string) (int, error) {
+	if group == "" {
+		return -1, nil
+	}
+	id := group
+	if g, err := user.LookupGroup(group); err == nil {
+		id = g.Gid
+	}
+	gid, err := strconv.ParseUint(id, 10, 32)
+	if err != nil {
+		return 0, fmt.Errorf("there is no group %q: create it with groupadd, or give its number", group)
+	}
+	return int(gid), nil
+}
+
+// run follows the interface until there is a reason to end.
+func (a *Agent) run() {
+	a.wakeWatchers()
+	var follower sync.WaitGroup
+	follower.Go(a.follow)
+	a.err = <-a.stop
+
+	a.attachment.link.Close()
+	close(a.detached)
+	a.changes.close()
+	follower.Wait()
+	a.server.Close()
+	if a.cfg.embedded {
+		a.wakeWatchers() // another endpoint may now attach
+	}
+	a.release()
+	close(a.done)
+}
+
+func (a *Agent) release() {
+	if a.changes != nil {
+		a.changes.close()
+	}
+	if a.program != nil {
+		a.program.Close()
+	}
+	a.charges.close()
+	a.namespace.Close()
+}
+
+func (a *Agent) end(reason error) {
+	select {
+	case a.stop <- reason:
+	default:
+	}
+}
+
+func (a *Agent) wakeWatchers() {
+	if err := a.namespace.Do(wakeWatchers); err != nil {
+		a.cfg.Logger.Warn("running programs were not told of the change", "error", err)
+	}
+}
+
+// Close detaches the program and ends every lease. It may be called again.
+func (a *Agent) Close() {
+	a.end(nil)
+	<-a.done
+}
+
+// Done is closed once the agent has ended.
+func (a *Agent) Done() <-chan struct{} { return a.done }
+
+// Err waits for the agent's end, and says why it came if nobody asked for it.
+func (a *Agent) Err() error {
+	<-a.done
+	return a.err
+}
