@@ -3,10 +3,11 @@ package main
 import (
 	"io"
 	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/term"
+
+	"github.com/xfab-io/xfab/internal/text"
 )
 
 // isTerminal reports whether a person is watching w, so that progress is worth drawing.
@@ -20,27 +21,16 @@ type style string
 
 const bold style = "1"
 
-// paint returns text in the style if w is a terminal and NO_COLOR is not set.
-func (s style) paint(w io.Writer, text string) string {
+// paint returns words in the style if w is a terminal and NO_COLOR is not set.
+func (s style) paint(w io.Writer, words string) string {
 	if !isTerminal(w) || os.Getenv("NO_COLOR") != "" {
-		return text
+		return words
 	}
-	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
+	return "\x1b[" + string(s) + "m" + words + "\x1b[0m"
 }
 
 // oneLine makes text from anywhere safe to print: lines are joined, and
 // whatever else a terminal would act on is escaped.
-func oneLine(text string) string {
-	var b strings.Builder
-	for _, r := range strings.TrimSpace(text) {
-		switch {
-		case r == '\n':
-			b.WriteString("; ")
-		case strconv.IsPrint(r):
-			b.WriteRune(r)
-		default:
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
+func oneLine(s string) string {
+	return text.Escape(strings.ReplaceAll(strings.TrimSpace(s), "\n", "; "))
 }
