@@ -104,6 +104,7 @@ func (c *echoConn) Send(head, body []byte) bool {
 func (c *echoConn) Post(op *transport.RMA)   { c.accesses, c.unsent = append(c.accesses, op), true }
 func (c *echoConn) Cancel(*transport.RMA)    {}
 func (c *echoConn) Close()                   { c.ended = true }
+func (c *echoConn) Admit()                   {}
 func (c *echoConn) Abort()                   { c.ended = true }
 func (c *echoConn) Info() transport.ConnInfo { return transport.ConnInfo{} }
 

@@ -20,7 +20,14 @@ type openRegion struct {
 
 // Register opens buf, which may be any Go or mapped memory, to peers who hold
 // the region's key. With rma.Atomic, buf must start on an 8-byte boundary.
+//
+// It fails if the first or last page of buf does not allow the rights. An access
+// that meets any other such page, now or later, fails with rma.ErrDenied.
 func (e *Endpoint) Register(buf []byte, a rma.Access) (*rma.Region, error) {
+	if !region.Serves(buf, region.Access(a)) {
+		return nil, &OpError{Op: "register", Err: transport.Faultf(ErrInvalid, "the memory faults under these rights").
+			Try("map it with PROT_READ, for rma.Write or rma.Atomic with PROT_WRITE too, and within its file")}
+	}
 	return e.openRegion("register", a, func() ([]byte, func(), error) { return buf, nil, nil })
 }
 

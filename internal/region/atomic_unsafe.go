@@ -36,8 +36,16 @@ func CompareSwap(word []byte, expect, swap uint64) uint64 {
 }
 
 func wordAt(b []byte) *atomic.Uint64 {
+	if raceDetector {
+		storeSame(wordAround(&b[0]))
+	}
 	return (*atomic.Uint64)(unsafe.Pointer((*[WordSize]byte)(b)))
 }
+
+// wordAround returns the aligned four bytes that hold *p, which lie in its page.
+//
+//go:nocheckptr
+func wordAround(p *byte) *uint32 { return (*uint32)(unsafe.Pointer(uintptr(unsafe.Pointer(p)) &^ 3)) }
 
 // littleEndian converts between the host's byte order and little-endian.
 func littleEndian(v uint64) uint64 {

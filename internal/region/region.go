@@ -32,6 +32,8 @@ const (
 	Denied
 	OutOfRange
 	Misaligned
+	// Faulted says that the access was allowed, and the memory could not serve it.
+	Faulted
 )
 
 // Region is one piece of guarded memory.

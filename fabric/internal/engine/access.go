@@ -132,7 +132,9 @@ func (p *Peer) onNotify(f *frame) {
 	}
 	mem, verdict := p.engine.regions.Resolve(&f.ref, f.number, uint64(len(f.inset)), region.Write)
 	if verdict == region.OK {
-		copy(mem, f.inset)
+		verdict = region.Copy(mem, f.inset)
+	}
+	if verdict == region.OK {
 		p.deliver(f.tag, f.data, f.body)
 	} else {
 		p.refund(len(f.body) + overhead)
@@ -148,6 +150,7 @@ func (p *Peer) onPlaced(f *frame) {
 	}
 	p.notifying = nil
 	p.dropAccess(op)
+	op.InDoubt = f.code == uint64(region.Faulted)
 	op.finish(transport.VerdictError(region.Verdict(min(f.code, 255))))
 	p.pump()
 }

@@ -53,6 +53,7 @@ const (
 const (
 	takenWhole = iota
 	takenFailed
+	takenFaulted // the sender's buffer could not be read
 )
 
 // receipt rides on any frame. It counts from the previous one.

@@ -144,6 +144,7 @@ func (p *Peer) connected() {
 	}
 	p.join(d.service)
 	p.state = greeting
+	p.conn.Admit() // this side chose the listener, whose first access may overtake its welcome
 	p.control(frame{kind: frameHello, number: version, inset: []byte(d.name), body: d.hello})
 	// A little longer than the listener gives Admit, so that its answer says why.
 	timeout := p.timeout()
@@ -218,6 +219,7 @@ func (p *Peer) admit(reply []byte, err error) {
 	case len(reply) > MaxHello:
 		p.reject(rejectedLimit, fmt.Sprintf("Admit's reply of %d bytes is over the limit of %d", len(reply), MaxHello))
 	default:
+		p.conn.Admit()
 		p.control(frame{kind: frameWelcome, number: version, body: reply})
 		p.becomeOpen()
 		s.unaccepted.Push(&p.acceptLink, p)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
 )
 
 var errNotClaimed = transport.Faultf(transport.ErrInvalid, "the claimed message has been received already, or is another endpoint's").
@@ -22,11 +23,10 @@ func (p *Peer) deliver(tag, data uint64, body []byte) {
 	switch {
 	case op == nil:
 		s.keep(p.newMessage(tag, data, body))
-	case op.Kind == Claim:
+	case op.Kind == Claim || region.Copy(op.Buf, body) != region.OK:
 		s.place(p.newMessage(tag, data, body))
 	default:
 		s.unpost(op)
-		copy(op.Buf, body)
 		p.refund(len(body) + overhead)
 		op.finish(op.received(p, tag, data, len(body)))
 	}
@@ -141,8 +141,11 @@ func (s *Service) give(op *Op, m *message) {
 		found.Claim = m.order
 		op.Message = found
 		op.finish(nil)
+	case m.number == 0 && region.Copy(op.Buf, m.payload) != region.OK:
+		if op.finish(transport.ErrBuffer); !m.claimed {
+			s.place(m)
+		}
 	case m.number == 0:
-		copy(op.Buf, m.payload)
 		m.discard()
 		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 	case p.state != open:

@@ -95,9 +95,12 @@ func (p *Peer) fetched(op *Op) {
 	case survives:
 		s.place(m)
 	default:
-		number := m.number
+		taken := frame{kind: frameTaken, number: m.number, code: takenFailed}
+		if errors.Is(err, region.ErrDenied) { // a loan grants Read, so only a fault denies it
+			taken.code = takenFaulted
+		}
 		m.discard()
-		p.answer(frame{kind: frameTaken, number: number, code: takenFailed})
+		p.answer(taken)
 	}
 	switch {
 	case op.cancelled != nil:
@@ -128,7 +131,9 @@ func (p *Peer) onTaken(f *frame) {
 		return // it was withdrawn meanwhile
 	}
 	var err error
-	if f.code != takenWhole {
+	if f.code == takenFaulted {
+		err = transport.ErrBuffer
+	} else if f.code != takenWhole {
 		err = transport.Faultf(transport.ErrPeerLost, "the peer could not read the message").Try("send it again")
 	}
 	p.endLoan(op, err)

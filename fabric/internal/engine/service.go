@@ -132,6 +132,7 @@ func (s *Service) Self() *Peer {
 		e.mirror = self.NewMirror(e.device.Addr(), e.regions)
 	}
 	p.conn = e.mirror.Reflect((*events)(p))
+	p.conn.Admit()
 	p.join(s)
 	p.state, p.welcomed = open, true
 	p.credit, p.owed = p.owed, 0

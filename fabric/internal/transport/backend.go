@@ -114,6 +114,9 @@ type Sharer interface {
 
 // Conn is a connection to one peer. After Ended it is not used again.
 type Conn interface {
+	// Admit opens Config.Regions to the peer. Until then its accesses fail as
+	// with a bad key: none is served, in the process, by XDP or by hardware.
+	Admit()
 	// Send queues head and body, copied, as one message of 1 to MaxMessage
 	// bytes. If there is no room it returns false, and Writable follows
 	// whatever the peer's application does.
@@ -190,6 +193,7 @@ type RMA struct {
 	// Result is what an atomic found in the word.
 	Result uint64
 	// Err is nil, context.Canceled after Cancel, or wraps a Kind of this package.
+	// It is ErrBuffer if Buf faulted.
 	Err error
 	// InDoubt is set with Err if the operation may have taken effect, in
 	// whole or part, there or in Buf.

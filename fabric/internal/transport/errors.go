@@ -56,7 +56,13 @@ var verdictFaults = [...]error{
 	region.Denied:     &Fault{region.ErrDenied, "the region does not grant this access", "register it with the right that the operation needs"},
 	region.OutOfRange: &Fault{region.ErrRange, "the range lies outside the region", "keep offset plus length within the key's Len"},
 	region.Misaligned: &Fault{region.ErrRange, "the atomic's offset is not a multiple of 8", ""},
+	region.Faulted:    &Fault{region.ErrDenied, "the region's memory faulted at the peer", "its owner must keep it " + mapped},
 }
+
+const mapped = "mapped, with the protection that the access needs, and within its file"
+
+// ErrBuffer is the error of an operation whose own buffer faulted.
+var ErrBuffer = Faultf(ErrInvalid, "the buffer's memory faulted").Try("keep it " + mapped)
 
 // VerdictError turns a target's verdict into an operation's error, nil for OK.
 func VerdictError(v region.Verdict) error {

@@ -52,6 +52,7 @@ type conn struct {
 	inFlight int        // bytes
 
 	// The peer's to ours.
+	admitted bool
 	lent     map[region.Ref]*region.Region
 	recalled map[region.Ref]mono.Time // by when each must be back
 

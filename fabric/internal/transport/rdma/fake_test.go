@@ -54,6 +54,7 @@ func (n *network) open(change func(*transport.Config)) *node {
 		Name: "fake", PeerTimeout: testTimeout, MaxConns: 8, Regions: region.NewTable([32]byte{byte(len(n.nodes))}),
 		Options: map[string]string{OptionAuthOnly: "yes"},
 		Accept: func(c transport.Conn) transport.Events {
+			c.Admit()
 			d.accepted = append(d.accepted, &peer{Conn: c, t: n.t, connected: true})
 			return d.accepted[len(d.accepted)-1]
 		},
@@ -165,7 +166,7 @@ func (p *peer) live() {
 	}
 }
 
-func (p *peer) Connected()         { p.live(); p.connected = true }
+func (p *peer) Connected()         { p.live(); p.connected = true; p.Admit() }
 func (p *peer) Writable()          { p.live(); p.writable = true }
 func (p *peer) Message(msg []byte) { p.live(); p.messages = append(p.messages, string(msg)) }
 func (p *peer) Ended(why error)    { p.live(); p.ended, p.why = true, why }

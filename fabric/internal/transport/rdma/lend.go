@@ -51,9 +51,14 @@ func (e *endpoint) unpin(r *region.Region) {
 	}
 }
 
+func (c *conn) Admit() { c.admitted = true }
+
 // lend answers a peer that shows a token.
 func (c *conn) lend(ref region.Ref) {
-	r := c.e.cfg.Regions.Find(&ref)
+	var r *region.Region
+	if c.admitted {
+		r = c.e.cfg.Regions.Find(&ref)
+	}
 	h := c.e.holders[r]
 	switch {
 	case c.state != open: // the goodbye fails the peer's accesses

@@ -38,6 +38,7 @@ type conn struct {
 	other    *conn
 	events   transport.Events
 	inFlight int
+	admitted bool
 	refused  bool  // Send has returned false
 	stopped  bool  // Ended is on its way
 	why      error // what Ended says
@@ -61,10 +62,13 @@ func (c *conn) handle(ev *event) {
 	switch {
 	case c.over:
 	case ev.kind == access:
-		if !c.stopped {
-			ev.op.Err = transport.VerdictError(apply(c.device.config.Regions, ev.op))
-		} else {
+		switch {
+		case c.stopped:
 			ev.op.Err = transport.ErrPeerClosed
+		case !c.admitted:
+			ev.op.Err = transport.VerdictError(region.BadKey)
+		default:
+			ev.op.Err = apply(c.device.config.Regions, ev.op)
 		}
 		c.other.raise(event{kind: completed, op: ev.op})
 	case ev.kind == hungUp:
@@ -116,27 +120,35 @@ func (c *conn) tell(ev *event) {
 	}
 }
 
-func apply(regions *region.Table, op *transport.RMA) region.Verdict {
+func apply(regions *region.Table, op *transport.RMA) error {
 	n := uint64(len(op.Buf))
 	if op.Verb.Needs() == region.Atomic {
 		n = region.WordSize
 	}
 	mem, verdict := regions.Resolve(&op.Ref, op.Offset, n, op.Verb.Needs())
 	if verdict != region.OK {
-		return verdict
+		return transport.VerdictError(verdict)
 	}
+	ours := false // whether it was op.Buf that faulted
 	switch op.Verb {
 	case transport.Write:
-		copy(mem, op.Buf)
+		verdict = region.Copy(mem, op.Buf)
+		ours = verdict != region.OK && !region.Readable(op.Buf)
 	case transport.Read:
-		copy(op.Buf, mem)
+		verdict = region.Copy(op.Buf, mem)
+		ours = verdict != region.OK && region.Readable(mem)
 	case transport.FetchAdd:
-		op.Result = region.FetchAdd(mem, op.Operand)
+		op.Result, verdict = region.TryFetchAdd(mem, op.Operand)
 	case transport.CompareSwap:
-		op.Result = region.CompareSwap(mem, op.Expect, op.Operand)
+		op.Result, verdict = region.TryCompareSwap(mem, op.Expect, op.Operand)
 	}
-	return region.OK
+	if op.InDoubt = verdict != region.OK && len(op.Buf) > 0; ours {
+		return transport.ErrBuffer
+	}
+	return transport.VerdictError(verdict)
 }
+
+func (c *conn) Admit() { c.admitted = true }
 
 func (c *conn) Send(head, body []byte) bool {
 	d := c.device

@@ -40,6 +40,8 @@ type opSlot struct {
 	proceeding bool
 	// awaited is whether it is counted in Host.awaited.
 	awaited bool
+	// faulted is whether a copy was cut short, at either end.
+	faulted bool
 	got     progress
 }
 
@@ -155,8 +157,10 @@ func (s *Session) takeRead(p *wire.Piece, data []byte) bool {
 	if slot == nil {
 		return true
 	}
-	taken := place(slot.op.Buf, &slot.got, p.Offset, data)
-	if slot.got.whole == uint64(len(slot.op.Buf)) {
+	taken, verdict := place(slot.op.Buf, &slot.got, p.Offset, data)
+	if verdict != region.OK {
+		s.abandon(slot, transport.ErrBuffer)
+	} else if slot.got.whole == uint64(len(slot.op.Buf)) {
 		s.complete(slot, nil)
 	}
 	return taken
@@ -168,18 +172,22 @@ func (s *Session) done(r *wire.Reply) error {
 	if slot == nil {
 		return nil
 	}
+	err := transport.VerdictError(r.Verdict)
 	if op := slot.op; op != nil && r.Verdict == region.OK {
 		switch {
 		case op.Verb == transport.Write && len(r.Data) == 0:
 		case op.Verb == transport.Read && len(r.Data) == len(op.Buf):
-			copy(op.Buf, r.Data)
+			if region.Copy(op.Buf, r.Data) != region.OK {
+				err, slot.faulted = transport.ErrBuffer, true
+			}
 		case op.Verb >= transport.FetchAdd && len(r.Data) == region.WordSize:
 			op.Result = binary.LittleEndian.Uint64(r.Data)
 		default:
 			return wire.ErrMalformed
 		}
 	}
-	s.complete(slot, transport.VerdictError(r.Verdict))
+	slot.faulted = slot.faulted || r.Verdict == region.Faulted && slot.kind == wire.Write
+	s.complete(slot, err)
 	return nil
 }
 
@@ -187,7 +195,7 @@ func (s *Session) done(r *wire.Reply) error {
 func (s *Session) complete(slot *opSlot, err error) {
 	in, op := &s.ops, slot.op
 	// A refusal had no effect, unless the region was closed in mid-transfer.
-	inDoubt := err != nil && (slot.proceeding || slot.got.begun())
+	inDoubt := err != nil && (slot.faulted || slot.proceeding || slot.got.begun())
 	s.release(slot)
 	for in.waiting.Len() > 0 && !in.full() {
 		in.started++
@@ -226,13 +234,17 @@ func (s *Session) Cancel(op *transport.RMA) {
 			in.started++
 		}
 	} else if slot := in.find(op.Scratch); slot != nil && slot.op == op {
-		slot.op = nil
-		in.fail(op, context.Canceled, slot.inDoubt())
-		if slot.kind == wire.Read || slot.kind == wire.LongWrite {
-			s.reply(wire.Cancel, wire.Reply{Op: slot.id})
-		}
+		s.abandon(slot, context.Canceled)
 	}
 	s.Stir()
+}
+
+// abandon fails the slot's operation without waiting for the peer's answer.
+func (s *Session) abandon(slot *opSlot, err error) {
+	s.ops.fail(slot.op, err, slot.inDoubt())
+	if slot.op = nil; slot.kind == wire.Read || slot.kind == wire.LongWrite {
+		s.reply(wire.Cancel, wire.Reply{Op: slot.id})
+	}
 }
 
 // failOps fails every operation, as no answer will be read any more.

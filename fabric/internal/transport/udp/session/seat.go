@@ -14,7 +14,7 @@ import (
 // RenewSeat lets the XDP program serve the peer for another PeerTimeout, which
 // is how long it goes on if this process is stopped.
 func (s *Session) RenewSeat(now mono.Time) {
-	if !s.host.Sharing || s.state != open || s.peer.Features&wire.Direct == 0 {
+	if !s.host.Sharing || !s.admitted || s.state != open || s.peer.Features&wire.Direct == 0 {
 		return
 	}
 	if s.seat == nil {
@@ -46,7 +46,7 @@ func (s *Session) receiveDirectRequest(now mono.Time, packet []byte, a *netio.Ar
 		s.host.Drops[DropPaused]++
 		return false
 	}
-	if s.state != open || a.Remote != s.remote || !s.mayCarryData() {
+	if s.state != open || !s.admitted || a.Remote != s.remote || !s.mayCarryData() {
 		s.host.Drops[DropUnknownSession]++
 		return false
 	}
@@ -56,7 +56,12 @@ func (s *Session) receiveDirectRequest(now mono.Time, packet []byte, a *netio.Ar
 	answer := wire.DirectAnswer{Reply: s.serveOnce(&r, &word)}
 	l := s.small
 	if b := s.route.Buffer(l.via(), len(packet)); b != nil {
-		s.route.Commit(len(answer.Append(b[:0], s.id.Other(), l.id.Flag())))
+		build := func() { b = answer.Append(b[:0], s.id.Other(), l.id.Flag()) }
+		if region.Guard(build) != region.OK {
+			answer.Verdict, answer.Data = region.Faulted, nil
+			build()
+		}
+		s.route.Commit(len(b))
 		s.countSent(l.via(), 1)
 	}
 	return true
@@ -75,14 +80,15 @@ func (s *Session) serveRepeat(body []byte) error {
 
 // serveOnce carries out a request of which there may be other copies.
 func (s *Session) serveOnce(r *wire.Request, word *[region.WordSize]byte) wire.Reply {
-	memory, verdict := s.host.Regions.Resolve(&r.Ref, r.Offset, uint64(r.Length), r.Kind.Needs())
+	memory, verdict := s.resolve(r)
 	if r.Kind == wire.Read {
 		return wire.Reply{Op: r.Op, Verdict: verdict, Data: memory}
 	}
 	if s.seat == nil {
 		s.seat = new(xdprma.Seat)
 	}
-	found, ok := s.seat.Once(r, memory)
+	found, ok := uint64(0), false
+	verdict = max(verdict, region.Guard(func() { found, ok = s.seat.Once(r, memory) }))
 	if !ok {
 		// If the key is good, the operation is long over and nobody reads this.
 		return wire.Reply{Op: r.Op, Verdict: max(verdict, region.BadKey)}

@@ -5,6 +5,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
 )
 
 // piece is a range of the stream or of a long transfer.
@@ -176,13 +177,22 @@ func (s *Session) sendPiece(t *turn, p wire.Piece, data []byte, repair bool) (se
 		if s.ackAt != 0 && !repair {
 			b = s.appendAcks(now, b)
 		}
+		control := b
 		b = p.Append(b)
 		n := min(len(data)-sent, t.size-len(b)-trailer)
 		size := uint16(len(b) + n + trailer)
 		if sent += n; s.window.sent(now, charge(size), &l.rtt) || s.out.refused && sent == len(data) {
 			wire.AddFlags(b, wire.AckNow)
 		}
-		s.route.Commit(l.sealer.SealWith(b, data[sent-n:sent], l.next))
+		if p.Kind == wire.StreamPiece {
+			s.route.Commit(l.sealer.SealWith(b, data[sent-n:sent], l.next))
+		} else if region.Guard(func() { s.route.Commit(l.sealer.SealWith(b, data[sent-n:sent], l.next)) }) != region.OK {
+			// The window has counted the packet, so it leaves as a ping of that size.
+			s.route.Commit(len(l.sealer.Seal(wire.AppendPadding(wire.AppendPing(control), int(size)-trailer), l.next)))
+			s.remember(now, l, size)
+			s.sourceFaulted(&p)
+			break
+		}
 		s.remember(now, l, size).piece.set(&p, n)
 		p.Offset += uint64(n)
 	}

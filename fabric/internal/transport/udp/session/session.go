@@ -134,6 +134,8 @@ type Session struct {
 	ops    initiator
 	call   directCall
 	served []service
+	// admitted is whether the peer may reach memory.
+	admitted bool
 	// seat is nil until the peer can make direct requests.
 	seat *xdprma.Seat
 
@@ -173,7 +175,6 @@ func (s *Session) establish(now mono.Time, peer wire.Params, keys *keyPair, prov
 		l.sentAt = now
 	}
 	s.chooseLane()
-	s.RenewSeat(now)
 }
 
 // ID is the name of this end, which the peer's packets bear.

@@ -19,28 +19,46 @@ type service struct {
 	got    progress
 }
 
+// Admit implements transport.Conn.
+func (s *Session) Admit() {
+	s.admitted = true
+	s.RenewSeat(s.life.heardAt)
+}
+
+// resolve returns the memory that a request names, if the peer may have it.
+func (s *Session) resolve(r *wire.Request) ([]byte, region.Verdict) {
+	if !s.admitted {
+		return nil, region.BadKey
+	}
+	return s.host.Regions.Resolve(&r.Ref, r.Offset, uint64(r.Length), r.Kind.Needs())
+}
+
 // serve checks a request and carries it out, or begins to.
 func (s *Session) serve(r *wire.Request) {
 	if s.overdrawn() {
 		return
 	}
-	memory, verdict := s.host.Regions.Resolve(&r.Ref, r.Offset, uint64(r.Length), r.Kind.Needs())
+	memory, verdict := s.resolve(r)
 	answer := wire.Reply{Op: r.Op, Verdict: verdict}
 	var word [region.WordSize]byte
 	switch {
 	case verdict != region.OK || r.Length == 0:
 	case r.Kind == wire.Write:
-		copy(memory, r.Data)
+		answer.Verdict = region.Copy(memory, r.Data)
 	case r.Kind == wire.FetchAdd:
-		answer.Data = binary.LittleEndian.AppendUint64(word[:0], region.FetchAdd(memory, r.Operand))
+		found, verdict := region.TryFetchAdd(memory, r.Operand)
+		answer.Verdict, answer.Data = verdict, binary.LittleEndian.AppendUint64(word[:0], found)
 	case r.Kind == wire.CompareSwap:
-		answer.Data = binary.LittleEndian.AppendUint64(word[:0], region.CompareSwap(memory, r.Expect, r.Operand))
+		found, verdict := region.TryCompareSwap(memory, r.Expect, r.Operand)
+		answer.Verdict, answer.Data = verdict, binary.LittleEndian.AppendUint64(word[:0], found)
 	case r.Kind == wire.LongWrite:
 		s.beginService(r, wire.WritePiece)
 		s.reply(wire.Proceed, answer)
 		return
 	case s.roomInline(r.Length):
-		answer.Data = memory
+		if answer.Verdict = region.Guard(func() { s.reply(wire.Done, wire.Reply{Op: r.Op, Data: memory}) }); answer.Verdict == region.OK {
+			return
+		}
 	default:
 		s.beginService(r, wire.ReadPiece)
 		s.queueTransfer(piece{op: r.Op, length: uint32(r.Length), kind: wire.ReadPiece})
@@ -88,11 +106,16 @@ func (s *Session) resume(op uint64, kind wire.PieceKind, need region.Access) (*s
 	v := &s.served[i]
 	memory, verdict := s.host.Regions.Resolve(&v.ref, v.offset, uint64(v.length), need)
 	if verdict != region.OK {
-		s.endService(v)
-		s.reply(wire.Done, wire.Reply{Op: op, Verdict: verdict})
+		s.finishService(v, verdict)
 		return nil, nil
 	}
 	return v, memory
+}
+
+// finishService ends a transfer and tells the peer how.
+func (s *Session) finishService(v *service, verdict region.Verdict) {
+	s.reply(wire.Done, wire.Reply{Op: v.op, Verdict: verdict})
+	s.endService(v)
 }
 
 // takeWrite places a piece of a long write. One of a finished write touches nothing.
@@ -101,10 +124,9 @@ func (s *Session) takeWrite(p *wire.Piece, data []byte) bool {
 	if v == nil {
 		return true
 	}
-	taken := place(memory, &v.got, p.Offset, data)
-	if v.got.whole == uint64(v.length) {
-		s.endService(v)
-		s.reply(wire.Done, wire.Reply{Op: p.Op})
+	taken, verdict := place(memory, &v.got, p.Offset, data)
+	if verdict != region.OK || v.got.whole == uint64(v.length) {
+		s.finishService(v, verdict)
 	}
 	return taken
 }

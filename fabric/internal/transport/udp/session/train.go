@@ -26,10 +26,9 @@ func (s *Session) followTrain(l *lane, h wire.Header, last *wire.Body, a *netio.
 		if size <= 0 || next.Offset+uint64(size) >= uint64(len(memory)) || string(packet[:len(start)]) != string(start) {
 			break
 		}
-		if _, ok := wire.Checked(packet); !ok {
+		if _, ok := wire.Checked(packet); !ok || region.Copy(memory[next.Offset:], packet[len(start):][:size]) != region.OK {
 			break
 		}
-		copy(memory[next.Offset:], packet[len(start):][:size])
 		next.Offset += uint64(size)
 		a.Data = a.Data[a.Segment:]
 	}
