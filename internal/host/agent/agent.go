@@ -24,6 +24,16 @@ var (
 	ErrDenied = errors.New("denied")
 	// ErrUnsupported means that the kernel or the device cannot do it.
 	ErrUnsupported = errors.New("unsupported")
+	// ErrNotAnswering means that the agent is stopped or stuck. A Watcher tells when it goes on.
+	ErrNotAnswering = errors.New("not answering")
+)
+
+// The reasons for which a Lease forbids a flow to bypass the kernel.
+var (
+	// ErrIPsec means that an IPsec policy may cover the flow, or that the policies cannot be read.
+	ErrIPsec = errors.New("IPsec")
+	// ErrTrafficControl means that the interface has a shaping qdisc, a tc filter or a tcx program.
+	ErrTrafficControl = errors.New("traffic control")
 )
 
 // refusal is an error of one of those kinds, whose text does not repeat the kind.

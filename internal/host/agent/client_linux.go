@@ -12,8 +12,8 @@ import (
 	"github.com/xfab-io/xfab/xsk"
 )
 
-// closePatience bounds the wait for the agent to let go of the port.
-const closePatience = 2 * time.Second
+// closeTimeout bounds the wait for the agent to let go of the port.
+const closeTimeout = 2 * time.Second
 
 // Request asks for AF_XDP sockets.
 type Request struct {
@@ -39,14 +39,19 @@ type Lease struct {
 	Queues int
 	// MaxFrame is the longest frame that is steered to the sockets.
 	MaxFrame int
+	// Shortfall, if not nil, is why a queue that no other lease holds was not
+	// given, such as the user's quota.
+	Shortfall error
 
+	rules    rules
+	err      error // why it is gone
 	conn     *unixsock.Conn
 	gone     chan struct{}
 	embedded *Agent
 }
 
 // Claim gets sockets from the interface's agent in the calling thread's network
-// namespace. It takes milliseconds, and gives up on a silent agent after 10 s.
+// namespace. It takes milliseconds, and does not wait for an agent that is stopped.
 func Claim(req Request) (*Lease, error) {
 	l, err := claim(req)
 	if !req.Attach || !errors.Is(err, ErrNoAgent) {
@@ -86,40 +91,55 @@ func claim(req Request) (l *Lease, err error) {
 		if err := l.receive(req); err != nil {
 			return errors.Join(err, l.closeSockets())
 		}
-		return conn.SetDeadline(time.Time{})
+		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	go func() {
-		l.conn.Wait()
-		close(l.gone)
-	}()
+	go l.watch()
 	return l, nil
 }
 
-func (l *Lease) receive(req Request) error {
-	if err := l.conn.Send(request{Version: protocolVersion, Op: opClaim, Queues: req.Queues}, req.Socket); err != nil {
+// watch ends the lease when the agent closes the connection, or its heartbeats cease.
+func (l *Lease) watch() {
+	defer close(l.gone)
+	var beat [1]byte
+	next := func(timeout time.Duration) error {
+		_ = l.conn.SetReadDeadline(time.Now().Add(timeout)) // if it is closed, Read says so
+		_, err := l.conn.Read(beat[:])
 		return err
 	}
 	for {
-		var r reply
-		fds, err := l.conn.Receive(&r)
-		if err != nil {
-			return err
+		err := next(heartbeatTimeout - heartbeatInterval)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			err = next(heartbeatInterval) // it may be this process that was stopped
 		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			l.err = notAnswering(l.conn, "the agent")
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+func (l *Lease) receive(req Request) error {
+	if err := send(l.conn, req.Ifindex, request{Op: opClaim, Queues: req.Queues}, req.Socket); err != nil {
+		return err
+	}
+	for {
+		r, fds, err := await(l.conn, exchangeTimeout)
 		switch {
-		case r.Error != "":
-			err = r.err()
+		case err != nil:
 		case r.Socket != nil && len(fds) == 2:
 			err = l.add(&xsk.Handle{Config: *r.Socket, Socket: fds[0], Memory: fds[1]}, r.MapFirst)
-		case r.Status == nil || len(l.Sockets) == 0:
+		case r.Grant == nil || len(l.Sockets) == 0:
 			err = errSenseless
 		default:
-			l.Mode, l.Queues = r.Status.Mode, r.Status.Queues
+			l.Mode, l.Queues, l.Shortfall, l.rules = r.Grant.Mode, r.Grant.Queues, r.Grant.Shortfall.err(), r.Grant.Rules
 		}
 		unixsock.CloseAll(fds)
-		if err != nil || r.Status != nil {
+		if err != nil || r.Grant != nil {
 			return err
 		}
 	}
@@ -131,26 +151,42 @@ func (l *Lease) add(h *xsk.Handle, acknowledge bool) error {
 		return err
 	}
 	l.Sockets, l.MaxFrame = append(l.Sockets, s), steerableFrame(h.Config)
-	if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil || !acknowledge {
-		return err
+	if !acknowledge {
+		return nil
 	}
 	return l.conn.Send(request{Version: protocolVersion, Op: opMapped})
 }
 
-// Gone is closed when the sockets no longer receive: the agent has ended, or
-// the interface has outgrown them. They stay safe to use until Close, after
-// which a new Claim may succeed at once.
+// Gone is closed when the sockets may no longer be used for traffic: the agent has
+// ended or is not answering, the interface has outgrown them, or Forbids is out of
+// date. They stay safe to touch until Close, after which a new Claim may succeed at once.
 func (l *Lease) Gone() <-chan struct{} { return l.gone }
 
+// Err is ErrNotAnswering if the Lease is Gone for want of heartbeats, and else nil.
+func (l *Lease) Err() error {
+	select {
+	case <-l.gone:
+		return l.err
+	default:
+		return nil
+	}
+}
+
 // Close closes the sockets and gives their queues back. Once it returns, the
-// agent no longer holds the port.
+// agent no longer holds the port, unless it is not answering.
 func (l *Lease) Close() error {
 	err := l.closeSockets()
-	// These fail only if the connection has ended already.
-	_ = l.conn.SetDeadline(time.Now().Add(closePatience))
-	_ = l.conn.CloseWrite()
-	<-l.gone
+	_ = l.conn.CloseWrite() // fails only if the connection has ended already
+	whileRunning(l.conn, closeTimeout, func(slice time.Duration) bool {
+		select {
+		case <-l.gone:
+			return true
+		case <-time.After(slice):
+			return false
+		}
+	})
 	l.conn.Close()
+	<-l.gone
 	if l.embedded != nil {
 		l.embedded.Close()
 	}

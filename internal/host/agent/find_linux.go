@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"syscall"
-	"time"
 
 	"github.com/xfab-io/xfab/internal/host/unixsock"
 )
@@ -60,16 +59,13 @@ func exchange(conn *unixsock.Conn, op string) (Status, error) {
 	if err := conn.Send(request{Version: protocolVersion, Op: op}); err != nil {
 		return Status{}, err
 	}
-	var r reply
-	if err := conn.ReceivePlain(&r); err != nil {
-		return Status{}, err
-	}
-	if r.Status == nil {
-		return Status{}, cmp.Or(r.err(), errSenseless)
+	r, err := awaitPlain(conn, exchangeTimeout)
+	if err != nil || r.Status == nil {
+		return Status{}, cmp.Or(err, errSenseless)
 	}
 	r.Status.PID = int(conn.Peer.Pid) // as this process's namespace numbers it
 	if op != opStatus {
-		if _, err := conn.Read(make([]byte, 1)); errors.Is(err, os.ErrDeadlineExceeded) {
+		if _, err := awaitPlain(conn, exchangeTimeout); errors.Is(err, os.ErrDeadlineExceeded) {
 			return Status{}, err
 		}
 	}
@@ -90,8 +86,8 @@ func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) erro
 	impostor := ""
 	for _, name := range names {
 		conn, err := unixsock.Dial(name)
-		if errors.Is(err, syscall.EMFILE) {
-			return fmt.Errorf("reach the agent: %w: raise the limit (ulimit -n)", syscall.EMFILE)
+		if err := shortage(err); err != nil {
+			return fmt.Errorf("reach the agent: %w", err)
 		}
 		if err != nil {
 			continue
@@ -101,24 +97,25 @@ func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) erro
 			conn.Close()
 			continue
 		}
-		if err = conn.SetDeadline(time.Now().Add(patience)); err == nil {
-			err = talk(conn)
-		}
-		if err == nil {
+		if err = talk(conn); err == nil {
 			return nil
 		}
 		conn.Close()
 		switch {
 		case errors.Is(err, os.ErrDeadlineExceeded):
-			return fmt.Errorf("the agent of %s, process %d, has not answered in %v: resume it (kill -CONT) or kill it",
-				interfaceName(ifindex), conn.Peer.Pid, patience)
-		case !errors.Is(err, io.EOF) && !errors.Is(err, syscall.ECONNRESET) && !errors.Is(err, syscall.EPIPE):
+			return notAnswering(conn, "the agent of "+interfaceName(ifindex))
+		case !hungUp(err):
 			return err
 		}
 		// That agent has just ended, or lost the interface to another.
 	}
 	name := interfaceName(ifindex)
 	return refuse(ErrNoAgent, "no agent serves %s%s: run 'sudo xfab up %s'", name, impostor, name)
+}
+
+// hungUp is whether err says that the other end has closed the connection.
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
 func interfaceName(ifindex int) string {

@@ -4,66 +4,59 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
-// followPause gathers a burst of changes into one refresh.
-const followPause = 10 * time.Millisecond
+// retryInterval is how often tables that could not be read are tried again.
+const retryInterval = time.Second
 
-// changes tells that some link or address has changed. What changed is read
-// afresh, so a notice that the kernel had no room for does no harm.
-type changes struct{ socket *os.File }
+var errInterfaceGone = errors.New("the interface is gone")
 
-func subscribe() (*changes, error) {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
-	if err != nil {
-		return nil, fmt.Errorf("follow the interface: %w", err)
-	}
-	c := &changes{os.NewFile(uintptr(fd), "netlink")}
-	if err := unix.Bind(fd, &unix.SockaddrNetlink{Groups: unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR}); err != nil {
-		c.close()
-		return nil, fmt.Errorf("follow the interface: %w", err)
-	}
-	return c, nil
-}
-
-func (c *changes) close() { c.socket.Close() }
-
-// wait returns true after a change, and false once closed.
-func (c *changes) wait() bool {
-	var notice [1]byte
-	_ = c.socket.SetReadDeadline(time.Time{}) // if it is closed, Read says so
-	for first := true; ; first = false {
-		_, err := c.socket.Read(notice[:])
-		if err != nil && !errors.Is(err, unix.ENOBUFS) {
-			return errors.Is(err, os.ErrDeadlineExceeded)
-		}
-		if first {
-			_ = c.socket.SetReadDeadline(time.Now().Add(followPause))
-		}
-	}
-}
-
-func (a *Agent) follow() {
-	for a.changes.wait() {
+// follow keeps the agent up to date with the kernel, until there is a reason to end.
+func (a *Agent) follow() error {
+	for failed := false; ; {
+		var policies <-chan struct{}
+		var retry <-chan time.Time
 		a.mu.Lock()
 		before := a.device
+		if a.ipsec.monitor != nil {
+			policies = a.ipsec.monitor.C
+		}
+		if failed || a.policyErr != nil {
+			retry = time.After(retryInterval)
+		}
 		a.mu.Unlock()
-		// With a table that may be stale, the program could take others' packets.
-		if err := a.namespace.Do(a.refresh); err != nil {
-			a.end(err)
-			return
+		select {
+		case reason := <-a.stop:
+			return reason
+		case <-a.links.C:
+		case <-policies:
+		case <-a.recheck:
+		case <-retry:
+		}
+		err := a.namespace.Do(a.refresh)
+		if errors.Is(err, errInterfaceGone) {
+			return err
 		}
 		a.mu.Lock()
+		if err != nil {
+			// Nobody may bypass rules that the agent cannot see.
+			for l := range a.leases {
+				a.revoke(l)
+			}
+		}
 		better := a.device.Queues > before.Queues || a.device.Up && !before.Up
 		a.mu.Unlock()
-		if better {
+		switch {
+		case err != nil && !failed:
+			a.cfg.Logger.Warn("programs use kernel UDP until the interface can be inspected again", "error", explain(err))
+		case err == nil && (failed || better):
 			a.wakeWatchers()
 		}
+		failed = err != nil
 	}
 }
 
@@ -71,24 +64,72 @@ func (a *Agent) follow() {
 func (a *Agent) refresh() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	// Policies come first: reading them waits for no lock that a slow driver may hold.
+	couldRead := a.policyErr == nil
+	a.rules.Policies, a.rules.AllPolicies, a.policyErr = a.ipsec.read()
+	if couldRead && a.policyErr != nil {
+		a.cfg.Logger.Warn("programs use kernel UDP", "why", a.rules.AllPolicies)
+	}
+	if couldRead != (a.policyErr == nil) {
+		a.refreshSoon() // follow must start its retries, or take up a new monitor
+	}
+	a.revokeOutdated()
+
 	link, err := netlink.LinkByIndex(a.ifindex)
 	if errors.As(err, new(netlink.LinkNotFoundError)) {
-		return fmt.Errorf("the interface %s is gone", a.device.Name)
+		return refuse(errInterfaceGone, "the interface %s is gone", a.device.Name)
 	}
 	if err != nil {
 		return fmt.Errorf("inspect %s: %w", a.device.Name, err)
 	}
 	a.device = describe(link)
-	for l := range a.leases {
-		if steerableFrame(l.shape) < steerableFrame(shapeFor(a.device)) {
-			a.revoke(l) // its next claim gets larger buffers
-		}
+	qdiscs, err := readQdiscs(link)
+	if err != nil {
+		return err
 	}
+	if a.tcx, err = readTCX(a.device); err != nil {
+		return err
+	}
+	a.rules.TC, a.tcxRead = qdiscs.or(a.tcx), time.Now()
+	a.revokeOutdated()
 	addrs, err := hostAddresses(a.ifindex)
 	if err != nil {
 		return err
 	}
 	return a.program.SetHost(a.device.MAC, addrs)
+}
+
+// revokeOutdated ends the leases whose next claim gets other rules or larger buffers. The caller holds mu.
+func (a *Agent) revokeOutdated() {
+	for l := range a.leases {
+		if !l.rules.equal(a.rules.forPort(l.binding)) || steerableFrame(l.shape) < steerableFrame(shapeFor(a.device)) {
+			a.revoke(l)
+		}
+	}
+}
+
+// pollTCX looks for a change in the tcx programs, once in a while however many leases ask.
+func (a *Agent) pollTCX() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if time.Since(a.tcxRead) < heartbeatInterval/2 {
+		return
+	}
+	var now trafficControl
+	err := a.namespace.Do(func() (err error) {
+		now, err = readTCX(a.device)
+		return err
+	})
+	if a.tcxRead = time.Now(); err != nil || now != a.tcx {
+		a.refreshSoon()
+	}
+}
+
+func (a *Agent) refreshSoon() {
+	select {
+	case a.recheck <- struct{}{}:
+	default:
+	}
 }
 
 // hostAddresses lists the addresses at which the host takes packets from the

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"time"
@@ -14,10 +15,6 @@ import (
 	"github.com/xfab-io/xfab/xsk"
 )
 
-// proofInterval is how often a port is proved again. A socket that was bound to
-// port 0 can give its port up while it stays open.
-const proofInterval = time.Second
-
 // lease is the agent's side of a Lease.
 type lease struct {
 	conn *unixsock.Conn
@@ -26,7 +23,11 @@ type lease struct {
 	port    int
 	binding bpf.Binding
 	shape   xsk.Config
-	granted int // sockets that the client has been sent
+	rules   rules
+	revoked bool
+	// shortfall is why a free queue was not granted.
+	shortfall error
+	granted   int // sockets that the client has been sent
 	// releasesBefore is Agent.releases when the claim came.
 	releasesBefore uint64
 	// owner names the lease to the program, which finds its memory by that.
@@ -49,6 +50,9 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
 	log := a.cfg.Logger.With("pid", conn.Peer.Pid, "uid", conn.Peer.Uid)
 	if err == nil {
 		log.Info("granted", "addr", l.binding.Addr, "queues", l.granted)
+		if l.shortfall != nil {
+			log.Warn("granted fewer queues than are free", "why", l.shortfall)
+		}
 		a.hold(l)
 		log.Info("released", "addr", l.binding.Addr)
 	}
@@ -93,7 +97,7 @@ func (a *Agent) grant(l *lease, most int) (err error) {
 			break
 		}
 		// There may be hundreds of queues, so each gets its own time.
-		if err := l.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		if err := l.conn.SetDeadline(time.Now().Add(exchangeTimeout)); err != nil {
 			return err
 		}
 		before := l.granted
@@ -109,12 +113,17 @@ func (a *Agent) grant(l *lease, most int) (err error) {
 	a.mu.Lock()
 	a.claims++
 	a.mu.Unlock()
-	return l.conn.Send(reply{Status: &Status{Mode: a.attachment.mode, Queues: device.Queues}})
+	g := grant{Mode: a.attachment.mode, Queues: device.Queues, Rules: l.rules}
+	if why != nil && l.granted != most {
+		l.shortfall, g.Shortfall = why, failure(explain(why))
+	}
+	return l.conn.Send(reply{Grant: &g})
 }
 
 // register enters the lease, shaped for the interface as it is now.
 func (a *Agent) register(l *lease) (Device, error) {
 	if err := a.refresh(); err != nil {
+		a.refreshSoon() // which tells the client when it works again
 		return Device{}, err
 	}
 	a.mu.Lock()
@@ -125,16 +134,23 @@ func (a *Agent) register(l *lease) (Device, error) {
 		}
 	}
 	l.shape = shapeFor(a.device)
+	l.rules = a.rules.forPort(l.binding)
 	a.leases[l] = true
 	return a.device, nil
 }
 
-// hold returns when the client has closed or died, or has lost its port.
+// hold returns when the client has closed or died, or has lost its port, which a
+// socket that was bound to port 0 can give up while it stays open.
 func (a *Agent) hold(l *lease) {
-	for l.conn.SetReadDeadline(time.Now().Add(proofInterval)) == nil {
-		if _, err := l.conn.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) || !a.stillProved(l) {
+	var beat [1]byte
+	for l.conn.SetReadDeadline(time.Now().Add(heartbeatInterval)) == nil {
+		if _, err := l.conn.Read(beat[:]); !errors.Is(err, os.ErrDeadlineExceeded) || !a.stillProved(l) {
 			return
 		}
+		a.pollTCX()
+		// A stopped client leaves no room for more. Any other failure shows in the next read.
+		_ = l.conn.SetWriteDeadline(time.Now().Add(heartbeatInterval))
+		_, _ = l.conn.Write(beat[:])
 	}
 }
 
@@ -146,6 +162,7 @@ func (a *Agent) stillProved(l *lease) bool {
 // revoke stops a lease's packets and wakes its goroutine, which frees it. The caller holds mu.
 func (a *Agent) revoke(l *lease) {
 	a.unsteer(l)
+	l.revoked = true
 	l.conn.Close()
 }
 
@@ -156,7 +173,7 @@ func (a *Agent) unsteer(l *lease) {
 			continue
 		}
 		if err := a.program.Unsteer(i); err != nil {
-			a.end(err) // detaching is the only other way to stop them
+			a.end(fmt.Errorf("stop the packets of an ended lease: %w", err)) // detaching is the only other way to stop them
 		}
 	}
 }
@@ -187,5 +204,6 @@ func (a *Agent) free(l *lease, refusal error) (sockets []*xsk.Handle, wake bool)
 	} else {
 		a.wanted = true
 	}
-	return sockets, wake
+	// A claim that a change cut short is worth repeating too.
+	return sockets, wake || l.revoked && refusal != nil
 }

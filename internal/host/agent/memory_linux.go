@@ -17,12 +17,11 @@ import (
 func NewChunk(ifindex, size int) (chunk int, err error) {
 	err = ask(ifindex, func(conn *unixsock.Conn) error {
 		defer conn.Close()
-		if err := conn.Send(request{Version: protocolVersion, Op: opChunk, Size: size}); err != nil {
+		if err := send(conn, ifindex, request{Op: opChunk, Size: size}); err != nil {
 			return err
 		}
-		var r reply
-		fds, err := conn.Receive(&r)
-		if err = cmp.Or(err, r.err()); err != nil || len(fds) != 1 {
+		_, fds, err := await(conn, exchangeTimeout)
+		if err != nil || len(fds) != 1 {
 			unixsock.CloseAll(fds)
 			return cmp.Or(err, errSenseless)
 		}
@@ -37,14 +36,11 @@ func NewChunk(ifindex, size int) (chunk int, err error) {
 func Share(ifindex, socket, index, chunk int) error {
 	return ask(ifindex, func(conn *unixsock.Conn) error {
 		defer conn.Close()
-		if err := conn.Send(request{Version: protocolVersion, Op: opShare, Index: index}, socket, chunk); err != nil {
+		if err := send(conn, ifindex, request{Op: opShare, Index: index}, socket, chunk); err != nil {
 			return err
 		}
-		var r reply
-		if err := conn.ReceivePlain(&r); err != nil {
-			return err
-		}
-		return r.err()
+		_, err := awaitPlain(conn, exchangeTimeout)
+		return err
 	})
 }
 

@@ -9,19 +9,23 @@ import (
 	"github.com/xfab-io/xfab/xsk"
 )
 
-// A connection carries one request:
+// A connection carries one request. The first three are taken in any version, so that
+// a new xfab can end an old agent. The others follow a "hello", which is answered with
+// the agent's Version: no descriptor is left with an agent that is stopped or too old.
 //
 //	status     ->  a reply with Status
 //	down       ->  a reply with Status, and the close once the program is detached
 //	hand-over  ->  the same, but only from an embedded agent
-//	claim      ->  for each queue a reply with Socket, then one with Status
+//	claim      ->  for each queue a reply with Socket, then one with Grant
 //	chunk      ->  a reply with the descriptor of Size bytes of memory
 //	share      ->  an empty reply, once the program has the chunk that it carries after the UDP socket
 //
 // A claim carries the UDP socket, and a reply with Socket the two descriptors
 // of an xsk.Handle. If that reply says MapFirst, the client answers "mapped".
-// The lease ends when either side closes. A reply with Error ends any exchange.
+// The agent then sends a byte every heartbeatInterval, and the lease ends when those
+// cease or either side closes. A reply with Error ends any exchange.
 const (
+	opHello    = "hello"
 	opStatus   = "status"
 	opDown     = "down"
 	opHandOver = "hand-over"
@@ -33,9 +37,15 @@ const (
 
 const (
 	// protocolVersion changes when old clients cannot use a new agent or its program.
-	protocolVersion = 1
-	// patience bounds every exchange.
-	patience = 10 * time.Second
+	protocolVersion = 2
+	// helloTimeout bounds the wait for the answer to a hello, which takes no work.
+	helloTimeout = time.Second
+	// exchangeTimeout bounds every other wait for a message.
+	exchangeTimeout = 10 * time.Second
+	// heartbeatInterval is how often the agent checks what raises no notice, and says so.
+	heartbeatInterval = 500 * time.Millisecond
+	// heartbeatTimeout is how long a client bypasses the kernel with nobody watching its rules.
+	heartbeatTimeout = 3 * time.Second
 )
 
 // agentKind is the kind of socket name of an interface's agent.
@@ -50,11 +60,30 @@ type request struct {
 }
 
 type reply struct {
+	Version  int         `json:",omitempty"`
+	Grant    *grant      `json:",omitempty"`
 	Error    string      `json:",omitempty"`
 	Kind     string      `json:",omitempty"`
 	Socket   *xsk.Config `json:",omitempty"`
 	MapFirst bool        `json:",omitempty"`
 	Status   *Status     `json:",omitempty"`
+}
+
+// grant completes a claim.
+type grant struct {
+	Mode   string
+	Queues int
+	// Shortfall is why a free queue was not given.
+	Shortfall reply
+	Rules     rules
+}
+
+func versionMismatch(iface string, agent, client int) error {
+	step := fmt.Sprintf("run 'sudo xfab down %s' and 'sudo xfab up %s' with the newer xfab", iface, iface)
+	if client < agent {
+		step = "rebuild the program with the agent's release of xfab"
+	}
+	return refuse(ErrUnsupported, "the agent of %s speaks version %d of its protocol, and this program version %d: %s", iface, agent, client, step)
 }
 
 var kinds = []error{ErrNoAgent, ErrBusy, ErrDenied, ErrUnsupported}

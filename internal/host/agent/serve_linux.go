@@ -9,12 +9,12 @@ import (
 
 // handle serves one connection.
 func (a *Agent) handle(conn *unixsock.Conn) {
-	if conn.SetDeadline(time.Now().Add(patience)) != nil {
+	if conn.SetDeadline(time.Now().Add(exchangeTimeout)) != nil {
 		return
 	}
-	var req request
-	fds, err := conn.Receive(&req)
+	req, fds, err := a.readRequest(conn)
 	if err != nil {
+		_ = conn.Send(failure(err)) // the client may be gone
 		return
 	}
 	switch known := req.Version == protocolVersion; {
@@ -30,8 +30,24 @@ func (a *Agent) handle(conn *unixsock.Conn) {
 		err = a.serveCommand(conn, req)
 	}
 	if err != nil {
-		_ = conn.Send(failure(err)) // the client may be gone
+		_ = conn.Send(failure(explain(err))) // the client may be gone
 	}
+}
+
+// readRequest answers a hello on the way.
+func (a *Agent) readRequest(conn *unixsock.Conn) (req request, fds []int, err error) {
+	if fds, err = conn.Receive(&req); err != nil || req.Op != opHello {
+		return req, fds, err
+	}
+	unixsock.CloseAll(fds)
+	ours := req.Version == protocolVersion
+	if err = conn.Send(reply{Version: protocolVersion}); err == nil {
+		fds, err = conn.Receive(&req)
+	}
+	if ours && hungUp(err) {
+		a.wakeWatchers() // the client gave up on us, as when we were stopped
+	}
+	return req, fds, err
 }
 
 // serveCommand takes requests of any version, so that a new xfab can end an old agent.
@@ -40,8 +56,10 @@ func (a *Agent) serveCommand(conn *unixsock.Conn, req request) error {
 	switch {
 	case req.Op == opStatus:
 		return conn.Send(reply{Status: &s})
+	case req.Op != opDown && req.Op != opHandOver && req.Version != protocolVersion:
+		return versionMismatch(s.Interface, protocolVersion, req.Version)
 	case req.Op != opDown && req.Op != opHandOver:
-		return refuse(ErrUnsupported, "the agent of %s speaks version %d and does not understand this request: run 'xfab down' and 'xfab up' with the program's version of xfab", s.Interface, protocolVersion)
+		return refuse(ErrUnsupported, "the agent of %s does not understand this request", s.Interface)
 	case !trusted(conn.Peer.Uid):
 		return refuse(ErrDenied, "only root may end the agent of %s: use sudo", s.Interface)
 	case req.Op == opDown && a.cfg.embedded:

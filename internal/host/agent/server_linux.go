@@ -11,7 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xfab-io/xfab/bpf"
+	"github.com/xfab-io/xfab/internal/host/netmon"
 	"github.com/xfab-io/xfab/internal/host/unixsock"
 )
 
@@ -24,9 +27,10 @@ type Agent struct {
 	program    *bpf.Program
 	attachment attachment
 	server     *unixsock.Server
-	changes    *changes
+	links      *netmon.Monitor
 
 	stop     chan error    // the first reason to end; nil if it was asked to
+	recheck  chan struct{} // asks follow for a refresh
 	detached chan struct{} // closed when the program is off the interface
 	done     chan struct{}
 	err      error
@@ -34,6 +38,11 @@ type Agent struct {
 	// mu guards the program's tables and what follows.
 	mu               sync.Mutex
 	device           Device
+	ipsec            ipsec
+	rules            rules
+	policyErr        error          // why the IPsec policies could not be read
+	tcx              trafficControl // the part of rules that must be polled
+	tcxRead          time.Time
 	queues           [bpf.MaxQueues]queue
 	leases           map[*lease]bool
 	abandoned        map[uint32]int // unbound sockets that a user may still have
@@ -64,7 +73,7 @@ func Start(cfg Config) (_ *Agent, err error) {
 		return nil, fmt.Errorf("there is no mode %q: use auto, native or generic", cfg.Mode)
 	}
 	a := &Agent{
-		cfg: cfg, stop: make(chan error, 1), detached: make(chan struct{}), done: make(chan struct{}),
+		cfg: cfg, stop: make(chan error, 1), recheck: make(chan struct{}, 1), detached: make(chan struct{}), done: make(chan struct{}),
 		leases: map[*lease]bool{}, abandoned: map[uint32]int{},
 	}
 	if a.gid, err = LookupGroup(cfg.Group); err != nil {
@@ -105,7 +114,7 @@ func (a *Agent) takeInterface() error {
 	if a.program, err = LoadProgram(); err != nil {
 		return err
 	}
-	if a.changes, err = subscribe(); err != nil {
+	if a.links, err = netmon.Links(unix.RTNLGRP_TC); err != nil {
 		return err
 	}
 	if err := a.refresh(); err != nil {
@@ -135,7 +144,9 @@ func (a *Agent) takeInterface() error {
 	for i := range a.queues {
 		a.queues[i].freed = time.Now() // the clients of an earlier agent may be closing theirs
 	}
-	_ = a.refresh() // attaching can change the queues; an error shows again in run
+	if a.refresh() != nil { // attaching can change the queues
+		a.refreshSoon()
+	}
 	a.server = unixsock.Serve(listener, a.handle)
 	return nil
 }
@@ -171,14 +182,10 @@ func LookupGroup(group string) (int, error) {
 // run follows the interface until there is a reason to end.
 func (a *Agent) run() {
 	a.wakeWatchers()
-	var follower sync.WaitGroup
-	follower.Go(a.follow)
-	a.err = <-a.stop
+	a.err = a.follow()
 
 	a.attachment.link.Close()
 	close(a.detached)
-	a.changes.close()
-	follower.Wait()
 	a.server.Close()
 	if a.cfg.embedded {
 		a.wakeWatchers() // another endpoint may now attach
@@ -188,9 +195,8 @@ func (a *Agent) run() {
 }
 
 func (a *Agent) release() {
-	if a.changes != nil {
-		a.changes.close()
-	}
+	a.links.Close()
+	a.ipsec.monitor.Close()
 	if a.program != nil {
 		a.program.Close()
 	}

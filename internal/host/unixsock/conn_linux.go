@@ -94,12 +94,6 @@ func (c *Conn) ReceivePlain(message any) error {
 	return err
 }
 
-// Wait returns once the other end has closed or sent anything, or this end has
-// closed or passed its deadline.
-func (c *Conn) Wait() {
-	_, _ = c.Read(make([]byte, 1))
-}
-
 func parseRights(control []byte) []int {
 	var fds []int
 	messages, _ := unix.ParseSocketControlMessage(control) // the kernel wrote it
