@@ -90,9 +90,9 @@ func meter(retransmits func() uint64, f func() error) (usage, error) {
 	var before, after runtime.MemStats
 	resent := retransmits()
 	runtime.ReadMemStats(&before)
-	start, cpu := time.Now(), cpuTime()
+	start, cpu := time.Now(), CPUTime()
 	err := f()
-	u := usage{CPU: cpuTime() - cpu, Wall: time.Since(start)}
+	u := usage{CPU: CPUTime() - cpu, Wall: time.Since(start)}
 	runtime.ReadMemStats(&after)
 	u.Allocs, u.Retransmits = after.Mallocs-before.Mallocs, retransmits()-resent
 	return u, err

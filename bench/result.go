@@ -43,6 +43,10 @@ type Result struct {
 	ClientCPU   float64 `json:"client_cpu_percent"`
 	ServerCPU   float64 `json:"server_cpu_percent"`
 
+	// Only make compare's rows with many peers set these. The packets are those that arrived at the server.
+	PeersLost      int     `json:"peers_lost,omitzero"`
+	DroppedPercent float64 `json:"dropped_percent,omitzero"`
+
 	Histogram []Bucket `json:"histogram,omitempty"`
 }
 

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// cpuTime is what all threads of the process have used.
-func cpuTime() time.Duration {
+// CPUTime is what all threads of the process have used.
+func CPUTime() time.Duration {
 	var t unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &t) // Linux always has this clock
 	return time.Duration(t.Nano())

@@ -10,7 +10,9 @@ import (
 
 // No endpoint opens on these systems, so nothing is measured.
 
-func cpuTime() time.Duration                       { return 0 }
+// CPUTime is what all threads of the process have used.
+func CPUTime() time.Duration { return 0 }
+
 func tuneTCP(_, _ string, _ syscall.RawConn) error { return nil }
 func congestionControl(*net.TCPConn) string        { return "" }
 func tcpRetransmits(*net.TCPConn) uint64           { return 0 }

@@ -37,12 +37,12 @@ func putPing(payload []byte, number, count uint64) {
 	binary.LittleEndian.PutUint64(payload[countOffset:], count)
 }
 
-func payloadSize(o order) int { return min(o.Spec.Size, maxPayload) }
+func payloadSize(o task) int { return min(o.Spec.Size, maxPayload) }
 
 // bareWorker leaves the link open: it ends with the process.
-func bareWorker(open func(context.Context, order) (bareLink, error)) worker {
+func bareWorker(open func(context.Context, task) (bareLink, error)) worker {
 	return worker{
-		serve: func(ctx context.Context, o order, ready func()) error {
+		serve: func(ctx context.Context, o task, ready func()) error {
 			link, err := open(ctx, o)
 			if err != nil {
 				return err
@@ -50,7 +50,7 @@ func bareWorker(open func(context.Context, order) (bareLink, error)) worker {
 			ready()
 			return serveBare(ctx, link)
 		},
-		drive: func(ctx context.Context, o order) (bench.Result, error) {
+		drive: func(ctx context.Context, o task) (bench.Result, error) {
 			link, err := open(ctx, o)
 			if err != nil {
 				return bench.Result{}, err

@@ -19,7 +19,7 @@ type bareUDP struct {
 	outbox   [small]byte
 }
 
-func openBareUDP(_ context.Context, o order) (bareLink, error) {
+func openBareUDP(_ context.Context, o task) (bareLink, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -35,7 +35,7 @@ type bareXDP struct {
 	attached []any
 }
 
-func openBareXDP(ctx context.Context, o order) (bareLink, error) {
+func openBareXDP(ctx context.Context, o task) (bareLink, error) {
 	iface, err := net.InterfaceByName(lab.Interface)
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func openBareXDP(ctx context.Context, o order) (bareLink, error) {
 	if b.socket, err = handle.Map(); err != nil {
 		return nil, err
 	}
-	err = await(ctx, "the last match to free the queue", func() (bool, error) {
+	err = await(ctx, "the last trial to free the queue", func() (bool, error) {
 		if err := handle.Bind(); !errors.Is(err, unix.EBUSY) {
 			return true, err
 		}

@@ -59,10 +59,10 @@ func TestRatiosAreTakenRoundByRound(t *testing.T) {
 
 func TestMissingProgramIsNamed(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
-	_, err := new(arena).measure(t.Context(), iperf3("bulk/iperf3"), 0)
-	heats := selectHeats(regexp.MustCompile("^bulk-auto/write$"))
-	heats[0].rounds = []map[string]bench.Result{{"bulk/auto-write": {Test: bench.Bandwidth, GbitPerS: 1}}}
-	r := summarize(heats, map[string]error{"bulk/iperf3": err})
+	_, err := new(testbed).measure(t.Context(), iperf3("bulk/iperf3"), 0)
+	groups := selectGroups(regexp.MustCompile("^bulk-auto/write$"))
+	groups[0].rounds = []map[string]bench.Result{{"bulk/auto-write": {Test: bench.Bandwidth, GbitPerS: 1}}}
+	r := summarize(groups, map[string]error{"bulk/iperf3": err})
 	if !errors.As(err, new(missingError)) || r.count(unmeasured) != 1 || !strings.Contains(r.text(false), "bulk/iperf3: iperf3 is missing") {
 		t.Errorf("got %v and\n%s", err, r.text(false))
 	}
@@ -99,16 +99,16 @@ func TestTicksEncloseTheValues(t *testing.T) {
 }
 
 func TestFiguresReplaceOnlyThemselves(t *testing.T) {
-	heats := selectHeats(regexp.MustCompile(""))
-	for _, h := range heats {
+	groups := selectGroups(regexp.MustCompile(""))
+	for _, g := range groups {
 		round := map[string]bench.Result{}
-		for i, r := range h.rows {
+		for i, r := range g.rows {
 			v := math.Sqrt(float64(i + 1))
 			round[r.name] = bench.Result{Test: bench.Latency, P50: v, P99: v, Mean: v, OpsPerS: v, GbitPerS: v}
 		}
-		h.rounds = append(h.rounds, round)
+		g.rounds = append(g.rounds, round)
 	}
-	r, dir := summarize(heats, nil), t.TempDir()
+	r, dir := summarize(groups, nil), t.TempDir()
 	page := filepath.Join(dir, "page.md")
 	labtest.Must(t, errors.Join(r.save(dir), os.WriteFile(page, []byte("before\n"+figuresBegin+"stale\n"+figuresEnd+"after\n"), 0o600)))
 	if err := publish(dir, page); err == nil {

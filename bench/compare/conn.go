@@ -5,7 +5,6 @@ package main
 // The rows that run on a net.Conn: by themselves, and under gRPC.
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -22,16 +21,16 @@ import (
 const connService = "conn"
 
 func onStream(name, backend string, spec bench.Spec) row {
-	return workerRow(row{name: name, attach: backend != "udp"}, order{Worker: "conn", Backend: backend, Spec: spec})
+	return workerRow(row{name: name, attach: backend != "udp"}, task{Worker: "conn", Backend: backend, Spec: spec})
 }
 
 func onTCP(name string, spec bench.Spec) row {
 	spec.TCP = true
-	return workerRow(row{name: name}, order{Worker: "conn", Spec: spec})
+	return workerRow(row{name: name}, task{Worker: "conn", Spec: spec})
 }
 
 // serveConn echoes in a latency test. Otherwise it reads to the end, and then closes.
-func serveConn(ctx context.Context, o order, ready func()) error {
+func serveConn(ctx context.Context, o task, ready func()) error {
 	listener, err := listenConn(o)
 	if err != nil {
 		return err
@@ -58,7 +57,7 @@ func serveConn(ctx context.Context, o order, ready func()) error {
 }
 
 // listenConn and dialConn leave their endpoint open: it ends with the process.
-func listenConn(o order) (net.Listener, error) {
+func listenConn(o task) (net.Listener, error) {
 	if o.Spec.TCP {
 		return net.Listen("tcp", o.Server.String())
 	}
@@ -69,7 +68,7 @@ func listenConn(o order) (net.Listener, error) {
 	return xstream.Listen(ep, connService)
 }
 
-func dialConn(ctx context.Context, o order) (net.Conn, error) {
+func dialConn(ctx context.Context, o task) (net.Conn, error) {
 	if o.Spec.TCP {
 		return net.Dial("tcp", o.Server.String())
 	}
@@ -84,7 +83,7 @@ func dialConn(ctx context.Context, o order) (net.Conn, error) {
 	return conn, await(ctx, "AF_XDP to join in", func() (bool, error) { return conn.(*xstream.Conn).Path().Send == "xdp", nil })
 }
 
-func driveConn(ctx context.Context, o order) (bench.Result, error) {
+func driveConn(ctx context.Context, o task) (bench.Result, error) {
 	result := bench.Result{Op: bench.Send, Test: o.Spec.Test, Size: o.Spec.Size, Backend: o.Backend, Path: "tcp"}
 	conn, err := dialConn(ctx, o)
 	if err != nil {
@@ -112,8 +111,7 @@ func driveConn(ctx context.Context, o order) (bench.Result, error) {
 }
 
 func passConn(conn net.Conn, result *bench.Result, duration time.Duration) (ops int64, err error) {
-	// Memory that was never written is one page of zeros, which stays in the cache.
-	buf, timings := bytes.Repeat([]byte{0xff}, result.Size), bench.NewTimings()
+	buf, timings := filled(result.Size), bench.NewTimings()
 	last := mono.Now()
 	for end := last.Add(duration); last < end && err == nil; ops++ {
 		if _, err = conn.Write(buf); err == nil && result.Test == bench.Latency {
@@ -131,13 +129,13 @@ func passConn(conn net.Conn, result *bench.Result, duration time.Duration) (ops 
 
 // grpc runs examples/grpc, which is a program of its own because gRPC is not among this module's dependencies.
 func grpc(name, backend string, spec bench.Spec, vary ...variation) row {
-	const program = "bin/grpc-example"
-	r := row{name: name, attach: backend != "tcp", needs: map[string]string{program: "make " + program}}
+	r := row{name: name, headline: headlineOf(spec), binary: "grpc-example", ours: backend != "tcp", attach: backend != "tcp"}
 	for _, v := range vary {
-		v(&r, new(order))
+		v(&r, new(task))
 	}
-	r.run = func(m *match) (bench.Result, error) {
+	r.run = func(m *trial) (bench.Result, error) {
 		result := bench.Result{Op: bench.Send, Test: spec.Test, Size: spec.Size, Backend: backend, Path: "tcp"}
+		program := m.built(r.binary)
 		addr := netip.AddrPortFrom(m.server.IPv4, uint16(m.port)).String()
 		server, err := m.start(m.server, nil, program, "-backend", backend, "-listen", addr)
 		if err == nil {

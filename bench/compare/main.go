@@ -17,10 +17,12 @@ import (
 )
 
 type options struct {
-	only, rows      *regexp.Regexp
-	rounds          int
-	duration        time.Duration
-	out, xfab, docs string
+	only, rows *regexp.Regexp
+	rounds     int
+	duration   time.Duration
+	out, docs  string
+	// bin holds this revision's binaries, and base those of the one to compare with, if any.
+	bin, base       string
 	profile, strict bool
 }
 
@@ -29,8 +31,8 @@ var errUsage = errors.New("see -help")
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	var err error
-	if order := os.Getenv(orderVariable); order != "" {
-		err = work(ctx, order)
+	if text := os.Getenv(taskVariable); text != "" {
+		err = work(ctx, text)
 	} else {
 		err = run(ctx)
 	}
@@ -62,45 +64,51 @@ func run(ctx context.Context) error {
 	flag.BoolVar(&o.profile, "profile", false, "write CPU profiles of both sides, which slows them")
 	flag.BoolVar(&o.strict, "strict", false, "fail unless every target is met")
 	flag.StringVar(&o.out, "out", "out/compare", "the `folder` for the table, JSON, plots and profiles")
-	flag.StringVar(&o.xfab, "xfab", "bin/xfab", "the xfab `command`, to attach the XDP program")
+	flag.StringVar(&o.bin, "bin", "bin", "the `folder` with xfab, this program and the project's other binaries")
+	flag.StringVar(&o.base, "base", "", "also run xfab's rows on the binaries in this `folder`, and compare")
 	flag.StringVar(&o.docs, "docs", "", "measure nothing: put the last full run's figures into this Markdown `page`")
 	list := flag.Bool("list", false, "measure nothing: list the targets and their rows")
 	flag.Parse()
 
-	heats := selectHeats(o.only)
+	groups := selectGroups(o.only)
 	if o.rows != nil {
-		heats, o.only = selectRows(o.rows), o.rows
+		groups, o.only = selectRows(o.rows), o.rows
 	}
 	switch {
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected %q; %w", flag.Arg(0), errUsage)
 	case o.rounds < 1 || o.duration < time.Millisecond:
 		return fmt.Errorf("use at least one round and 1ms; %w", errUsage)
-	case len(heats) == 0:
+	case len(groups) == 0:
 		return fmt.Errorf("nothing matches %q, as -list shows; %w", o.only, errUsage)
 	case o.docs != "":
 		return publish(o.out, o.docs)
 	case *list:
-		listHeats(os.Stdout, heats)
+		listGroups(os.Stdout, groups)
 		return nil
 	}
-	return compare(ctx, o, heats)
+	return compare(ctx, o, groups)
 }
 
-func compare(ctx context.Context, o options, heats []*heat) error {
+func compare(ctx context.Context, o options, groups []*group) error {
 	start := time.Now()
-	a, err := newArena(o)
+	if o.base != "" {
+		if err := markBaseRows(ctx, o.base, groups); err != nil {
+			return err
+		}
+	}
+	b, err := newTestbed(o)
 	if err != nil {
 		return err
 	}
-	defer a.close()
-	failures := runHeats(ctx, a, heats)
+	defer b.close()
+	failures := runGroups(ctx, b, groups)
 	if ctx.Err() != nil {
 		return errors.New("interrupted")
 	}
-	r := summarize(heats, failures)
+	r := summarize(groups, failures)
 	r.Setting = describeSetting(ctx, o, start)
-	r.Setting.Load = spreadOf(a.loads)
+	r.Setting.Load = spreadOf(b.loads)
 	fmt.Print(r.text(false))
 	if err := r.save(o.out); err != nil {
 		return err

@@ -19,9 +19,9 @@ import (
 // ownSysfs runs a command with a /sys that shows its namespace's interfaces, which UCX needs.
 var ownSysfs = []string{"unshare", "--mount", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh"}
 
-// runPrograms starts a server, waits until it listens at the match's TCP port,
+// runPrograms starts a server, waits until it listens at the trial's TCP port,
 // and returns the output of the client.
-func (m *match) runPrograms(env, server, client []string) (string, error) {
+func (m *trial) runPrograms(env, server, client []string) (string, error) {
 	srv, err := m.start(m.server, env, slices.Concat(ownSysfs, server)...)
 	if err != nil {
 		return "", err
@@ -68,9 +68,9 @@ func lastLine(text string) string {
 	return text[strings.LastIndexByte(text, '\n')+1:]
 }
 
-// iterations is how many exchanges of size bytes take about the match's time,
+// iterations is how many exchanges of size bytes take about the trial's time,
 // for programs that run by count.
-func (m *match) iterations(legs, size int) int {
+func (m *trial) iterations(legs, size int) int {
 	const perLeg, bytesPerNanosecond = 6 * time.Microsecond, 4
 	return max(int(m.duration/(time.Duration(legs)*(perLeg+time.Duration(size/bytesPerNanosecond)))), 20)
 }
@@ -92,16 +92,15 @@ func column(table, separator, heading string) (float64, error) {
 func microseconds(us float64) time.Duration { return time.Duration(us * float64(time.Microsecond)) }
 
 // fiPingpong runs libfabric's ping-pong, which reports the mean of half a round trip.
-// env may name another provider's folder.
-func fiPingpong(name, provider, endpoint string, size int, env ...string) row {
-	r := row{name: name, needs: map[string]string{"fi_pingpong": "libfabric-bin"}}
-	r.run = func(m *match) (bench.Result, error) {
+func fiPingpong(name, provider, endpoint string, size int) row {
+	r := row{name: name, headline: median, needs: map[string]string{"fi_pingpong": "libfabric-bin"}}
+	r.run = func(m *trial) (bench.Result, error) {
 		n, port := m.iterations(2, size), strconv.Itoa(m.port)
 		if endpoint == "rdm" {
 			n *= 2 // it has no warm-up, and times the first message's connecting too
 		}
 		args := []string{"fi_pingpong", "-p", provider, "-e", endpoint, "-S", strconv.Itoa(size), "-I", strconv.Itoa(n)}
-		out, err := m.runPrograms(env, slices.Concat(args, []string{"-B", port}), slices.Concat(args, []string{"-P", port, m.server.IPv4.String()}))
+		out, err := m.runPrograms(m.providerPath(), slices.Concat(args, []string{"-B", port}), slices.Concat(args, []string{"-P", port, m.server.IPv4.String()}))
 		if err != nil {
 			return bench.Result{}, err
 		}
@@ -116,10 +115,10 @@ func fiPingpong(name, provider, endpoint string, size int, env ...string) row {
 // xfabCommand runs a ping-pong of "xfab bench" itself, for a back end that needs
 // cgo, which this program is built without. The back end must listen on TCP.
 func xfabCommand(name, backend string, size int) row {
-	r := row{name: name}
-	r.run = func(m *match) (result bench.Result, err error) {
+	r := row{name: name, headline: median, binary: "xfab", ours: true}
+	r.run = func(m *trial) (result bench.Result, err error) {
 		addr := net.JoinHostPort(m.server.IPv4.String(), strconv.Itoa(m.port))
-		args := []string{m.xfab, "bench", "--backend", backend, "--json"}
+		args := []string{m.built("xfab"), "bench", "--backend", backend, "--json"}
 		out, err := m.runPrograms(nil, slices.Concat(args, []string{"--listen", addr}), slices.Concat(args,
 			[]string{addr, "--op", "send", "--test", "lat", "--size", strconv.Itoa(size), "--duration", m.duration.String()}))
 		if err == nil {
@@ -133,8 +132,8 @@ func xfabCommand(name, backend string, size int) row {
 // ucx runs one of ucx_perftest's tests over TCP, with the window that xfab has for spec.
 func ucx(name, test string, spec bench.Spec) row {
 	spec = bench.Plan(spec, []bench.Test{spec.Test}, []bench.Op{spec.Op}, []int{spec.Size})[0]
-	r := row{name: name, needs: map[string]string{"ucx_perftest": "ucx-utils"}}
-	r.run = func(m *match) (bench.Result, error) {
+	r := row{name: name, headline: headlineOf(spec), needs: map[string]string{"ucx_perftest": "ucx-utils"}}
+	r.run = func(m *trial) (bench.Result, error) {
 		legs := 1
 		if spec.Test == bench.Latency {
 			legs = 2
@@ -170,8 +169,8 @@ func parseUCX(out string, spec bench.Spec, n int) (bench.Result, error) {
 
 // iperf3 runs one TCP stream. It runs for whole seconds or by bytes, so it is given bytes.
 func iperf3(name string) row {
-	r := row{name: name, needs: map[string]string{"iperf3": "iperf3"}}
-	r.run = func(m *match) (bench.Result, error) {
+	r := row{name: name, headline: bandwidth, needs: map[string]string{"iperf3": "iperf3"}}
+	r.run = func(m *trial) (bench.Result, error) {
 		const bytesPerNanosecond = 8
 		port := strconv.Itoa(m.port)
 		out, err := m.runPrograms(nil, []string{"iperf3", "--server", "--one-off", "--port", port}, []string{

@@ -13,38 +13,38 @@ import (
 	"github.com/xfab-io/xfab/bench"
 )
 
+const providerLibrary = "libxfab-fi.so"
+
 // onProvider makes a row find the provider, and gives it AF_XDP.
-func onProvider(build func(env string) row) row {
-	bin, _ := filepath.Abs("bin") // if it fails, the provider is reported missing
-	r := build("FI_PROVIDER_PATH=" + bin)
-	r.attach = true
-	run := r.run
-	r.run = func(m *match) (bench.Result, error) {
-		if _, err := os.Stat(filepath.Join(bin, "libxfab-fi.so")); err != nil {
-			return bench.Result{}, missingError{"bin/libxfab-fi.so", "make provider"}
-		}
-		return run(m)
-	}
+func onProvider(r row) row {
+	r.binary, r.ours, r.attach = providerLibrary, true, true
 	return r
 }
 
+// providerPath is the variable that shows libfabric the provider, to the rows that use it.
+func (m *trial) providerPath() (env []string) {
+	if m.row.binary != providerLibrary {
+		return nil
+	}
+	dir, _ := filepath.Abs(m.built("")) // if it fails, libfabric reports the provider missing
+	return []string{"FI_PROVIDER_PATH=" + dir}
+}
+
 func fiPingpongXfab(name, endpoint string) row {
-	return onProvider(func(env string) row { return fiPingpong(name, "xfab", endpoint, small, env) })
+	return onProvider(fiPingpong(name, "xfab", endpoint, small))
 }
 
 func mpiXfab(name string) row {
-	return onProvider(func(env string) row {
-		return mpiPingpong(name, "xfab", "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include xfab", "-x", env)
-	})
+	return onProvider(mpiPingpong(name, "xfab", "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include xfab -x FI_PROVIDER_PATH"))
 }
 
 func mpiTCP(name string) row { return mpiPingpong(name, "tcp", "--mca pml ob1 --mca btl tcp,self") }
 
 // mpiPingpong runs mpi/pingpong.c, which reports the mean of half a round trip.
-func mpiPingpong(name, path, transport string, more ...string) row {
+func mpiPingpong(name, path, transport string) row {
 	const program = "bin/mpi-pingpong"
-	r := row{name: name, needs: map[string]string{"mpirun": "openmpi-bin", program: "libopenmpi-dev and make " + program}}
-	r.run = func(m *match) (bench.Result, error) {
+	r := row{name: name, headline: median, needs: map[string]string{"mpirun": "openmpi-bin", program: "libopenmpi-dev and make " + program}}
+	r.run = func(m *trial) (bench.Result, error) {
 		result := bench.Result{Op: bench.Send, Test: bench.Latency, Size: small, Backend: "openmpi", Path: path}
 		dir, err := os.MkdirTemp("", "xfab-mpi-")
 		if err != nil {
@@ -52,13 +52,12 @@ func mpiPingpong(name, path, transport string, more ...string) row {
 		}
 		defer os.RemoveAll(dir)
 		n := m.iterations(2, small)
-		args := append(strings.Fields(transport), more...)
-		args = append(args, strings.Fields(fmt.Sprint(program+" ", small, n, m.server.core, m.client.core))...)
+		args := strings.Fields(fmt.Sprintln(transport, program, small, n, m.server.core, m.client.core))
 		cmd, err := m.network.MPIRun(dir, 1, args...)
 		if err != nil {
 			return result, err
 		}
-		job, err := m.start(m.server, nil, cmd.Args...)
+		job, err := m.start(m.server, m.providerPath(), cmd.Args...)
 		if err != nil {
 			return result, err
 		}

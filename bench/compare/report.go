@@ -27,7 +27,9 @@ type report struct {
 	Version int       `json:"version"`
 	Setting setting   `json:"setting"`
 	Targets []outcome `json:"targets"`
-	// Rows holds every measurement of each row, from all heats.
+	// Base has the ratio of each row to the base revision's.
+	Base []outcome `json:"base,omitzero"`
+	// Rows holds every measurement of each row, from all groups.
 	Rows map[string][]bench.Result `json:"rows"`
 	// Failures says why a row has none.
 	Failures map[string]string `json:"failures"`
@@ -43,22 +45,23 @@ type outcome struct {
 	Verdict string `json:"verdict,omitzero"`
 }
 
-func summarize(heats []*heat, failures map[string]error) *report {
+func summarize(groups []*group, failures map[string]error) *report {
 	r := &report{Version: reportVersion, Rows: map[string][]bench.Result{}, Failures: map[string]string{}}
 	for name, err := range failures {
 		r.Failures[name] = strings.Join(strings.Fields(err.Error()), " ")
 	}
-	for _, h := range heats {
-		for _, round := range h.rounds {
+	for _, g := range groups {
+		for _, round := range g.rounds {
 			maps.DeleteFunc(round, func(name string, _ bench.Result) bool { return failures[name] != nil })
 			for name, result := range round {
 				r.Rows[name] = append(r.Rows[name], result)
 			}
 		}
-		for _, t := range h.targets {
-			r.Targets = append(r.Targets, t.judge(h.rounds))
+		for _, t := range g.targets {
+			r.Targets = append(r.Targets, t.judge(g.rounds))
 		}
 	}
+	r.Base = baseOutcomes(groups)
 	return r
 }
 
@@ -73,12 +76,15 @@ func (t target) judge(rounds []map[string]bench.Result) outcome {
 	if o.Values != nil {
 		o.spread = spreadOf(o.Values)
 		o.Verdict = t.bound.judge(o.Median)
+		if t.bound == never {
+			o.Verdict = never.judge(o.Max)
+		}
 	}
 	return o
 }
 
 func (r *report) count(verdict string) (n int) {
-	for _, o := range r.Targets {
+	for _, o := range slices.Concat(r.Targets, r.Base) {
 		if o.Verdict == verdict {
 			n++
 		}
@@ -97,7 +103,7 @@ func (s spread) cells() (middle, extremes string) {
 // text returns the tables, for a terminal or as Markdown.
 func (r *report) text(markdown bool) string {
 	parts := []string{""}
-	for _, cells := range [][][]string{r.rowCells(), r.targetCells()} {
+	for _, cells := range [][][]string{r.rowCells(), outcomeCells("row", "ours ÷ base", r.Base), outcomeCells("target", "what", r.Targets)} {
 		if len(cells) > 1 {
 			parts = append(parts, table(cells, markdown))
 		}
@@ -128,9 +134,9 @@ func (r *report) failureText() string {
 	return text
 }
 
-func (r *report) targetCells() [][]string {
-	cells := [][]string{{"target", "what", "median", "range", "bound", "verdict"}}
-	for _, o := range r.Targets {
+func outcomeCells(name, what string, outcomes []outcome) [][]string {
+	cells := [][]string{{name, what, "median", "range", "bound", "verdict"}}
+	for _, o := range outcomes {
 		middle, extremes := o.cells()
 		if o.Values == nil {
 			middle, extremes = "", ""
@@ -147,11 +153,7 @@ func (r *report) rowCells() [][]string {
 		if results == nil {
 			continue
 		}
-		first := results[0]
-		headline := map[bench.Test]metric{bench.Latency: median, bench.Rate: rate, bench.Bandwidth: bandwidth, bench.Idle: busierCPU}[first.Test]
-		if first.Parallel > 1 {
-			headline = rate
-		}
+		headline := row.headline
 		middle, extremes := headline.over(results).cells()
 		line := []string{row.name, middle + " " + headline.unit, extremes}
 		for _, m := range []metric{mean, p99, rate, bandwidth} {
@@ -237,8 +239,8 @@ func publish(dir, page string) error {
 		return fmt.Errorf("%s is not a report of version %d; run make compare again", reportFile, reportVersion)
 	}
 	const fewestRounds = 5
-	if r.Setting.Rounds < fewestRounds || r.Setting.Profiled {
-		return errors.New("the manual takes a run of at least five rounds, without -profile; run make compare again")
+	if r.Setting.Rounds < fewestRounds || r.Setting.Profiled || r.Setting.Smoke {
+		return errors.New("the manual takes a run of at least five rounds of 100ms, without -profile; run make compare again")
 	}
 	old, err := os.ReadFile(page)
 	if err != nil {

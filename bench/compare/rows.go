@@ -4,20 +4,29 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/xfab-io/xfab/bench"
 )
 
-// A row is one contestant doing one kind of work.
+// A row is one implementation doing one kind of work.
 type row struct {
-	// name is "work/contestant".
+	// name is "work/implementation".
 	name string
 	// run measures the row once.
-	run func(*match) (bench.Result, error)
-	// needs maps each program that run starts to the Debian package or make target that gives it.
+	run func(*trial) (bench.Result, error)
+	// headline is the figure that stands for the row.
+	headline metric
+	// needs maps each outside program that run starts to the Debian package that gives it.
 	needs map[string]string
-	// attach has "xfab up" run on both ends. Otherwise no program is attached.
+	// binary is the project's binary that run starts, and worker its worker if that is this program.
+	binary, worker string
+	// ours is whether the row measures xfab. hasBase is whether the base revision
+	// can run it too, and base whether this is that run.
+	ours, hasBase, base bool
+	topology            topology
+	// attach has "xfab up" run on every host. Otherwise no program is attached.
 	attach bool
 	// unpinned lets both sides use every core.
 	unpinned bool
@@ -30,7 +39,7 @@ const (
 	small = 64
 	large = 1 << 20
 	huge  = 16 << 20
-	// window is that of xfab bench for small operations, given to every contestant that has one.
+	// window is that of xfab bench for small operations, given to every implementation that has one.
 	window = 256
 )
 
@@ -44,11 +53,12 @@ func stream(op bench.Op, size int) bench.Spec {
 
 var (
 	pingPong = latency(bench.Send, small)
-	crowd    = bench.Spec{Op: bench.Send, Test: bench.Latency, Size: small, Parallel: 64}
+	parallel = bench.Spec{Op: bench.Send, Test: bench.Latency, Size: small, Parallel: 64}
+	idle     = bench.Spec{Op: bench.Send, Test: bench.Idle}
 	messages = bench.Spec{Op: bench.Send, Test: bench.Rate, Size: small, Window: window}
 )
 
-var rows = []row{
+var rows = slices.Concat([]row{
 	bare("lat/raw-xdp", "raw-xdp", pingPong),
 	bare("lat/raw-udp", "raw-udp", pingPong),
 	xfab("lat/xdp", "xdp", pingPong),
@@ -79,8 +89,8 @@ var rows = []row{
 	xfab("atomic/xdp-asleep", "xdp", latency(bench.Atomic, 8), serverAsleep),
 	ucx("atomic/ucx-tcp", "ucp_fadd", latency(bench.Atomic, 8)),
 
-	xfab("crowd/xdp", "xdp", crowd),
-	goTCP("crowd/go-tcp", crowd),
+	xfab("parallel/xdp", "xdp", parallel),
+	goTCP("parallel/go-tcp", parallel),
 
 	bare("rate/raw-xdp", "raw-xdp", messages),
 	xfab("rate/xdp", "xdp", messages),
@@ -116,7 +126,56 @@ var rows = []row{
 	grpc("bulk/grpc-stream", "auto", stream(bench.Send, large)),
 	grpc("bulk/grpc-tcp", "tcp", stream(bench.Send, large)),
 
-	xfab("idle/xdp", "xdp", bench.Spec{Op: bench.Send, Test: bench.Idle}, lasting(time.Second)),
+	xfab("idle/xdp", "xdp", idle, lasting(time.Second)),
+
+	xfab("long/udp-16KiB", "udp", bench.Spec{Op: bench.Send, Test: bench.Bandwidth, Size: 16 << 10, Window: 512}, longPath),
+	xfab("long/udp-1MiB", "udp", stream(bench.Send, large), longPath),
+}, manyPeerRows())
+
+// manyPeerBackends run each of the rows with many peers.
+var manyPeerBackends = []string{"udp", "xdp"}
+
+type namedLoad struct {
+	name string
+	fanInLoad
+}
+
+var (
+	fanInLoads = []namedLoad{
+		{"4000x4x16KiB", fanInLoad{Peers: 4000, Messages: 4, Size: 16 << 10}},
+		{"1000x16x16KiB", fanInLoad{Peers: 1000, Messages: 16, Size: 16 << 10}},
+		{"4000x100kB", fanInLoad{Peers: 4000, Messages: 1, Size: 100_000}},
+		{"4000x4x64B", fanInLoad{Peers: 4000, Messages: 4, Size: small}},
+	}
+	stressLoads = []namedLoad{
+		{"busy", fanInLoad{Peers: 4000, Messages: 4, Size: 16 << 10, BusyLoops: 8}},
+		{"stopped", fanInLoad{Peers: 4000, Messages: 4, Size: 16 << 10, Pause: 2 * time.Second}},
+	}
+)
+
+func (l namedLoad) rowName(implementation string) string {
+	return "fan-in/" + implementation + "-" + l.name
+}
+
+func manyPeerRows() (rows []row) {
+	for _, l := range fanInLoads {
+		rows = append(rows, fanIn(l.rowName("go-tcp"), "tcp", l.fanInLoad))
+		for _, backend := range manyPeerBackends {
+			rows = append(rows, fanIn(l.rowName(backend), backend, l.fanInLoad))
+		}
+	}
+	for _, backend := range manyPeerBackends {
+		for _, l := range stressLoads {
+			rows = append(rows, fanIn(l.rowName(backend), backend, l.fanInLoad))
+		}
+		rows = append(rows,
+			// Within PeerTimeout every peer must have sent a keepalive.
+			besideIdle("idle/"+backend+"-20000", backend, manyPeers, idle, lasting(5*time.Second)),
+			besideIdle("lat/"+backend+"-beside-20000", backend, manyPeers, pingPong, lasting(time.Second)),
+			besideIdle("lat/"+backend+"-beside-none", backend, 0, pingPong),
+		)
+	}
+	return rows
 }
 
 // A chart plots one metric against size, with a line for each series.
@@ -155,21 +214,23 @@ func (c chart) rowName(s series, size int) string {
 }
 
 // A variation changes a row that runs a worker.
-type variation func(*row, *order)
+type variation func(*row, *task)
 
-func withSecret(_ *row, o *order)   { o.Secret = "a secret for the comparison only" }
-func registered(_ *row, o *order)   { o.Spec.Register = true }
-func serverAsleep(_ *row, o *order) { o.ServerSpin = -1 }
-func oneProc(_ *row, o *order)      { o.Procs = 1 }
-func besideBulk(_ *row, o *order)   { o.Worker = "xfab-beside-bulk" }
-func unpinned(r *row, _ *order)     { r.unpinned = true }
-func jumbo(r *row, _ *order)        { r.mtu = 9000 }
+func withSecret(_ *row, o *task)   { o.Secret = "a secret for the comparison only" }
+func registered(_ *row, o *task)   { o.Spec.Register = true }
+func serverAsleep(_ *row, o *task) { o.ServerSpin = -1 }
+func oneProc(_ *row, o *task)      { o.Procs = 1 }
+func besideBulk(_ *row, o *task)   { o.Worker = "xfab-beside-bulk" }
+func unpinned(r *row, _ *task)     { r.unpinned = true }
+func jumbo(r *row, _ *task)        { r.mtu = 9000 }
 
-func lasting(d time.Duration) variation { return func(r *row, _ *order) { r.duration = d } }
+func longPath(r *row, _ *task) { r.topology, r.unpinned, r.duration = delayed, true, time.Second }
+
+func lasting(d time.Duration) variation { return func(r *row, _ *task) { r.duration = d } }
 
 // xfab runs the engine of "xfab bench".
 func xfab(name, backend string, spec bench.Spec, vary ...variation) row {
-	return workerRow(row{name: name, attach: backend != "udp"}, order{Worker: "xfab", Backend: backend, Spec: spec}, vary...)
+	return workerRow(row{name: name, attach: backend != "udp"}, task{Worker: "xfab", Backend: backend, Spec: spec}, vary...)
 }
 
 // goTCP runs its baseline.
@@ -180,13 +241,14 @@ func goTCP(name string, spec bench.Spec) row {
 
 // bare runs a link with no protocol on it.
 func bare(name, worker string, spec bench.Spec) row {
-	return workerRow(row{name: name}, order{Worker: worker, Spec: spec})
+	return workerRow(row{name: name}, task{Worker: worker, Spec: spec})
 }
 
-func workerRow(r row, o order, vary ...variation) row {
+func workerRow(r row, o task, vary ...variation) row {
 	for _, v := range vary {
 		v(&r, &o)
 	}
-	r.run = func(m *match) (bench.Result, error) { return m.runWorkers(o) }
+	r.binary, r.worker, r.headline, r.ours = "compare", o.Worker, headlineOf(o.Spec), o.Backend != "" && !o.Spec.TCP
+	r.run = func(m *trial) (bench.Result, error) { return m.runWorkers(o) }
 	return r
 }

@@ -28,6 +28,7 @@ type setting struct {
 	// Load is the share of the cores, in percent, that other work took just before each round.
 	Load     spread `json:"load_percent"`
 	Only     string `json:"only,omitzero"`
+	Smoke    bool   `json:"smoke,omitzero"`
 	Profiled bool   `json:"profiled,omitzero"`
 }
 
@@ -39,7 +40,7 @@ var (
 func describeSetting(ctx context.Context, o options, start time.Time) setting {
 	s := setting{
 		Date: start.UTC().Format(time.DateOnly), CPU: runtime.GOARCH, Cores: runtime.NumCPU(),
-		Rounds: o.rounds, Duration: o.duration.String(), Only: o.only.String(), Profiled: o.profile,
+		Rounds: o.rounds, Duration: o.duration.String(), Only: o.only.String(), Profiled: o.profile, Smoke: o.smoke(),
 	}
 	cpus, _ := os.ReadFile("/proc/cpuinfo") // without it the architecture must do
 	if m := cpuModel.FindSubmatch(cpus); m != nil {
@@ -68,9 +69,12 @@ func (s setting) String() string {
 		s.Date, s.Rounds, s.Duration, machine, s.Cores, s.CPU, strings.Join(s.Software, ", "))
 }
 
-// warning is empty unless the machine was busy with something else.
+// warning is empty unless the run was brief, or the machine busy with something else.
 func (s setting) warning() string {
 	const tolerated = 20
+	if s.Smoke {
+		return "So brief a run has a fiftieth of the peers and delays, and only shows that the rows work.\n"
+	}
 	if s.Load.Median <= tolerated {
 		return ""
 	}

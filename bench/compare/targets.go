@@ -2,8 +2,10 @@
 
 package main
 
-// A target is a ratio of two figures from one heat, and its bound. The part of
-// its name before the slash is that heat: rows that run back to back in every round.
+import "slices"
+
+// A target is a ratio of two figures from one group, and its bound. The part of
+// its name before the slash is that group: rows that run back to back in every round.
 type target struct {
 	name, what string
 	// per may be empty, and the target is then the figure itself.
@@ -19,7 +21,10 @@ var (
 	ucxRead = median.of("read/ucx-tcp", "atomic/ucx-tcp")
 )
 
-var targets = []target{
+// roundLimits holds the groups that take too long to run in every round.
+var roundLimits = map[string]int{"fan-in": 3, "stress": 1, "idle-peers": 1, "beside-idle": 3, "long": 2}
+
+var targets = slices.Concat([]target{
 	{"send/raw", "64 B send latency ÷ raw AF_XDP's", median.of("lat/xdp"), median.of("lat/raw-xdp"), atMost(1.3)},
 	{"send/p99", "its p99 ÷ its median", p99.of("lat/xdp"), median.of("lat/xdp"), atMost(2)},
 	{"send/p99-raw", "the same for raw AF_XDP", p99.of("lat/raw-xdp"), median.of("lat/raw-xdp"), reported},
@@ -59,8 +64,8 @@ var targets = []target{
 	{"rate/udp", "the same on udp ÷ on xdp", rate.of("rate/udp"), rate.of("rate/xdp"), reported},
 	{"rate/allocs", "allocations per queued message", allocations.worstOf("rate/xdp", "rate/udp"), term{}, noAllocation},
 
-	{"crowd/one", "requests of 64 goroutines ÷ those of one", rate.of("crowd/xdp"), rate.of("lat/xdp"), atLeast(4)},
-	{"crowd/go-tcp", "the same ÷ 64 Go TCP connections", rate.of("crowd/xdp"), rate.of("crowd/go-tcp"), atLeast(1)},
+	{"parallel/one", "requests of 64 goroutines ÷ those of one", rate.of("parallel/xdp"), rate.of("lat/xdp"), atLeast(4)},
+	{"parallel/go-tcp", "the same ÷ 64 Go TCP connections", rate.of("parallel/xdp"), rate.of("parallel/go-tcp"), atLeast(1)},
 
 	{"bulk-xdp/write", "1 MiB writes on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-write"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
 	{"bulk-xdp/read", "1 MiB reads on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-read"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
@@ -87,4 +92,33 @@ var targets = []target{
 	{"grpc/bulk", "a gRPC stream of 1 MiB messages on auto ÷ on TCP", bandwidth.of("bulk/grpc-stream"), bandwidth.of("bulk/grpc-tcp"), reported},
 
 	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},
+
+	{"long/16KiB", "16 KiB messages ÷ 1 MiB ones, across a 40 ms round trip", bandwidth.of("long/udp-16KiB"), bandwidth.of("long/udp-1MiB"), atLeast(0.9)},
+}, manyPeerTargets())
+
+func manyPeerTargets() (targets []target) {
+	for _, b := range manyPeerBackends {
+		var all []string
+		for _, l := range fanInLoads {
+			ours, name := l.rowName(b), "fan-in/"+b+"-"+l.name
+			all = append(all, ours)
+			targets = append(targets,
+				target{name, "time to receive everything ÷ Go TCP's", seconds.of(ours), seconds.of(l.rowName("go-tcp")), atMost(1.5)},
+				target{name + "-drops", "% of packets dropped at the receiver", dropped.of(ours), term{}, below(1)},
+			)
+		}
+		idle, beside, alone := "idle/"+b+"-20000", "lat/"+b+"-beside-20000", "lat/"+b+"-beside-none"
+		targets = append(targets, []target{
+			{"fan-in/" + b + "-lost", "live peers lost in any of these", peersLost.worstOf(all...), term{}, never},
+			{"stress/" + b + "-busy", "live peers lost beside eight busy loops", peersLost.of("fan-in/" + b + "-busy"), term{}, never},
+			{"stress/" + b + "-stopped", "live peers lost when the server stops for 2 s", peersLost.of("fan-in/" + b + "-stopped"), term{}, never},
+			{"idle-peers/" + b + "-server", "20,000 idle peers, % of a core at the server", serverCPU.of(idle), term{}, below(10)},
+			{"idle-peers/" + b + "-client", "the same at the client", clientCPU.of(idle), term{}, below(10)},
+			{"idle-peers/" + b + "-both", "the same at both together", totalCPU.of(idle), term{}, below(10)},
+			{"idle-peers/" + b + "-lost", "those of them that were lost", peersLost.of(idle), term{}, never},
+			{"beside-idle/" + b, "64 B send latency beside 20,000 idle peers ÷ beside none", median.of(beside), median.of(alone), below(1.2)},
+			{"beside-idle/" + b + "-mean", "the same, mean ÷ mean", mean.of(beside), mean.of(alone), reported},
+		}...)
+	}
+	return targets
 }

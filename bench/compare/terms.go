@@ -27,7 +27,20 @@ var (
 	allocations = metric{"", false, func(r bench.Result) float64 { return r.AllocsPerOp }}
 	serverCPU   = metric{"% CPU", false, func(r bench.Result) float64 { return r.ServerCPU }}
 	busierCPU   = metric{"% CPU", false, func(r bench.Result) float64 { return max(r.ClientCPU, r.ServerCPU) }}
+	clientCPU   = metric{"% CPU", false, func(r bench.Result) float64 { return r.ClientCPU }}
+	totalCPU    = metric{"% CPU", false, func(r bench.Result) float64 { return r.ClientCPU + r.ServerCPU }}
+	seconds     = metric{"s", false, func(r bench.Result) float64 { return r.Seconds }}
+	dropped     = metric{"%", false, func(r bench.Result) float64 { return r.DroppedPercent }}
+	peersLost   = metric{"", false, func(r bench.Result) float64 { return float64(r.PeersLost) }}
 )
+
+// headlineOf returns the metric that a test is run for.
+func headlineOf(spec bench.Spec) metric {
+	if spec.Parallel > 1 {
+		return rate
+	}
+	return map[bench.Test]metric{bench.Latency: median, bench.Rate: rate, bench.Bandwidth: bandwidth, bench.Idle: busierCPU}[spec.Test]
+}
 
 // A term is a metric of the best, or the worst, of some rows in one round.
 type term struct {
@@ -66,19 +79,33 @@ func (t term) in(round map[string]bench.Result) (value float64, ok bool) {
 	return slices.Min(values), true
 }
 
-// A bound is what a target's median must be at most or at least.
+// over sums up the term in the rounds that have it.
+func (t term) over(rounds []map[string]bench.Result) spread {
+	var values []float64
+	for _, round := range rounds {
+		if v, ok := t.in(round); ok {
+			values = append(values, v)
+		}
+	}
+	return spreadOf(values)
+}
+
+// A bound is what a target's median must stay within.
 type bound struct {
 	Relation string  `json:"relation"`
 	Limit    float64 `json:"limit"`
 }
 
 func atMost(limit float64) bound  { return bound{"≤", limit} }
+func below(limit float64) bound   { return bound{"<", limit} }
 func atLeast(limit float64) bound { return bound{"≥", limit} }
 
 var (
 	reported = bound{}
 	// The whole of both processes is counted, so a few allocations a run belong to no operation.
 	noAllocation = atMost(0.01)
+	// never is the one bound that every round must meet.
+	never = atMost(0)
 )
 
 const (
@@ -91,7 +118,7 @@ func (b bound) judge(value float64) string {
 	switch {
 	case b == reported:
 		return ""
-	case b == atMost(b.Limit) && value <= b.Limit, b == atLeast(b.Limit) && value >= b.Limit:
+	case b == atMost(b.Limit) && value <= b.Limit, b == atLeast(b.Limit) && value >= b.Limit, b == below(b.Limit) && value < b.Limit:
 		return met
 	}
 	return missed

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/pprof"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,55 +20,59 @@ import (
 	"github.com/xfab-io/xfab/internal/lab"
 )
 
-// A worker is a contestant written in Go. Each side is a new process of this program.
+// A worker is an implementation written in Go. Each side is a new process of this program.
 type worker struct {
 	// serve calls ready once it can be reached, and answers until ctx ends.
-	serve func(ctx context.Context, o order, ready func()) error
+	serve func(ctx context.Context, o task, ready func()) error
 	// drive warms up, and measures for o.Spec.Duration.
-	drive func(ctx context.Context, o order) (bench.Result, error)
+	drive func(ctx context.Context, o task) (bench.Result, error)
+	// send replaces drive in clients that wait for a signal.
+	send func(ctx context.Context, o task, ready func()) error
 }
 
 var workers = map[string]worker{
-	"xfab":             {serveXfab, driveXfab},
-	"xfab-beside-bulk": {serveXfab, driveBesideBulk},
-	"conn":             {serveConn, driveConn},
+	"xfab":             {serve: serveXfab, drive: driveXfab},
+	"xfab-beside-bulk": {serve: serveXfab, drive: driveBesideBulk},
+	"conn":             {serve: serveConn, drive: driveConn},
+	"idle-peers":       {serve: serveEcho, drive: driveBesideIdle},
+	"fan-in":           {serve: serveFanIn, send: sendFanIn},
 	"raw-xdp":          bareWorker(openBareXDP),
 	"raw-udp":          bareWorker(openBareUDP),
 }
 
-// orderVariable holds a worker's order, as JSON.
-const orderVariable = "XFAB_COMPARE_ORDER"
+// taskVariable holds a worker's task, as JSON.
+const taskVariable = "XFAB_COMPARE_ORDER"
 
-// An order tells one side of a worker what to do.
-type order struct {
+// A task tells one side of a worker what to do. A base revision's workers
+// read it too, so fields keep their names, and new ones are left out when zero.
+type task struct {
 	Worker          string
 	Spec            bench.Spec
 	Backend, Secret string
 	ServerSpin      time.Duration
 	// Procs is GOMAXPROCS, or 0 for Go's default.
-	Procs int
+	Procs     int
+	FanIn     fanInLoad `json:",omitzero"`
+	IdlePeers int       `json:",omitzero"`
 
-	// The match fills in the rest.
+	// The trial fills in the rest.
 	Serve          bool
 	Server, Client netip.AddrPort
 	Profile        string
 }
 
-func (m *match) runWorkers(o order) (result bench.Result, err error) {
-	o.Spec.Duration = m.duration
+func (m *trial) runWorkers(o task) (result bench.Result, err error) {
+	o.Spec.Duration, o.IdlePeers = m.duration, scaled(m.options, o.IdlePeers)
 	o.Server, o.Client = netip.AddrPortFrom(m.server.IPv4, uint16(m.port)), netip.AddrPortFrom(m.client.IPv4, uint16(m.port))
 	server, _, err := m.startWorker(m.server, o)
 	if err != nil {
 		return result, err
 	}
-	client, line, err := m.startWorker(m.client, o)
+	_, line, err := m.startWorker(m.client, o)
 	if err != nil {
 		return result, fmt.Errorf("%w %s", err, server.Complaint())
 	}
-	if m.profile {
-		client.Stop(5 * time.Second)
-		server.Stop(5 * time.Second)
-	}
+	m.finishProfiles()
 	err = json.Unmarshal([]byte(line), &result)
 	if err == nil && o.Backend == "xdp" && o.Spec.Test != bench.Idle && result.Path != "xdp" {
 		err = fmt.Errorf("the packets went by %s: %s", result.Path, result.PathDetail)
@@ -78,12 +83,21 @@ func (m *match) runWorkers(o order) (result bench.Result, err error) {
 	return result, err
 }
 
+// finishProfiles lets the workers end in good order, if they have profiles to write.
+func (m *trial) finishProfiles() {
+	if m.profile {
+		for _, job := range slices.Backward(m.jobs) {
+			job.Stop(5 * time.Second)
+		}
+	}
+}
+
 // startWorker returns with the side's first line: a server's when it is ready, a client's result.
-func (m *match) startWorker(s side, o order) (*lab.Job, string, error) {
+func (m *trial) startWorker(s side, o task) (*lab.Job, string, error) {
 	o.Serve = s == m.server
 	if m.profile {
 		name := strings.NewReplacer("/", "-", " ", "-").Replace(m.row.name)
-		o.Profile = filepath.Join(m.out, "profiles", fmt.Sprintf("%s.%s.%d", name, s.name, m.matches))
+		o.Profile = filepath.Join(m.out, "profiles", fmt.Sprintf("%s.%s.%d", name, s.name, m.trials))
 	}
 	text, err := json.Marshal(o)
 	if err != nil {
@@ -93,7 +107,7 @@ func (m *match) startWorker(s side, o order) (*lab.Job, string, error) {
 	if o.Procs > 0 {
 		procs += fmt.Sprint(o.Procs)
 	}
-	job, err := m.start(s, []string{orderVariable + "=" + string(text), procs}, m.self)
+	job, err := m.start(s, []string{taskVariable + "=" + string(text), procs}, m.built("compare"))
 	if err != nil {
 		return nil, "", err
 	}
@@ -106,8 +120,10 @@ func (m *match) startWorker(s side, o order) (*lab.Job, string, error) {
 
 // work is the main function of a worker's process.
 func work(ctx context.Context, text string) error {
-	var o order
-	if err := json.Unmarshal([]byte(text), &o); err != nil {
+	var o task
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.DisallowUnknownFields() // as a base, it must not measure something else than it was asked
+	if err := decoder.Decode(&o); err != nil {
 		return err
 	}
 	w, ok := workers[o.Worker]
@@ -125,8 +141,12 @@ func work(ctx context.Context, text string) error {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	ready := func() { fmt.Println("ready") }
 	if o.Serve {
-		return w.serve(ctx, o, func() { fmt.Println("ready") })
+		return w.serve(ctx, o, ready)
+	}
+	if w.send != nil {
+		return w.send(ctx, o, ready)
 	}
 	result, err := w.drive(ctx, o)
 	if err != nil {
@@ -136,7 +156,7 @@ func work(ctx context.Context, text string) error {
 }
 
 // config is the side's fabric.Config.
-func (o order) config() fabric.Config {
+func (o task) config() fabric.Config {
 	cfg := fabric.Config{Backend: o.Backend}
 	if o.Secret != "" {
 		cfg.Secret = []byte(o.Secret)
@@ -147,7 +167,7 @@ func (o order) config() fabric.Config {
 	return cfg
 }
 
-func serveXfab(ctx context.Context, o order, ready func()) error {
+func serveXfab(ctx context.Context, o task, ready func()) error {
 	server, err := bench.Listen(o.config())
 	if err != nil {
 		return err
@@ -157,8 +177,8 @@ func serveXfab(ctx context.Context, o order, ready func()) error {
 }
 
 // dialXfab returns a client once its path has settled: AF_XDP joins in after
-// the handshake, and later still while the last match's socket holds the queue.
-func dialXfab(ctx context.Context, ep *fabric.Endpoint, o order) (*bench.Client, error) {
+// the handshake, and later still while the last trial's socket holds the queue.
+func dialXfab(ctx context.Context, ep *fabric.Endpoint, o task) (*bench.Client, error) {
 	client, err := bench.Dial(ctx, ep, o.Server.String())
 	if err != nil || o.Backend == "udp" {
 		return client, err
@@ -173,7 +193,7 @@ func dialXfab(ctx context.Context, ep *fabric.Endpoint, o order) (*bench.Client,
 	return client, nil // the result will show the path
 }
 
-func driveXfab(ctx context.Context, o order) (bench.Result, error) {
+func driveXfab(ctx context.Context, o task) (bench.Result, error) {
 	ep, err := fabric.Open(o.config())
 	if err != nil {
 		return bench.Result{}, err
@@ -188,7 +208,7 @@ func driveXfab(ctx context.Context, o order) (bench.Result, error) {
 
 // driveBesideBulk measures one peer while the same endpoint streams writes to
 // another. The result's bandwidth is that of the writes.
-func driveBesideBulk(ctx context.Context, o order) (bench.Result, error) {
+func driveBesideBulk(ctx context.Context, o task) (bench.Result, error) {
 	ep, err := fabric.Open(o.config())
 	if err != nil {
 		return bench.Result{}, err

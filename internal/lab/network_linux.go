@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -28,6 +29,8 @@ type Network struct {
 	Hosts []*Host
 	// Middle bridges or routes between the hosts; nil in a pair.
 	Middle *Namespace
+
+	taps []*os.File
 }
 
 // NewPair makes two hosts on one veth pair.
@@ -83,6 +86,9 @@ func NewRouted(hosts int, opt LinkOptions) (*Network, error) {
 
 // Close lets go of every namespace.
 func (nw *Network) Close() {
+	for _, tap := range nw.taps {
+		_ = tap.Close() // ends its relay
+	}
 	for _, h := range nw.Hosts {
 		h.Close()
 	}
@@ -156,7 +162,7 @@ func (nw *Network) addMiddle(opt LinkOptions) (err error) {
 func (n *Namespace) awaitCarrier(iface string) error {
 	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		l, err := n.Netlink.LinkByName(iface)
-		if err != nil || l.Attrs().OperState == netlink.OperUp {
+		if err != nil || l.Attrs().OperState == netlink.OperUp || l.Type() == "tuntap" { // a tap has no state to wait for
 			return n.wrap("find "+iface, err)
 		}
 	}

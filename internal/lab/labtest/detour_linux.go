@@ -2,6 +2,7 @@ package labtest
 
 import (
 	"encoding/binary"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -14,17 +15,10 @@ import (
 func (im *Impairment) startDetour(name string) {
 	t := im.t
 	t.Helper()
-	var tap *os.File
-	Must(t, im.middle.Do(func() (err error) {
-		tap, err = openTap(name)
-		return err
-	}))
+	Must(t, im.middle.Sysctl("net.ipv6.conf.default.disable_ipv6", "1")) // the tap must send nothing of its own
+	tap, err := im.middle.Tap(name, false)
+	Must(t, errors.Join(err, im.middle.Sysctl("net.ipv6.conf.default.disable_ipv6", "0")))
 	t.Cleanup(func() { _ = tap.Close() })
-	Must(t, im.middle.Sysctl("net.ipv6.conf."+name+".disable_ipv6", "1"))
-	l, err := im.middle.Netlink.LinkByName(name)
-	Must(t, err)
-	Must(t, im.middle.Netlink.LinkSetTxQLen(l, 1<<14))
-	Must(t, im.middle.SetUp(name, true))
 
 	go func() {
 		buf := make([]byte, 1<<16)
@@ -36,23 +30,6 @@ func (im *Impairment) startDetour(name string) {
 			im.harm(tap, buf[:n])
 		}
 	}()
-}
-
-func openTap(name string) (*os.File, error) {
-	request, err := unix.NewIfreq(name)
-	if err != nil {
-		return nil, err
-	}
-	request.SetUint16(unix.IFF_TAP | unix.IFF_NO_PI)
-	fd, err := unix.Open("/dev/net/tun", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("open /dev/net/tun", err)
-	}
-	if err := unix.IoctlIfreq(fd, unix.TUNSETIFF, request); err != nil {
-		_ = unix.Close(fd)
-		return nil, os.NewSyscallError("make a tap", err)
-	}
-	return os.NewFile(uintptr(fd), name), nil
 }
 
 func (im *Impairment) harm(tap *os.File, frame []byte) {
