@@ -101,12 +101,12 @@ func (h *Handle) mapMemory() ([]byte, error) {
 	return m, nil
 }
 
-// makeRings gives each ring room for all the buffers that can be in it, so
-// that we never have to check for space.
+// makeRings gives each ring that we fill room for all the buffers that can be
+// in it, so that we never have to check for space.
 func (h *Handle) makeRings() error {
 	c := h.Config
 	for _, o := range []struct{ level, name, value int }{
-		{unix.SOL_XDP, unix.XDP_UMEM_FILL_RING, c.RxBuffers},
+		{unix.SOL_XDP, unix.XDP_UMEM_FILL_RING, c.fillRing()},
 		{unix.SOL_XDP, unix.XDP_RX_RING, c.RxBuffers},
 		{unix.SOL_XDP, unix.XDP_TX_RING, c.TxBuffers},
 		{unix.SOL_XDP, unix.XDP_UMEM_COMPLETION_RING, c.TxBuffers},
@@ -130,10 +130,10 @@ func (h *Handle) offerBuffers() error {
 		return fmt.Errorf("xsk: find the rings: %w", err)
 	}
 	var fill ring[uint64]
-	if err := fill.mmap(h.Socket, unix.XDP_UMEM_PGOFF_FILL_RING, off.Fr, h.Config.RxBuffers); err != nil {
+	if err := fill.mmap(h.Socket, unix.XDP_UMEM_PGOFF_FILL_RING, off.Fr, h.Config.fillRing()); err != nil {
 		return err
 	}
-	for i := range h.Config.RxBuffers {
+	for i := range h.Config.fillBuffers() {
 		fill.push(uint64((h.Config.TxBuffers + i) * h.Config.BufferSize))
 	}
 	fill.producer.Store(fill.next)

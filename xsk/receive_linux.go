@@ -16,6 +16,9 @@ type receiver struct {
 	// offered is the fill index that the kernel knows. Entries from there to
 	// fill.next are buffers that we have read, and may still have lent.
 	offered uint32
+	// woken is offered as it was when the driver was last woken.
+	woken   uint32
+	buffers uint32
 	joined  []byte
 	touched byte
 }
@@ -31,11 +34,10 @@ func (s *Socket) Receive(into [][]byte) int {
 		s.fill.producer.Store(s.fill.next)
 		s.offered = s.fill.next
 		// The oldest offered buffer is filled next. A look at its headroom loads the TLB meanwhile.
-		s.touched = s.memory[*s.fill.at(s.fill.next)]
+		s.touched = s.memory[*s.fill.at(s.fill.next - s.buffers)]
 	}
 	if idle {
-		if s.fill.needsWakeup() {
-			// A zero-copy driver ran dry and has stopped looking.
+		if s.takeWakeup() {
 			_ = kick(unix.SYS_RECVFROM, s.fd)
 		}
 		return 0
@@ -51,6 +53,16 @@ func (s *Socket) Receive(into [][]byte) int {
 		}
 	}
 	return n
+}
+
+// takeWakeup is whether to wake a zero-copy driver, which stops looking for buffers
+// when it runs dry. Some ask whenever they are idle, but only new buffers can help.
+func (r *receiver) takeWakeup() bool {
+	if r.woken == r.offered || !r.fill.needsWakeup() {
+		return false
+	}
+	r.woken = r.offered
+	return true
 }
 
 func (s *Socket) continues(i uint32) bool { return s.rx.at(i).Options&unix.XDP_PKT_CONTD != 0 }

@@ -20,6 +20,7 @@ type Socket struct {
 
 func newSocket(fd int, cfg Config) *Socket {
 	s := &Socket{fd: fd, cfg: cfg}
+	s.buffers = uint32(cfg.fillBuffers())
 	s.free = newFreeSet(cfg.TxBuffers)
 	if cfg.MultiBuffer {
 		s.joined = make([]byte, 0, joinSpace)
@@ -32,7 +33,7 @@ func (s *Socket) mapRings() error {
 	if err != nil {
 		return fmt.Errorf("xsk: find the rings: %w", err)
 	}
-	if err := s.fill.mmap(s.fd, unix.XDP_UMEM_PGOFF_FILL_RING, off.Fr, s.cfg.RxBuffers); err != nil {
+	if err := s.fill.mmap(s.fd, unix.XDP_UMEM_PGOFF_FILL_RING, off.Fr, s.cfg.fillRing()); err != nil {
 		return err
 	}
 	s.fill.next = s.fill.producer.Load()

@@ -136,6 +136,49 @@ func TestOverflowIsCountedAndSparesLentFrames(t *testing.T) {
 	expect(t, to, 0, 100)
 }
 
+func TestSpareBuffersOutlastAReaderThatStops(t *testing.T) {
+	a, b := newWire(t, 1500, link.XDPGenericMode)
+	cfg := small
+	cfg.SpareBuffers = 100
+	from, to := a.open(t, small), b.open(t, cfg)
+	// Enough rounds to use every buffer, and to wrap the fill ring.
+	for round := range uint64(10) {
+		const over = 3
+		send(t, from, 0, slices.Repeat([]int{100}, cfg.RxBuffers+over)...)
+		var stats Stats
+		eventually(t, "the overflow is counted", func() bool {
+			var err error
+			stats, err = to.Stats()
+			return err == nil && stats.RxDropped+stats.RxRingFull == (round+1)*over
+		})
+		if stats.FillRingEmpty != 0 {
+			t.Fatalf("the kernel ran out of buffers: %+v", stats)
+		}
+		expect(t, to, 0, slices.Repeat([]int{100}, cfg.RxBuffers)...)
+		to.Receive(nil)
+	}
+}
+
+// The test stands in for a driver that asks for a wake-up whenever it is idle.
+func TestDriverIsWokenOnceForEachRefill(t *testing.T) {
+	a, b := newWire(t, 1500, link.XDPGenericMode)
+	from, to := a.open(t, small), b.open(t, small)
+	for range 3 {
+		to.fill.flags.Store(0)
+		send(t, from, 0, 100)
+		expect(t, to, 0, 100)
+		to.Receive(nil) // gives the buffer back
+		if to.takeWakeup() {
+			t.Fatal("a driver that did not ask would be woken")
+		}
+		// It may ask only just after the refill, having seen the ring empty just before.
+		to.fill.flags.Store(unix.XDP_RING_NEED_WAKEUP)
+		if first, second := to.takeWakeup(), to.takeWakeup(); !first || second {
+			t.Fatalf("two polls would wake it: %v, %v; want only the first", first, second)
+		}
+	}
+}
+
 func TestSendFailuresAreToldAndLeakNoBuffer(t *testing.T) {
 	a, b := newWire(t, 1500, link.XDPGenericMode)
 	from := a.open(t, small)
@@ -230,6 +273,7 @@ func TestBadConfigIsNamed(t *testing.T) {
 		"count from 1": {},
 		"2048 or 4096": {Ifindex: 1, BufferSize: 1000},
 		"100 buffers":  {Ifindex: 1, RxBuffers: 100},
+		"SpareBuffers": {Ifindex: 1, SpareBuffers: -1},
 		"-64 buffers":  {Ifindex: 1, TxBuffers: -64},
 	} {
 		if _, err := Open(cfg); err == nil || !strings.Contains(err.Error(), want) {

@@ -20,6 +20,7 @@ package xsk
 import (
 	"cmp"
 	"fmt"
+	"math/bits"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 	headroom = 256
 	// maxJoined is the longest frame of a multi-buffer socket.
 	maxJoined = 16 << 10
-	// maxBuffers bounds each ring, and with it the UMEM.
+	// maxBuffers bounds each kind of buffer, and so the UMEM.
 	maxBuffers = 1 << 16
 )
 
@@ -45,14 +46,28 @@ type Config struct {
 	// and a program loaded for fragments, and some drivers copy because of it.
 	MultiBuffer bool
 	// Copy declines zero-copy, which is otherwise used where the driver has it.
+	// In zero-copy the socket's memory receives all of the queue's traffic, also
+	// what the program passes to the kernel.
 	Copy bool
+	// SpareBuffers, at most 65536, are receive buffers beyond those that can fill
+	// unread. In zero-copy a device that runs out of buffers receives nothing on
+	// that queue, for anyone. To outlast a stopped reader, give as many as its ring
+	// holds (ethtool -g), plus what one Receive takes, plus 32.
+	SpareBuffers int
 }
 
 // MemorySize is how many bytes of memory the socket's buffers lock.
 func (c Config) MemorySize() int {
 	c = c.withDefaults()
-	return (c.RxBuffers + c.TxBuffers) * c.BufferSize
+	return (c.fillBuffers() + c.TxBuffers) * c.BufferSize
 }
+
+// fillBuffers counts all receive buffers. The spare ones are rounded up, so
+// that the memory is whole pages of any size.
+func (c Config) fillBuffers() int { return c.RxBuffers + (c.SpareBuffers+63)&^63 }
+
+// fillRing is the power of two that has room for them.
+func (c Config) fillRing() int { return 1 << bits.Len(uint(c.fillBuffers()-1)) }
 
 // MaxFrame is the longest Ethernet frame that the socket sends and receives.
 func (c Config) MaxFrame() int {
@@ -80,6 +95,9 @@ func (c Config) check() error {
 		if n < 64 || n > maxBuffers || n&(n-1) != 0 {
 			return fmt.Errorf("xsk: %d buffers: use a power of two from 64 to %d", n, maxBuffers)
 		}
+	}
+	if c.SpareBuffers < 0 || c.SpareBuffers > maxBuffers {
+		return fmt.Errorf("xsk: SpareBuffers is %d: use 0 to %d", c.SpareBuffers, maxBuffers)
 	}
 	return nil
 }
