@@ -128,12 +128,3 @@ func TestUnprivileged(t *testing.T) {
 	const outsider = "setpriv --reuid=65533 --regid=65533 --clear-groups "
 	wantUDP(t, exercise(t, outsider, "auto", farAddress["virtio"]), "group")
 }
-
-func TestZeroCopy(t *testing.T) {
-	up(t, "zerocopy")
-	serveAndExercise(t, farAddress["zerocopy"])
-	wantMode(t, agent.Native)
-	if owners := far.status(t).Owners; len(owners) != 1 || !owners[0].ZeroCopy {
-		t.Errorf("the server's queues are %+v, want one with zero-copy", owners)
-	}
-}

@@ -109,7 +109,20 @@ type Status struct {
 	// Claims and Refusals count the answers to Claim.
 	Claims   uint64 `json:"claims"`
 	Refusals uint64 `json:"refusals"`
+	Sockets
 }
+
+// Sockets describes those that root would be given now.
+type Sockets struct {
+	// CopyWhy is empty if they would ask the driver for zero-copy.
+	CopyWhy    CopyReason `json:"copy_why"`
+	QueueBytes int        `json:"queue_bytes"`
+	// Memlock is the most that the agent may lock, or zero if it has no limit.
+	Memlock int `json:"memlock_bytes"`
+}
+
+// CopyReason says why a socket copies its frames.
+type CopyReason string
 
 // Owner describes a queue that is held. Of another user's, only root sees more than Queue.
 type Owner struct {
@@ -122,4 +135,6 @@ type Owner struct {
 	Locked   int    `json:"locked_bytes"`
 	// Dropped counts packets that found the socket full.
 	Dropped uint64 `json:"dropped"`
+	// CopyWhy is empty with ZeroCopy.
+	CopyWhy CopyReason `json:"copy_why"`
 }

@@ -12,6 +12,12 @@ import (
 	"github.com/xfab-io/xfab/bpf"
 )
 
+// Hyper-V's driver hands a native program on to the virtual function, which may be added at any time.
+const (
+	netvsc    = "hv_netvsc"
+	netvscWhy = "on hv_netvsc, a native program also runs on the virtual function, whose frames cannot reach a socket and are dropped"
+)
+
 // attachment is the program on an interface.
 type attachment struct {
 	link            io.Closer
@@ -20,13 +26,15 @@ type attachment struct {
 
 // AutoMode returns the mode that Auto tries first, and the reason.
 func (d Device) AutoMode() (mode, why string) {
-	if d.Driver == "veth" {
+	switch {
+	case d.Driver == "veth":
 		return Generic, "on veth, native mode is no faster and turns off the other end's segmentation offload"
-	}
-	// Some drivers admit to native mode only once a program is attached, so it is always tried.
-	if d.Features().ZeroCopy {
+	case d.Driver == netvsc:
+		return Generic, netvscWhy
+	case d.Features.ZeroCopy:
 		return Native, "the driver has zero-copy"
 	}
+	// Some drivers admit to native mode only once a program is attached, so it is always tried.
 	return Native, "it costs other traffic less than generic mode"
 }
 
@@ -34,6 +42,9 @@ func attach(program *bpf.Program, d Device, mode string) (attachment, error) {
 	why, auto := "as asked", mode == Auto
 	if auto {
 		mode, why = d.AutoMode()
+	}
+	if mode == Native && d.Driver == netvsc {
+		return attachment{}, refuse(ErrUnsupported, "%s: %s: use --mode generic", d.Name, netvscWhy)
 	}
 	link, err := attachAlone(program, d, mode)
 	if err != nil && mode == Native && !errors.Is(err, ErrBusy) {
@@ -78,10 +89,16 @@ func attachAlone(program *bpf.Program, d Device, mode string) (io.Closer, error)
 	}
 }
 
-// nativeRemedy goes by the driver's words, since the errno says little.
+// nativeRemedy goes by the driver's words, since the errno says little. Both are
+// the kernel's: err has no text of ours.
 func nativeRemedy(d Device, err error, otherwise string) string {
 	var remedy string
 	switch words := strings.ToLower(err.Error()); {
+	// Older versions of gve give no words, and keep EINVAL for the number of queues.
+	case d.Driver == "gve" && errors.Is(err, unix.EINVAL):
+		remedy = fewerQueues(d)
+	case d.Driver == "gve" && words == unix.EOPNOTSUPP.Error():
+		remedy = fmt.Sprintf("turn off LRO (ethtool -K %s lro off), keep the MTU under 2032, and see the kernel's log", d.Name)
 	case strings.Contains(words, "mtu") && d.Driver == "veth":
 		remedy = "lower the MTU of the other end"
 	case strings.Contains(words, "mtu") || errors.Is(err, unix.ERANGE):
@@ -90,8 +107,8 @@ func nativeRemedy(d Device, err error, otherwise string) string {
 		remedy = "give the virtual NIC ctrl_guest_offloads=on, or turn its guest offloads off"
 	case strings.Contains(words, "lro") || strings.Contains(words, "gro"):
 		remedy = fmt.Sprintf("turn off receive coalescing (ethtool -K %s lro off rx-gro-hw off)", d.Name)
-	case strings.Contains(words, "queue") || strings.Contains(words, "channel") || strings.Contains(words, "rings"):
-		remedy = fmt.Sprintf("leave queues for XDP (ethtool -L %s combined %d)", d.Name, max(d.Queues/2, 1))
+	case strings.Contains(words, "queue") && !strings.Contains(words, "queue format") || strings.Contains(words, "channel") || strings.Contains(words, "rings"):
+		remedy = fewerQueues(d)
 	default:
 		return otherwise
 	}
@@ -99,6 +116,14 @@ func nativeRemedy(d Device, err error, otherwise string) string {
 		remedy += ", or " + otherwise
 	}
 	return remedy
+}
+
+// fewerQueues leaves half of the device's send queues for XDP.
+func fewerQueues(d Device) string {
+	if c := d.channels; c.maxCombined == 0 && c.maxTx > 0 {
+		return fmt.Sprintf("leave queues for XDP (ethtool -L %s rx %d tx %[2]d)", d.Name, max(min(c.rx, c.maxTx/2), 1))
+	}
+	return fmt.Sprintf("leave queues for XDP (ethtool -L %s combined %d)", d.Name, max(d.Queues/2, 1))
 }
 
 func cost(d Device, mode string) string {

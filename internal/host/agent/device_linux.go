@@ -29,7 +29,11 @@ type Device struct {
 	// Kind is the driver's class, such as "veth" or "bridge", and MasterKind that of Master.
 	Kind, MasterKind string
 	// Program is the id of the attached XDP program, or zero.
-	Program uint32
+	Program  uint32
+	Features Features
+
+	channels channels
+	rxRing   int
 }
 
 // Devices lists the interfaces of the calling thread's network namespace.
@@ -72,12 +76,15 @@ func FindDevice(name string) (Device, error) {
 
 func describe(link netlink.Link) Device {
 	a := link.Attrs()
+	c := channelsOf(a.Name)
 	d := Device{
 		Name: a.Name, Index: a.Index, MTU: a.MTU, Master: a.MasterIndex,
 		Kind:   link.Type(),
 		Driver: cmp.Or(driverName(a.Name), link.Type()),
 		Up:     a.RawFlags&unix.IFF_UP != 0 && a.RawFlags&unix.IFF_LOWER_UP != 0,
-		Queues: min(cmp.Or(receiveChannels(a.Name), a.NumRxQueues, 1), bpf.MaxQueues),
+		Queues: min(cmp.Or(int(c.rx+c.combined), a.NumRxQueues, 1), bpf.MaxQueues),
+
+		Features: featuresOf(a.Index), channels: c, rxRing: receiveRing(a.Name),
 	}
 	if a.EncapType == "ether" {
 		// The library leaves out an address of all zeros.

@@ -31,17 +31,34 @@ func driverName(iface string) string {
 	return unix.ByteSliceToString(info.Driver[:])
 }
 
-// receiveChannels is zero if the driver does not say.
-func receiveChannels(iface string) int {
-	channels := struct {
-		command                 uint32
-		_                       [4]uint32 // the maxima
-		rx, tx, other, combined uint32
-	}{command: unix.ETHTOOL_GCHANNELS}
-	if !ethtool(iface, &channels) {
+// channels is struct ethtool_channels.
+type channels struct {
+	command                             uint32
+	maxRx, maxTx, maxOther, maxCombined uint32
+	rx, tx, other, combined             uint32
+}
+
+// channelsOf is all zeros if the driver does not say.
+func channelsOf(iface string) channels {
+	c := channels{command: unix.ETHTOOL_GCHANNELS}
+	if !ethtool(iface, &c) {
+		return channels{}
+	}
+	return c
+}
+
+// receiveRing is how many buffers a receive queue holds, or zero if the driver does not say.
+func receiveRing(iface string) int {
+	rings := struct {
+		command uint32
+		_       [4]uint32 // the maxima
+		rx      uint32
+		_       [3]uint32
+	}{command: unix.ETHTOOL_GRINGPARAM}
+	if !ethtool(iface, &rings) {
 		return 0
 	}
-	return int(channels.rx + channels.combined)
+	return int(rings.rx)
 }
 
 // Offloads says which of the offloads that speed up kernel UDP are on.

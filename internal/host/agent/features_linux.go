@@ -26,15 +26,14 @@ type Features struct {
 	ZeroCopy bool
 }
 
-// Features asks the kernel about the device's driver.
-func (d Device) Features() Features {
+func featuresOf(ifindex int) Features {
 	family, err := netlink.GenlFamilyGet("netdev")
 	if err != nil {
 		return Features{}
 	}
 	req := nl.NewNetlinkRequest(int(family.ID), 0)
 	req.AddRawData([]byte{netdevGet, 1, 0, 0}) // the command, its version and padding
-	req.AddRawData(nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(d.Index))).Serialize())
+	req.AddRawData(nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))).Serialize())
 	replies, err := req.Execute(unix.NETLINK_GENERIC, 0)
 	if err != nil || len(replies) == 0 || len(replies[0]) < nl.SizeofGenlmsg {
 		return Features{}

@@ -102,7 +102,7 @@ func (a *Agent) refresh() error {
 // revokeOutdated ends the leases whose next claim gets other rules or larger buffers. The caller holds mu.
 func (a *Agent) revokeOutdated() {
 	for l := range a.leases {
-		if !l.rules.equal(a.rules.forPort(l.binding)) || steerableFrame(l.shape) < steerableFrame(shapeFor(a.device)) {
+		if !l.rules.equal(a.rules.forPort(l.binding)) || l.shape.outgrown(a.device) {
 			a.revoke(l)
 		}
 	}

@@ -22,7 +22,7 @@ type lease struct {
 	// port while its packets are still steered.
 	port    int
 	binding bpf.Binding
-	shape   xsk.Config
+	shape   shape
 	rules   rules
 	revoked bool
 	// shortfall is why a free queue was not granted.
@@ -133,7 +133,7 @@ func (a *Agent) register(l *lease) (Device, error) {
 			a.revoke(other)
 		}
 	}
-	l.shape = shapeFor(a.device)
+	l.shape = a.shapeFor(l.conn.Peer)
 	l.rules = a.rules.forPort(l.binding)
 	a.leases[l] = true
 	return a.device, nil

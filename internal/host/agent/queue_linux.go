@@ -16,8 +16,6 @@ const (
 	retryPause  = 2 * time.Millisecond
 	// maxAbandoned bounds the unbound sockets that one user can collect.
 	maxAbandoned = 32
-	// frameOverhead is an Ethernet header.
-	frameOverhead = 14
 )
 
 // queue is one receive queue of the interface.
@@ -31,25 +29,28 @@ type queue struct {
 	freed  time.Time
 }
 
-// shapeFor picks the smallest buffers that carry the device's frames.
-func shapeFor(d Device) xsk.Config {
-	c := xsk.Config{Ifindex: d.Index, BufferSize: 2048}
-	if d.MTU+frameOverhead > c.MaxFrame() {
-		c.BufferSize = 4096
+// TrySocket does what a grant on the device needs of this process, short of taking a queue.
+func TrySocket(d Device) error {
+	h, err := create(copyConfig(d), time.Now().Add(releaseTime))
+	if err != nil {
+		kind := ErrUnsupported
+		if errors.Is(err, unix.ENOBUFS) || errors.Is(err, unix.EPERM) {
+			kind = ErrDenied
+		}
+		return refuse(kind, "no AF_XDP socket can be made for %s: %v", d.Name, err)
 	}
-	c.MultiBuffer = d.MTU+frameOverhead > longestLinearFrame && KernelAtLeast(6, 6)
-	return c
+	return h.Close()
 }
 
-// longestLinearFrame is what every driver keeps in one buffer. A socket that is
-// not multi-buffer may get only the start of a longer frame.
-const longestLinearFrame = 3072
-
-func steerableFrame(c xsk.Config) int {
-	if c.MultiBuffer {
-		return c.MaxFrame()
+// create waits out the kernel's deferred release of locked memory, if that can help.
+func create(c xsk.Config, busyUntil time.Time) (*xsk.Handle, error) {
+	for {
+		h, err := xsk.Create(c)
+		if !errors.Is(err, unix.ENOBUFS) || Memlock() < c.MemorySize() || time.Now().After(busyUntil) {
+			return h, err
+		}
+		time.Sleep(retryPause)
 	}
-	return min(c.MaxFrame(), longestLinearFrame)
 }
 
 // queueOrder puts first the queues that the user is still charged for, since binding one clears that.
@@ -73,10 +74,14 @@ func (a *Agent) grantQueue(l *lease, i int) error {
 	if err != nil || before.lease != nil {
 		return err
 	}
-	shape := l.shape
-	shape.Queue = i
+	cfg := l.shape.Config
+	cfg.Queue = i
 	granted := l.granted
-	h, err := xsk.Create(shape)
+	var memoryBusyUntil time.Time // one socket is worth a wait, and further ones are not
+	if granted == 0 {
+		memoryBusyUntil = before.freed.Add(releaseTime)
+	}
+	h, err := create(cfg, memoryBusyUntil)
 	if err == nil {
 		if err = a.bindAndSend(l, h, before.freed.Add(releaseTime)); err == nil {
 			return a.steer(l, h)

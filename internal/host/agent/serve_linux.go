@@ -99,7 +99,7 @@ func (a *Agent) Status() Status {
 		PID: os.Getpid(), Embedded: a.cfg.embedded,
 		Mode: a.attachment.mode, Why: a.attachment.why, Cost: a.attachment.cost,
 		Group: a.cfg.Group, Allowed: true, Quota: a.cfg.Quota, Metrics: a.cfg.Metrics,
-		Queues: a.device.Queues, Owners: []Owner{},
+		Queues: a.device.Queues, Owners: []Owner{}, Sockets: a.sockets(),
 		Packets: packets, Claims: a.claims, Refusals: a.refusals,
 	}
 	for i := range a.queues {
@@ -111,6 +111,7 @@ func (a *Agent) Status() Status {
 		s.Owners = append(s.Owners, Owner{
 			Queue: i, PID: int(q.lease.conn.Peer.Pid), UID: int(q.uid), Addr: q.lease.binding.Addr.String(),
 			ZeroCopy: q.socket.ZeroCopy(), Locked: q.locked, Dropped: stats.RxDropped + stats.RxRingFull,
+			CopyWhy: q.lease.shape.whyCopies(q.socket),
 		})
 	}
 	return s

@@ -114,6 +114,9 @@ func (a *Agent) takeInterface() error {
 	if a.program, err = LoadProgram(); err != nil {
 		return err
 	}
+	if err := TrySocket(a.device); err != nil {
+		return err
+	}
 	if a.links, err = netmon.Links(unix.RTNLGRP_TC); err != nil {
 		return err
 	}
