@@ -29,13 +29,12 @@ func examineHost(ctx context.Context, f *findings) {
 	privileged := examinePrivileges(f, served)
 	examineMemlock(f, privileged)
 	examineSocketBuffers(f)
-	examineInterfaces(f, agents)
-	if hasIPsec() {
-		f.warn("IPsec", ipsecWarning, ipsecRemedy)
-	}
+	granted := examineInterfaces(f, agents, privileged)
 
 	examineUDP(ctx, f)
 	switch {
+	case !granted && (served || privileged):
+		f.warn("back end xdp", "no interface gives it a socket now, so 'auto' uses kernel UDP", "")
 	case served:
 		f.ok("back end xdp", "an agent serves you, so 'auto' uses AF_XDP too")
 	case privileged:
@@ -86,24 +85,16 @@ func examinePrivileges(f *findings, served bool) (privileged bool) {
 	return err == nil
 }
 
-func hasCapability(capability uint) bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0])
-	return err == nil && sets[capability/32].Effective&(1<<(capability%32)) != 0
-}
-
 func examineMemlock(f *findings, privileged bool) {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) // fails only for a bad argument
-	switch {
-	case limit.Cur == unix.RLIM_INFINITY || hasCapability(unix.CAP_IPC_LOCK):
+	switch limit := agent.Memlock(); {
+	case limit == 0:
 		f.ok("memlock", "no limit applies")
 	case !privileged:
-		f.ok("memlock", "%d KiB, which AF_XDP through an agent does not use; RDMA hardware does", limit.Cur>>10)
-	case limit.Cur < agent.DefaultQuota:
-		f.warn("memlock", fmt.Sprintf("%d KiB, and each queue locks 6 to 12 MiB", limit.Cur>>10), "ulimit -l unlimited, or grant CAP_IPC_LOCK")
+		f.ok("memlock", "%d KiB, which AF_XDP through an agent does not use; RDMA hardware does", limit>>10)
+	case limit < agent.DefaultQuota:
+		f.warn("memlock", fmt.Sprintf("%d KiB, and each queue locks 6 MiB or more", limit>>10), "ulimit -l unlimited, or grant CAP_IPC_LOCK")
 	default:
-		f.ok("memlock", "%d MiB", limit.Cur>>20)
+		f.ok("memlock", "%d MiB", limit>>20)
 	}
 }
 
@@ -118,7 +109,7 @@ func examineSocketBuffers(f *findings) {
 		}
 		smallest = min(smallest, n)
 	}
-	if smallest == wantedSocketBuffer || hasCapability(unix.CAP_NET_ADMIN) {
+	if smallest == wantedSocketBuffer || agent.HasCapability(os.Getpid(), unix.CAP_NET_ADMIN) {
 		f.ok("socket buffers", "%d MiB", wantedSocketBuffer>>20)
 		return
 	}
@@ -126,11 +117,12 @@ func examineSocketBuffers(f *findings) {
 		fmt.Sprintf("sudo sysctl -w net.core.rmem_max=%d net.core.wmem_max=%[1]d", wantedSocketBuffer))
 }
 
-func examineInterfaces(f *findings, agents []agent.Status) {
+// examineInterfaces reports whether any can give this process an AF_XDP socket.
+func examineInterfaces(f *findings, agents []agent.Status, privileged bool) (granted bool) {
 	devices, err := candidates()
 	if err != nil {
 		f.warn("interfaces", err.Error(), "allow netlink sockets, without which xfab cannot follow routes")
-		return
+		return false
 	}
 	examined := 0
 	for _, d := range devices {
@@ -140,18 +132,21 @@ func examineInterfaces(f *findings, agents []agent.Status) {
 		}
 		// A host of containers has hundreds of ports that no endpoint would use.
 		if s != nil || d.Master == 0 && firstAddress(d) != "-" {
-			examineInterface(f, d, s)
+			examineInterface(f, d)
+			granted = examineGrant(f, d, s, privileged) || granted
+			examineOffloads(f, d)
 			examined++
 		}
 	}
 	if examined == 0 {
 		f.note("interfaces", "no Ethernet interface has an address, so only kernel UDP is of use", "")
 	}
+	return granted
 }
 
-func examineInterface(f *findings, d agent.Device, s *agent.Status) {
+func examineInterface(f *findings, d agent.Device) {
 	about := fmt.Sprintf("%s, MTU %d, %s", d.Driver, d.MTU, plural(d.Queues, "queue"))
-	switch features := d.Features(); {
+	switch features := d.Features; {
 	case features.ZeroCopy:
 		about += ", native XDP with zero-copy"
 	case features.Native:
@@ -162,24 +157,54 @@ func examineInterface(f *findings, d agent.Device, s *agent.Status) {
 	} else {
 		f.ok(d.Name, "%s", about)
 	}
+}
 
+// obstacle says why no agent would give this process a socket there. s is nil if there is no agent.
+func obstacle(d agent.Device, s *agent.Status) (why, remedy string) {
 	switch why := unused(d); {
 	case why != "":
-		f.warn(d.Name, why, unusedRemedy)
+		return why, unusedRemedy
 	case s == nil && d.Program != 0:
-		f.warn(d.Name, "it has the XDP program "+d.ProgramName()+", so xfab uses kernel UDP", "stop what attached it, if it can go")
+		return fmt.Sprintf("%s has the XDP program %s, so xfab uses kernel UDP", d.Name, d.ProgramName()), "stop what attached it, if it can go"
 	case s == nil:
-		f.warn(d.Name, "no agent serves it", "sudo xfab up "+d.Name)
+		return "no agent serves " + d.Name, "sudo xfab up " + d.Name
 	case !s.Allowed && s.Group != "":
-		f.warn(d.Name, "its agent serves the group "+s.Group+", which this process is not in", "sudo usermod -aG "+s.Group+" $USER, and log in again")
+		return "the agent serves the group " + s.Group + ", which this process is not in", "sudo usermod -aG " + s.Group + " $USER, and log in again"
 	case !s.Allowed:
-		f.warn(d.Name, "its agent serves only root", fmt.Sprintf("sudo xfab down %s; sudo xfab up %[1]s --group GROUP", d.Name))
+		return "the agent serves only root", fmt.Sprintf("sudo xfab down %s; sudo xfab up %[1]s --group GROUP", d.Name)
 	case len(s.Owners) >= s.Queues:
-		f.warn(d.Name, "every queue is held, so another endpoint would use kernel UDP", "share an endpoint by Service, or add queues (ethtool -L) and set the option queues=N")
-	default:
-		f.ok(d.Name, "agent %d, %s mode, %s free", s.PID, s.Mode, plural(s.Queues-len(s.Owners), "queue"))
+		return "every queue is held, so another endpoint would use kernel UDP", "share an endpoint by Service, or add queues (ethtool -L) and set the option queues=N"
 	}
+	return "", ""
+}
 
+// examineGrant reports whether this process can get an AF_XDP socket there, by getting one.
+func examineGrant(f *findings, d agent.Device, s *agent.Status, privileged bool) (granted bool) {
+	mayAttach := s == nil && privileged && d.Program == 0 && unused(d) == ""
+	if mayAttach {
+		if err := agent.TrySocket(d); err != nil {
+			f.warn(d.Name, err.Error(), "")
+			return false
+		}
+	}
+	if why, remedy := obstacle(d, s); why != "" {
+		f.warn(d.Name, why, remedy)
+		return mayAttach
+	}
+	e, err := fabric.Open(fabric.Config{Backend: "xdp", Device: d.Name, Options: map[string]string{"queues": "1"}})
+	if err != nil {
+		f.warn(d.Name, "its agent gives no socket: "+causeOf(err), "")
+		return false
+	}
+	_ = e.Close() // it has no peers
+	f.ok(d.Name, "agent %d, %s mode, %s free", s.PID, s.Mode, plural(s.Queues-len(s.Owners), "queue"))
+	if short := memlockShortage(s.Memlock, s.QueueBytes, s.Queues); short != "" {
+		f.warn(d.Name, short, memlockRemedy)
+	}
+	return true
+}
+
+func examineOffloads(f *findings, d agent.Device) {
 	var off []string
 	checksum, segmentation, gro := d.Offloads()
 	if !checksum {
@@ -188,7 +213,7 @@ func examineInterface(f *findings, d agent.Device, s *agent.Status) {
 	if !segmentation {
 		off = append(off, "gso")
 	}
-	// veth hands trains over whole, and so has none to put together.
+	// veth hands GSO batches over whole, and so has none to put together.
 	if !gro && d.Driver != "veth" {
 		off = append(off, "gro")
 	}

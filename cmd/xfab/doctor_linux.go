@@ -17,9 +17,10 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Say what works, and how to mend what does not",
 		Long: `Checks this host: the kernel, your privileges and limits, each interface and each
 back end. With a host, where 'xfab bench' or another endpoint listens, it checks
-each step of reaching it instead. It changes nothing.
+each step of reaching it instead. It changes nothing, but borrows a free queue for
+a moment.
 
-"warn" marks what makes xfab slower or less safe, and "FAIL" what stops it. Only
+"warn" marks what makes xfab slower, and "FAIL" what stops it. Only
 FAIL gives exit status 1.`,
 		Example: `  xfab doctor
   xfab doctor node2

@@ -1,15 +1,11 @@
 package main
 
 import (
-	"errors"
-	"net"
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"strings"
-	"syscall"
 	"testing"
-
-	"github.com/vishvananda/netlink"
 
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -71,32 +67,30 @@ func TestDoctorNamesTheStepThatFails(t *testing.T) {
 	}
 }
 
-func TestDoctorSeesAFirewallThatAFXDPGoesRound(t *testing.T) {
-	if testing.Short() {
-		t.Skip("waits for timeouts")
-	}
-	near, far := newPair(t, lab.LinkOptions{})
-	upInBackground(t, far).says(t, exitDone)
-	startXfab(t, far.Namespace, asRoot, "bench", "--json")
-	labtest.Run(t, far.Namespace, "nft", "add table inet f { chain in { type filter hook input priority 0; udp dport 7640 drop; }; }")
-	runXfab(t, near.Namespace, asRoot, "doctor", far.IPv4.String()).says(t, exitDone, "ok handshake", "warn kernel lane no answer", "firewall")
+// limited runs the command as root without CAP_IPC_LOCK, and with so many bytes to lock.
+func limited(t *testing.T, h *lab.Host, memlock int, args ...string) result {
+	t.Helper()
+	labtest.NeedTool(t, "prlimit")
+	labtest.NeedTool(t, "setpriv")
+	self, err := os.Executable()
+	labtest.Must(t, err)
+	cmd := exec.Command("prlimit", append([]string{fmt.Sprint("--memlock=", memlock), "setpriv", "--bounding-set=-ipc_lock", self}, args...)...)
+	cmd.Env = xfabCommand().Env
+	return runProcess(t, h.Namespace, asRoot, cmd)
 }
 
-func TestIPsecIsWarnedOf(t *testing.T) {
-	h, peer := newPair(t, lab.LinkOptions{})
-	if r := upInBackground(t, h); strings.Contains(r.stdout, "IPsec") {
-		t.Errorf("with no policy:\n%s", r.stdout)
+func TestTooLittleLockableMemoryIsTold(t *testing.T) {
+	h, _ := newPair(t, lab.LinkOptions{Queues: 2})
+	t.Cleanup(func() { runXfab(t, h.Namespace, asRoot, "down", lab.Interface) })
+	limited(t, h, 64<<10, "up", lab.Interface).complains(t, exitFailed, "no AF_XDP socket", "ulimit -l", "CAP_IPC_LOCK")
+	if attachedProgram(t, h) != 0 {
+		t.Fatal("a program is attached that can serve nobody")
 	}
-	err := h.Do(func() error {
-		return netlink.XfrmPolicyAdd(&netlink.XfrmPolicy{
-			Src: netlink.NewIPNet(h.IPv4.AsSlice()), Dst: netlink.NewIPNet(peer.IPv4.AsSlice()), Dir: netlink.XFRM_DIR_OUT,
-			Tmpls: []netlink.XfrmPolicyTmpl{{Src: net.IPv4zero, Dst: net.IPv4zero, Proto: netlink.XFRM_PROTO_ESP}},
-		})
-	})
-	if errors.Is(err, syscall.EPROTONOSUPPORT) {
-		t.Skip("the kernel has no IPsec")
-	}
-	labtest.Must(t, err)
-	upInBackground(t, h).says(t, exitDone, "warning this host has IPsec policies")
-	runXfab(t, h.Namespace, asRoot, "doctor").says(t, exitDone, "warn IPsec")
+	limited(t, h, 64<<10, "doctor").says(t, exitDone, "warn lab0 no AF_XDP socket", "warn back end xdp")
+
+	limited(t, h, 8<<20, "up", lab.Interface, "--group", memberGroup).says(t, exitDone, "8192 KiB covers 1 of 2 queues")
+	runXfab(t, h.Namespace, asMember, "doctor").says(t, exitDone, "covers 1 of 2 queues", "ok back end xdp")
+	// A queue now needs 12 MiB.
+	labtest.Must(t, h.SetMTU(lab.Interface, 3000))
+	runXfab(t, h.Namespace, asMember, "doctor").says(t, exitDone, "warn lab0 its agent gives no socket", "memlock", "warn back end xdp")
 }

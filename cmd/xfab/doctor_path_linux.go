@@ -23,12 +23,10 @@ import (
 const (
 	// stepTimeout bounds a lookup or a probe.
 	stepTimeout = 10 * time.Second
-	// settleTime is how long a session is given to prove its lanes and find its MTU.
-	settleTime = 3 * time.Second
+	// pathTimeout is how long a session is given to get its lease and find its MTU.
+	pathTimeout = 3 * time.Second
 	// longProbe is enough to be sent as a long transfer.
 	longProbe = 256 << 10
-	// kernelLaneSilent is what Path.Why says of a kernel lane that does not deliver.
-	kernelLaneSilent = "through the kernel's socket have had no answer"
 )
 
 // examinePath goes through the steps of reaching addr, and stops at the first that fails.
@@ -72,7 +70,7 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 	case err == nil:
 		f.ok("handshake", "%s admitted us", p.peer.Addr())
 		if examineKernelLane(ctx, f, p) {
-			examineXDPLane(ctx, f, addr, secret, route)
+			examineXDPLane(ctx, f, addr, secret, p.peer.Path().Device)
 			examineMTU(ctx, f, p, route)
 		}
 	case errors.Is(err, fabric.ErrRejected):
@@ -173,27 +171,29 @@ func examineKernelLane(ctx context.Context, f *findings, p *probe) (works bool) 
 		f.fail("kernel lane", "short packets pass, but a long transfer does not: "+causeOf(err), "let packets of 1,280 bytes through, and lift any rate limit on UDP")
 		return false
 	}
-	// If the far end has AF_XDP, the session goes round a kernel lane that is blocked.
-	delivers := func(path fabric.Path) bool { return !strings.Contains(path.Why, kernelLaneSilent) }
-	if path, _ := p.settle(ctx, 8, delivers); !delivers(path) { // an error shows again in the next step
-		f.warn("kernel lane", "no answer: packets get through only by the far end's AF_XDP, and would stop without it",
-			"open the UDP port in that host's firewall")
-		return true
-	}
 	f.ok("kernel lane", "round trip %s, and a long transfer passes", roughly(rtt.Seconds()))
 	return true
 }
 
-func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte, route netlink.Route) {
+func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte, device string) {
 	const topic = "AF_XDP lane"
+	var served *agent.Status
+	if d, err := agent.FindDevice(device); err == nil && d.MAC != nil {
+		if s, err := agent.Query(d.Index); err == nil {
+			served = &s
+		}
+		if why, remedy := obstacle(d, served); why != "" {
+			f.warn(topic, why, remedy)
+			return
+		}
+	}
 	p, err := dialProbe(ctx, "auto", addr, secret)
 	if err != nil {
 		f.fail(topic, causeOf(err), "use the back end udp meanwhile")
 		return
 	}
 	defer p.close()
-	s, _ := agent.Query(route.LinkIndex) // without an agent there is nothing to wait for, and the path says why
-	path, err := p.settle(ctx, 8, func(path fabric.Path) bool { return !s.Allowed || path.Send == "xdp" && path.Receive == "xdp" })
+	path, err := p.awaitPath(ctx, 8, func(path fabric.Path) bool { return served == nil || path.Send == "xdp" && path.Receive == "xdp" })
 	var rtt time.Duration
 	if err == nil {
 		rtt, err = p.bestRoundTrip(ctx)
@@ -209,7 +209,7 @@ func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte
 }
 
 func examineMTU(ctx context.Context, f *findings, p *probe, route netlink.Route) {
-	path, err := p.settle(ctx, longProbe, func(path fabric.Path) bool { return path.MTU >= route.MTU || route.Type == unix.RTN_LOCAL })
+	path, err := p.awaitPath(ctx, longProbe, func(path fabric.Path) bool { return path.MTU >= route.MTU || route.Type == unix.RTN_LOCAL })
 	switch {
 	case err != nil:
 		f.fail("path MTU", causeOf(err), "")
@@ -267,9 +267,9 @@ func (p *probe) bestRoundTrip(ctx context.Context) (time.Duration, error) {
 	return best, nil
 }
 
-// settle keeps a little traffic going until the path is good, or has had its time.
-func (p *probe) settle(ctx context.Context, size int, good func(fabric.Path) bool) (fabric.Path, error) {
-	for deadline := time.Now().Add(settleTime); ; time.Sleep(20 * time.Millisecond) {
+// awaitPath keeps a little traffic going until the path is good, or has had its time.
+func (p *probe) awaitPath(ctx context.Context, size int, good func(fabric.Path) bool) (fabric.Path, error) {
+	for deadline := time.Now().Add(pathTimeout); ; time.Sleep(20 * time.Millisecond) {
 		err := p.roundTrip(ctx, size)
 		if path := p.peer.Path(); err != nil || good(path) || time.Now().After(deadline) {
 			return path, err

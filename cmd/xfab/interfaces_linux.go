@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
-	"github.com/vishvananda/netlink"
 
 	"github.com/xfab-io/xfab/internal/host/agent"
 )
@@ -100,17 +98,6 @@ func caveat(d agent.Device) string {
 		return fmt.Sprintf("it is part of %s, which routes lead to instead", master.Name)
 	}
 	return ""
-}
-
-const (
-	ipsecWarning = "this host has IPsec policies, which packets on AF_XDP skip: they leave unencrypted"
-	ipsecRemedy  = "give endpoints a Secret, or use the back end udp"
-)
-
-// hasIPsec can tell only with CAP_NET_ADMIN.
-func hasIPsec() bool {
-	policies, _ := netlink.XfrmPolicyList(netlink.FAMILY_ALL) // none, if the kernel has no IPsec
-	return slices.ContainsFunc(policies, func(p netlink.XfrmPolicy) bool { return len(p.Tmpls) > 0 })
 }
 
 func oneInterface(_ *cobra.Command, args []string) error {

@@ -51,8 +51,12 @@ type result struct {
 // runXfab runs the command in a namespace.
 func runXfab(t *testing.T, n *lab.Namespace, opt lab.StartOptions, args ...string) result {
 	t.Helper()
+	return runProcess(t, n, opt, xfabCommand(args...))
+}
+
+func runProcess(t *testing.T, n *lab.Namespace, opt lab.StartOptions, cmd *exec.Cmd) result {
+	t.Helper()
 	var stdout, stderr strings.Builder
-	cmd := xfabCommand(args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	p, err := n.Start(cmd, opt)
 	labtest.Must(t, err)

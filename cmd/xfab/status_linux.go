@@ -118,12 +118,25 @@ func printInterface(out io.Writer, s agent.Status) {
 	fmt.Fprintf(out, "%s (%s, MTU %d): %s mode, %s %d, serves %s\n",
 		bold.paint(out, oneLine(s.Interface)), oneLine(s.Driver), s.MTU, oneLine(s.Mode), holder, s.PID, served(s))
 	fmt.Fprintf(out, "  frames    %s\n  queues    %d of %d held\n", joinCounts(frameCounts(s)), len(s.Owners), s.Queues)
-	if len(s.Owners) == 0 {
-		return
+	if len(s.Owners) > 0 {
+		printOwners(out, s.Owners)
 	}
+	fmt.Fprintf(out, "  mode      %s\n", oneLine(s.Why))
+	reasons := []agent.CopyReason{s.CopyWhy}
+	for _, o := range s.Owners {
+		reasons = append(reasons, o.CopyWhy)
+	}
+	for i, why := range reasons {
+		if why != "" && slices.Index(reasons, why) == i {
+			fmt.Fprintf(out, "  copying   %s\n", oneLine(string(why)))
+		}
+	}
+}
+
+func printOwners(out io.Writer, owners []agent.Owner) {
 	table := newTable(out)
 	fmt.Fprintln(table, "  QUEUE\tPROCESS\tUSER\tADDRESS\tZERO-COPY\tDROPPED")
-	for _, o := range s.Owners {
+	for _, o := range owners {
 		if o.Hidden {
 			fmt.Fprintf(table, "  %d\t-\tanother\t-\t-\t-\n", o.Queue)
 			continue

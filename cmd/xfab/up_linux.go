@@ -35,7 +35,7 @@ func newUpCommand() *cobra.Command {
 		Short: "Let programs use AF_XDP on an interface",
 		Long: `Attaches xfab's XDP program to IFACE and leaves an agent running, from which
 programs get AF_XDP sockets. Running programs move to them without loss. All other
-traffic passes as before, but xfab's own skips this host's firewall.
+traffic passes as before, and xfab's own still obeys the firewall, routes and IPsec.
 
 Root is always served. Members of --group need no privilege, and gain the power
 to send any frame on IFACE.
@@ -199,10 +199,23 @@ func printUp(out io.Writer, s agent.Status, state string) {
 			fmt.Fprintf(&b, "  note     %s\n", oneLine(note))
 		}
 	}
-	if hasIPsec() {
-		fmt.Fprintf(&b, "  warning  %s; %s\n", ipsecWarning, ipsecRemedy)
+	if s.CopyWhy != "" {
+		fmt.Fprintf(&b, "  copying  %s\n", oneLine(string(s.CopyWhy)))
+	}
+	if short := memlockShortage(s.Memlock, s.QueueBytes, s.Queues); short != "" {
+		fmt.Fprintf(&b, "  warning  %s: %s\n", short, memlockRemedy)
 	}
 	fmt.Fprint(out, b.String())
+}
+
+const memlockRemedy = "raise the agent's limit (ulimit -l) or grant it CAP_IPC_LOCK"
+
+// memlockShortage says how many queues an agent's limit leaves it, unless that is all of them.
+func memlockShortage(limit, queueBytes, queues int) string {
+	if limit == 0 || limit >= queues*queueBytes {
+		return ""
+	}
+	return fmt.Sprintf("a memlock limit of %d KiB covers %d of %s", limit>>10, limit/queueBytes, plural(queues, "queue"))
 }
 
 func served(s agent.Status) string {

@@ -49,7 +49,8 @@ func TestUpAndDownMayBeRepeated(t *testing.T) {
 		t.Fatal("listing attached a program")
 	}
 
-	upInBackground(t, h, "--group", memberGroup, "--quota", "64 MiB").says(t, exitDone, "lab0 is up: generic mode, 2 queues", "why on veth", "cost other", "61100 with 64 MiB")
+	upInBackground(t, h, "--group", memberGroup, "--quota", "64 MiB").says(t, exitDone, "lab0 is up: generic mode, 2 queues", "why on veth", "cost other", "61100 with 64 MiB", "copying")
+	xfab("status").says(t, exitDone, "mode on veth", "copying")
 	id := attachedProgram(t, h)
 	xfab("up", "lab0").says(t, exitDone, "is up already")
 	xfab("up", "lab0", "--mode", "Generic", "--group", memberGroup).says(t, exitDone, "is up already")
