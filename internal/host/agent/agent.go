@@ -110,6 +110,8 @@ type Status struct {
 	Claims   uint64 `json:"claims"`
 	Refusals uint64 `json:"refusals"`
 	Sockets
+
+	version int // of the agent's protocol
 }
 
 // Sockets describes those that root would be given now.

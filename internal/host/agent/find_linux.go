@@ -63,6 +63,7 @@ func exchange(conn *unixsock.Conn, op string) (Status, error) {
 	if err != nil || r.Status == nil {
 		return Status{}, cmp.Or(err, errSenseless)
 	}
+	r.Status.version = cmp.Or(r.Version, 1)
 	r.Status.PID = int(conn.Peer.Pid) // as this process's namespace numbers it
 	if op != opStatus {
 		if _, err := awaitPlain(conn, exchangeTimeout); errors.Is(err, os.ErrDeadlineExceeded) {
@@ -77,16 +78,16 @@ func exchange(conn *unixsock.Conn, op string) (Status, error) {
 func ask(ifindex int, talk func(*unixsock.Conn) error) error {
 	names, err := unixsock.Find(agentKind(ifindex))
 	if err != nil {
-		return err
+		return explain(err)
 	}
-	return askAmong(names, ifindex, talk)
+	return explain(askAmong(names, ifindex, talk))
 }
 
 func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) error {
 	impostor := ""
 	for _, name := range names {
 		conn, err := unixsock.Dial(name)
-		if err := shortage(err); err != nil {
+		if err := explain(err); explained(err) {
 			return fmt.Errorf("reach the agent: %w", err)
 		}
 		if err != nil {

@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 }
 
 // clientRole claims a port and prints the outcome. Then for each line of input
-// it prints the next frame's payload, or for "down" and "owners" what the agent says.
+// it prints the next frame's payload, or for "down", "shortfall" and "owners" what the agent says.
 func clientRole(args []string) error {
 	port, _ := strconv.Atoi(args[0])
 	queues, _ := strconv.Atoi(args[1])
@@ -60,6 +60,8 @@ func clientRole(args []string) error {
 		case "down":
 			_, err := Down(iface.Index)
 			fmt.Println(err)
+		case "shortfall":
+			fmt.Println(l.Shortfall)
 		case "owners":
 			s, err := Query(iface.Index)
 			for _, o := range s.Owners {

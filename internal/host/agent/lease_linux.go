@@ -123,7 +123,7 @@ func (a *Agent) grant(l *lease, most int) (err error) {
 // register enters the lease, shaped for the interface as it is now.
 func (a *Agent) register(l *lease) (Device, error) {
 	if err := a.refresh(); err != nil {
-		a.refreshSoon() // which tells the client when it works again
+		a.refreshSoon() // the other leases may be out of date
 		return Device{}, err
 	}
 	a.mu.Lock()

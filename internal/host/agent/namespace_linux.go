@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 
 	"github.com/vishvananda/netns"
@@ -16,23 +18,32 @@ type Namespace struct {
 }
 
 // CurrentNamespace holds that of the calling thread.
-func CurrentNamespace() (Namespace, error) {
+func CurrentNamespace() (n Namespace, err error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return Namespace{}, err
+	if err == nil {
+		n.cookie, err = namespaceCookie(fd)
+		_ = unix.Close(fd)
 	}
-	defer unix.Close(fd)
-	var n Namespace
-	if n.cookie, err = namespaceCookie(fd); err == nil {
+	if errors.Is(err, unix.ENOPROTOOPT) {
+		return Namespace{}, refuse(ErrUnsupported, "AF_XDP takes Linux 6.1, and this kernel (%s) cannot identify a network namespace", KernelRelease())
+	}
+	if err == nil {
 		n.handle, err = threadNamespace()
 	}
 	if err != nil {
-		return Namespace{}, fmt.Errorf("identify the network namespace: %w: it takes Linux 6.1 and /proc", err)
+		return Namespace{}, explain(fmt.Errorf("identify the network namespace: %w", err))
 	}
 	return n, nil
 }
 
-func threadNamespace() (netns.NsHandle, error) { return netns.GetFromPath("/proc/thread-self/ns/net") }
+func threadNamespace() (netns.NsHandle, error) {
+	const path = "/proc/thread-self/ns/net"
+	handle, err := netns.GetFromPath(path)
+	if err != nil {
+		return handle, explain(&fs.PathError{Op: "open", Path: path, Err: err})
+	}
+	return handle, nil
+}
 
 func namespaceCookie(socket int) (uint64, error) {
 	return unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)

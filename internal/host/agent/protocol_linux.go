@@ -78,6 +78,14 @@ type grant struct {
 	Rules     rules
 }
 
+// Mismatch says how to upgrade, if the agent that Query found speaks another protocol than this program.
+func (s Status) Mismatch() error {
+	if s.version == 0 || s.version == protocolVersion {
+		return nil
+	}
+	return versionMismatch(s.Interface, s.version, protocolVersion)
+}
+
 func versionMismatch(iface string, agent, client int) error {
 	step := fmt.Sprintf("run 'sudo xfab down %s' and 'sudo xfab up %s' with the newer xfab", iface, iface)
 	if client < agent {

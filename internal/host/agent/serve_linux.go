@@ -55,7 +55,7 @@ func (a *Agent) serveCommand(conn *unixsock.Conn, req request) error {
 	s := a.statusFor(conn)
 	switch {
 	case req.Op == opStatus:
-		return conn.Send(reply{Status: &s})
+		return conn.Send(reply{Version: protocolVersion, Status: &s})
 	case req.Op != opDown && req.Op != opHandOver && req.Version != protocolVersion:
 		return versionMismatch(s.Interface, protocolVersion, req.Version)
 	case req.Op != opDown && req.Op != opHandOver:

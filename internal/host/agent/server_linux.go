@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"os/user"
 	"strconv"
 	"sync"
@@ -66,6 +65,7 @@ func (e *RunningError) Unwrap() error { return ErrBusy }
 // interface goes. The agent stays in the network namespace of the calling
 // thread. It takes over from an endpoint that had attached by itself.
 func Start(cfg Config) (_ *Agent, err error) {
+	defer func() { err = explain(err) }()
 	cfg.Mode, cfg.Quota = cmp.Or(cfg.Mode, Auto), cmp.Or(cfg.Quota, DefaultQuota)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	cfg.mapFirst = cfg.mapFirst || !KernelAtLeast(6, 4)
@@ -156,12 +156,12 @@ func (a *Agent) takeInterface() error {
 
 // LoadProgram is bpf.Load, with the remedy for a failure.
 func LoadProgram() (*bpf.Program, error) {
+	if err := spareDescriptors(); err != nil {
+		return nil, err
+	}
 	program, err := bpf.Load()
-	switch {
-	case errors.Is(err, os.ErrPermission):
-		return nil, refuse(ErrDenied, "attaching an XDP program needs root (CAP_BPF, CAP_PERFMON, CAP_NET_ADMIN and CAP_NET_RAW): run 'xfab up' with sudo")
-	case err != nil:
-		return nil, refuse(ErrUnsupported, "%v: it takes Linux 6.1 with CONFIG_BPF_SYSCALL and CONFIG_XDP_SOCKETS", err)
+	if err != nil {
+		return nil, explainLoad(err)
 	}
 	return program, nil
 }

@@ -15,7 +15,7 @@ const (
 	watchPause = 20 * time.Millisecond
 )
 
-// Watcher tells when a Claim is worth repeating: an agent has come or gone, or
+// Watcher tells when a Claim is worth repeating: an agent has come, gone or resumed, or
 // a queue has become free. It costs nothing in between. Start it before the
 // first Claim, and nothing is missed.
 type Watcher struct {
@@ -28,7 +28,7 @@ type Watcher struct {
 func Watch() (*Watcher, error) {
 	listener, err := unixsock.Listen(watcherKind)
 	if err != nil {
-		return nil, fmt.Errorf("watch for agents: %w", err)
+		return nil, explain(fmt.Errorf("watch for agents: %w", err))
 	}
 	c := make(chan struct{}, 1)
 	go func() {
@@ -57,8 +57,10 @@ func (w *Watcher) Close() error { return w.listener.Close() }
 func wakeWatchers() error {
 	names, err := unixsock.Find(watcherKind)
 	for _, name := range names {
-		if conn, err := unixsock.Dial(name); err == nil {
+		if conn, dialErr := unixsock.Dial(name); dialErr == nil {
 			conn.Close()
+		} else if dialErr = explain(dialErr); explained(dialErr) {
+			err = dialErr
 		}
 	}
 	return err

@@ -46,6 +46,12 @@ func collect(perUser int64) ([]Endpoint, error) {
 	for i, name := range names {
 		turns <- struct{}{}
 		conn, err := unixsock.Dial(name)
+		if errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+			readers.Wait()
+			if conn, err = unixsock.Dial(name); errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) {
+				return nil, fmt.Errorf("ask the endpoints: %w: raise the limit (ulimit -n)", err)
+			}
+		}
 		if err != nil {
 			<-turns
 			continue // it has just closed

@@ -2,6 +2,7 @@ package unixsock
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -19,8 +20,11 @@ func Listen(kind string) (*net.UnixListener, error) {
 // thread's network namespace.
 func Find(kind string) ([]string, error) {
 	table, err := os.ReadFile("/proc/thread-self/net/unix")
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, errors.New("cannot list the local sockets without /proc: mount it (mount -t proc proc /proc)")
+	}
 	if err != nil {
-		return nil, fmt.Errorf("list the local sockets: %w: mount /proc", err)
+		return nil, fmt.Errorf("list the local sockets: %w", err)
 	}
 	const listening = "00010000"
 	var names []string

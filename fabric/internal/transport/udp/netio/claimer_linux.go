@@ -27,10 +27,10 @@ type claim struct {
 
 // A refusal can lapse without notice, as when another program is detached. So
 // it holds for new routes only for refusalLife, and one that the agent cannot
-// explain, such as a lack of descriptors, is retried after mishapPause.
+// explain, such as a lack of descriptors, is retried after retryInterval.
 const (
-	refusalLife = time.Second
-	mishapPause = 5 * time.Second
+	refusalLife   = time.Second
+	retryInterval = 5 * time.Second
 )
 
 // answers is whether the claim is the answer for a route opened at the given time.
@@ -38,7 +38,7 @@ func (cl claim) answers(opened mono.Time) bool {
 	return cl.device != nil || cl.err != nil && cl.routed && opened.Sub(cl.at) < refusalLife
 }
 
-func (cl claim) mishap() bool {
+func (cl claim) transient() bool {
 	kinds := []error{agent.ErrNoAgent, agent.ErrBusy, agent.ErrDenied, agent.ErrUnsupported}
 	return cl.err != nil && cl.routed && !slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(cl.err, kind) })
 }
@@ -136,8 +136,8 @@ func (c *claimer) wake() {
 func (c *claimer) run() {
 	var retry <-chan time.Time
 	for {
-		if retry == nil && slices.ContainsFunc(slices.Collect(maps.Values(c.claims)), claim.mishap) {
-			retry = time.After(mishapPause)
+		if retry == nil && slices.ContainsFunc(slices.Collect(maps.Values(c.claims)), claim.transient) {
+			retry = time.After(retryInterval)
 		}
 		select {
 		case <-c.stop:
@@ -148,6 +148,7 @@ func (c *claimer) run() {
 		case <-c.kick:
 			c.round(false)
 		case <-c.watcher.C:
+			c.shared.forgetRefusal()
 			c.round(true)
 		}
 	}
@@ -180,6 +181,9 @@ func (c *claimer) round(again bool) {
 			c.offerChunks()
 		}
 	}
+	if again {
+		c.offerChunks() // an agent may have resumed
+	}
 }
 
 func (c *claimer) ask(i iface, routed bool) claim {
@@ -194,11 +198,17 @@ func (c *claimer) ask(i iface, routed bool) claim {
 	if err != nil {
 		return claim{err: err, iface: i, routed: routed, at: mono.Now()}
 	}
+	if lease.Shortfall != nil {
+		c.log.Warn("packets on some queues go through the kernel", "device", i.name, "queues", len(lease.Sockets), "of", lease.Queues, "why", lease.Shortfall)
+	}
 	d := newDevice(i, lease)
 	c.running.Go(func() {
 		select {
 		case <-lease.Gone():
 			c.wake()
+			if err := lease.Err(); err != nil {
+				c.log.Warn("giving up AF_XDP, since nobody watches the host's rules", "device", i.name, "why", err)
+			}
 		case <-d.closed:
 		case <-c.stop:
 		}

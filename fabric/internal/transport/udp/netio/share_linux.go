@@ -21,10 +21,10 @@ type shared struct {
 	mu     sync.Mutex // also guards each device's offered
 	chunks []chunk
 
-	// The latest refusal stands for refusalLife, so that many small calls cost little.
+	// The latest refusal stands for a while, so that many small calls cost little.
 	refusal       error
 	refusedSize   int
-	refusedAt     mono.Time
+	refusedUntil  mono.Time
 	refusedClaims *claims
 }
 
@@ -40,7 +40,9 @@ func (p *port) Share(size int) ([]byte, error) {
 		return nil, errors.New(p.noClaimer)
 	}
 	memory, err := c.addChunk(size)
-	c.offerChunks()
+	if err == nil {
+		c.offerChunks()
+	}
 	return memory, err
 }
 
@@ -48,12 +50,15 @@ func (c *claimer) addChunk(size int) ([]byte, error) {
 	s, claims := &c.shared, c.published.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if claims == s.refusedClaims && size >= s.refusedSize && mono.Now().Sub(s.refusedAt) < refusalLife {
+	if claims == s.refusedClaims && size >= s.refusedSize && mono.Now() < s.refusedUntil {
 		return nil, s.refusal
 	}
 	fd, err := c.newChunk(*claims, size)
 	if err != nil {
-		s.refusal, s.refusedSize, s.refusedAt, s.refusedClaims = err, size, mono.Now(), claims
+		s.refusal, s.refusedSize, s.refusedUntil, s.refusedClaims = err, size, mono.Now().Add(refusalLife), claims
+		if errors.Is(err, agent.ErrNotAnswering) { // finding that out takes time, and its end is announced
+			s.refusedSize, s.refusedUntil = 0, mono.Now().Add(retryInterval)
+		}
 		return nil, err
 	}
 	memory, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
@@ -62,6 +67,12 @@ func (c *claimer) addChunk(size int) ([]byte, error) {
 	}
 	s.chunks = append(s.chunks, chunk{fd, memory})
 	return memory, nil
+}
+
+func (s *shared) forgetRefusal() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusedClaims = nil
 }
 
 // newChunk asks the agents that serve the port. While none does, it asks any,
@@ -109,6 +120,9 @@ func (c *claimer) offerChunks() {
 	for index, cl := range *c.published.Load() {
 		for d := cl.device; d != nil && d.offered < len(s.chunks); d.offered++ {
 			err := c.namespace.Do(func() error { return agent.Share(index, c.request.Socket, d.offered, s.chunks[d.offered].fd) })
+			if errors.Is(err, agent.ErrNotAnswering) {
+				break // until it resumes
+			}
 			if err != nil && !d.gone() {
 				c.log.Warn("the XDP program will not answer reads and atomics by itself", "device", cl.iface.name, "why", err)
 			}
