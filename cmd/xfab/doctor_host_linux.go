@@ -168,6 +168,8 @@ func obstacle(d agent.Device, s *agent.Status) (why, remedy string) {
 		return fmt.Sprintf("%s has the XDP program %s, so xfab uses kernel UDP", d.Name, d.ProgramName()), "stop what attached it, if it can go"
 	case s == nil:
 		return "no agent serves " + d.Name, "sudo xfab up " + d.Name
+	case s.Mismatch() != nil:
+		return s.Mismatch().Error(), ""
 	case !s.Allowed && s.Group != "":
 		return "the agent serves the group " + s.Group + ", which this process is not in", "sudo usermod -aG " + s.Group + " $USER, and log in again"
 	case !s.Allowed:

@@ -25,6 +25,8 @@ const (
 	readyWord      = "\x00ready"
 )
 
+func inBackground() bool { return os.Getenv(daemonVariable) != "" }
+
 // startDaemon runs "xfab up --foreground" apart from the terminal, and returns once it serves.
 func startDaemon(ctx context.Context, cfg agent.Config) error {
 	// This name holds even if the file has been replaced, or its directory is closed to us.
@@ -59,7 +61,7 @@ func startDaemon(ctx context.Context, cfg agent.Config) error {
 
 // announceReady tells whoever started the agent, "xfab up" or systemd, that it serves.
 func announceReady() error {
-	if os.Getenv(daemonVariable) != "" {
+	if inBackground() {
 		null, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 		if err != nil {
 			return err

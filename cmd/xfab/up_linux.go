@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math"
 	"net"
 	"strings"
@@ -114,6 +113,7 @@ func up(cmd *cobra.Command, f *upFlags) error {
 		s, err = agent.Query(device.Index)
 		if startErr == nil && err == nil {
 			printUp(out, s, "is up")
+			fmt.Fprintf(out, "  log      %s\n", logPlace())
 			return nil
 		}
 		// Unless another "xfab up" was quicker, it has failed.
@@ -122,6 +122,9 @@ func up(cmd *cobra.Command, f *upFlags) error {
 		}
 	}
 
+	if err := s.Mismatch(); err != nil {
+		return err
+	}
 	if differs := f.differences(cmd, s); differs != "" || f.foreground {
 		return fmt.Errorf("%s is up already%s, by process %d: run 'xfab down %s' first", s.Interface, differs, s.PID, s.Interface)
 	}
@@ -166,7 +169,7 @@ func runAgent(ctx context.Context, cfg agent.Config, out, log io.Writer) error {
 			cfg.Metrics = metrics.Addr().String()
 		}
 	}
-	cfg.Logger = slog.New(slog.NewTextHandler(log, nil))
+	cfg.Logger = agentLogger(log, cfg.Interface)
 	a, err := agent.Start(cfg)
 	if err != nil {
 		return err
@@ -179,12 +182,19 @@ func runAgent(ctx context.Context, cfg agent.Config, out, log io.Writer) error {
 	if err := announceReady(); err != nil {
 		return err
 	}
+	var why any
 	select {
 	case <-ctx.Done():
-		return nil
+		why = context.Cause(ctx)
 	case <-a.Done():
-		return a.Err()
+		if why, err = "xfab down", a.Err(); err != nil {
+			why = err
+		}
 	}
+	if inBackground() {
+		cfg.Logger.Warn("the agent has ended", "why", why)
+	}
+	return err
 }
 
 func printUp(out io.Writer, s agent.Status, state string) {
