@@ -108,6 +108,10 @@ func (a *Agent) reserve(l *lease, i int) (queue, error) {
 	if before.lease != nil {
 		return before, nil
 	}
+	if a.cfg.mapFirst && l.shape.bindFirst {
+		return before, refuse(ErrDenied, "before Linux 6.4 a socket of %s (%s) would let its holder read a whole queue's traffic, so it is only for root with CAP_NET_RAW: install a newer kernel, or go on with kernel UDP",
+			a.device.Name, a.device.Driver)
+	}
 	if !trusted(uid) {
 		used := a.socketBytes(uid, i) + a.charges.total(uid)
 		if used+size > a.cfg.Quota {

@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,8 @@ const (
 type shape struct {
 	xsk.Config
 	copyWhy CopyReason
+	// bindFirst is set if a client that bound the socket by itself could take zero-copy, which it may not have.
+	bindFirst bool
 }
 
 // terms is what decides a shape, besides the device.
@@ -82,7 +85,20 @@ func chooseShape(d Device, t terms) shape {
 	default:
 		return shape{Config: zero}
 	}
-	return shape{copyConfig(d), why}
+	return shape{copyConfig(d), why, !t.mayCapture && mayZeroCopy(d)}
+}
+
+// copyOnlyDrivers had no zero-copy before Linux 6.3, from which a driver says so itself.
+var copyOnlyDrivers = []string{
+	"veth", "tun", "macvlan", "ipvlan", "virtio_net", "hv_netvsc", "vmxnet3", "vif",
+	"e1000", "e1000e", "igb", "ixgbevf", "mlx4_en", "r8169", "tg3",
+}
+
+func mayZeroCopy(d Device) bool {
+	if d.Features.Known {
+		return d.Features.ZeroCopy
+	}
+	return !slices.Contains(copyOnlyDrivers, d.Driver)
 }
 
 // copyConfig picks the smallest buffers that carry the device's frames.

@@ -1,11 +1,14 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/internal/host/unixsock"
 )
 
 func card(driver string, mtu, ring int) Device {
@@ -45,6 +48,28 @@ func TestZeroCopyOnlyWhereItIsHarmless(t *testing.T) {
 		}
 		if s.outgrown(c.device) {
 			t.Errorf("%s: %+v is outgrown at once", name, s)
+		}
+	}
+}
+
+// Before Linux 6.4 a client gets its socket unbound, and could choose the mode itself.
+func TestUnboundSocketsOnlyWhereZeroCopyIsHarmless(t *testing.T) {
+	for _, c := range []struct {
+		device                        Device
+		mapFirst, mayCapture, refused bool
+	}{
+		{Device{Driver: "ice"}, true, false, true},
+		{Device{Driver: "unheard of"}, true, false, true},
+		{card("virtio_net", 1500, 256), true, false, true},
+		{Device{Driver: "ice"}, true, true, false},
+		{Device{Driver: "ice"}, false, false, false},
+		{Device{Driver: "virtio_net"}, true, false, false},
+		{Device{Driver: "bnxt_en", Features: Features{Known: true}}, true, false, false},
+	} {
+		a := &Agent{cfg: Config{mapFirst: c.mapFirst}, device: c.device}
+		l := &lease{conn: new(unixsock.Conn), shape: chooseShape(c.device, terms{mode: Generic, mayCapture: c.mayCapture})}
+		if _, err := a.reserve(l, 0); errors.Is(err, ErrDenied) != c.refused {
+			t.Errorf("%+v: %v", c, err)
 		}
 	}
 }
