@@ -11,26 +11,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
-	iplink "github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
-	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
 )
 
 // address is a peer's entry in the address vector. Links to one peer share it.
 type address struct {
 	name   string
 	fabric fabricAddr
-	socket netip.AddrPort // name, for a provider that runs over IP
-	heard  mono.Time
 	links  int
 	posted int // operations that the provider has not completed
 }
 
 // resolve enters the peer that sent g. Nothing is posted to a link before that.
-func (l *link) resolve(line lifeline, g *greeting) error {
+func (l *link) resolve(conn bootstrapConn, g *greeting) error {
 	d, name := l.d, g.name
 	var err error
 	if d.profile.overIP {
-		if name, err = socketAddress(d.provider.name, name, line.remote().Addr()); err != nil {
+		if name, err = socketAddress(d.provider.name, name, conn.remote().Addr()); err != nil {
 			return err
 		}
 	}
@@ -43,15 +40,12 @@ func (l *link) resolve(line lifeline, g *greeting) error {
 		if a.fabric, err = d.provider.insert(name); err != nil {
 			return err
 		}
-		if d.profile.overIP {
-			a.socket = netip.AddrPortFrom(line.remote().Addr().WithZone(""), portOf(name))
-		}
 		d.addresses[a.name] = a
 	}
 	a.links++
-	a.heard = d.now
-	l.device = d.deviceOf(line)
-	l.peer, l.peerID, l.line, l.rings = a, g.id, line, g.flags&flagDoorbell != 0
+	l.heard = d.now
+	l.device = d.deviceOf(conn)
+	l.peer, l.peerID, l.conn, l.rings = a, g.id, conn, g.flags&flagDoorbell != 0
 	return nil
 }
 
@@ -99,7 +93,7 @@ func (d *device) locate(listening netip.AddrPort) (err error) {
 		d.bound, iface = ip, d.cfg.Device
 	}
 	if ip.IsUnspecified() {
-		if ip, err = iplink.Dialable(iface, ip.Is4()); err != nil {
+		if ip, err = netio.Dialable(iface, ip.Is4()); err != nil {
 			return err
 		}
 	}
@@ -113,12 +107,12 @@ func (d *device) locate(listening netip.AddrPort) (err error) {
 	return nil
 }
 
-// deviceOf names the device of a link whose bootstrap connection is line.
-func (d *device) deviceOf(line lifeline) string {
+// deviceOf names the device of a link whose bootstrap connection is conn.
+func (d *device) deviceOf(conn bootstrapConn) string {
 	if !d.profile.overIP {
 		return d.provider.device
 	}
-	ip := unmap(line.LocalAddr().(*net.TCPAddr).AddrPort()).Addr()
+	ip := unmap(conn.LocalAddr().(*net.TCPAddr).AddrPort()).Addr()
 	if d.interfaces[ip] == "" {
 		d.interfaces[ip] = interfaceOf(ip)
 	}

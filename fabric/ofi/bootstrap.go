@@ -3,7 +3,6 @@
 package ofi
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"net"
@@ -21,21 +20,23 @@ import (
 // Each bootstrap connection has a goroutine, which does all its waiting and
 // hands what it learns to Poll through device.later. It touches nothing else.
 
-// lifeline is a link's bootstrap connection. Its end is the end of the link.
-type lifeline struct{ *net.TCPConn }
+// bootstrapConn is a link's bootstrap connection. Its end is the end of the link.
+type bootstrapConn struct{ *net.TCPConn }
 
-func (c lifeline) remote() netip.AddrPort { return unmap(c.RemoteAddr().(*net.TCPAddr).AddrPort()) }
+func (c bootstrapConn) remote() netip.AddrPort {
+	return unmap(c.RemoteAddr().(*net.TCPAddr).AddrPort())
+}
 
 func unmap(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 
 // send writes without waiting. A greeting always fits a new connection, and a
 // doorbell that does not fit is behind others.
-func (c lifeline) send(b []byte) {
+func (c bootstrapConn) send(b []byte) {
 	c.control(func(fd int) { _, _ = unix.SendmsgN(fd, b, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 }
 
-// hungUp asks the kernel, without waiting for the goroutine, whether the peer has closed.
-func (c lifeline) hungUp() (closed bool) {
+// peerClosed asks the kernel, without waiting for the goroutine, whether the peer has closed.
+func (c bootstrapConn) peerClosed() (closed bool) {
 	c.control(func(fd int) {
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
 		closed = n > 0
@@ -43,7 +44,7 @@ func (c lifeline) hungUp() (closed bool) {
 	return closed
 }
 
-func (c lifeline) control(f func(fd int)) {
+func (c bootstrapConn) control(f func(fd int)) {
 	if raw, err := c.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) }) // fails only once it is closed
 	}
@@ -62,53 +63,90 @@ func (d *device) Dial(to netip.AddrPort, ev rdma.LinkEvents) (rdma.Link, error) 
 		return nil, err
 	}
 	l := d.newLink(to)
-	l.ev = ev
+	l.ev, l.dialed = ev, true
 	d.links[l.id] = l
 	ctx, cancel := context.WithCancel(d.ctx)
-	l.hangUp = cancel
+	l.closeConn = cancel
 	hello := d.greeting(l.id)
 	if d.profile.hasCookie {
 		hello.flags, hello.cookie = hello.flags|flagCookie, d.profile.cookie
 	}
 	d.goroutines.Go(func() {
-		dialer := net.Dialer{KeepAlive: -1}
-		// The peer takes this connection's source for our fabric address.
-		if d.bound.IsValid() && !d.bound.IsUnspecified() {
-			dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.bound, 0))
-		}
-		conn, err := dialer.DialContext(ctx, "tcp", to.String())
+		defer cancel()
+		conn, answer, err := d.greet(ctx, to, hello)
 		if err != nil {
-			d.later(func() { l.fail(d.dialFault(to, err)) })
+			d.later(func() { l.fail(err) })
 			return
 		}
-		line := lifeline{conn.(*net.TCPConn)}
-		context.AfterFunc(ctx, func() { line.Close() })
-		defer line.Close()
-		line.send(hello.encode())
-		answer, err := readGreeting(line)
-		if err != nil {
-			d.later(func() { l.fail(d.strangerFault(to)) })
-			return
-		}
-		d.later(func() { l.answered(line, &answer) })
-		d.watch(line, l)
+		d.later(func() { l.answered(conn, &answer) })
+		d.watch(conn, l)
 	})
 	return l, nil
 }
 
+// greet exchanges greetings over a new connection, which is closed when ctx ends.
+func (d *device) greet(ctx context.Context, to netip.AddrPort, hello *greeting) (bootstrapConn, greeting, error) {
+	dialer := net.Dialer{KeepAlive: -1}
+	// The peer takes this connection's source for our fabric address.
+	if d.bound.IsValid() && !d.bound.IsUnspecified() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(netip.AddrPortFrom(d.bound, 0))
+	}
+	tcp, err := dialer.DialContext(ctx, "tcp", to.String())
+	if err != nil {
+		return bootstrapConn{}, greeting{}, d.dialFault(to, err)
+	}
+	conn := bootstrapConn{tcp.(*net.TCPConn)}
+	context.AfterFunc(ctx, func() { conn.Close() })
+	conn.send(hello.encode())
+	answer, err := readGreeting(conn)
+	if err != nil {
+		return conn, answer, d.notXfabFault(to)
+	}
+	return conn, answer, nil
+}
+
+// Probe uses a new connection, since TCP doubles its wait on those that an outage
+// has hit. For a fabric of its own, an answer over TCP would prove nothing.
+func (l *link) Probe() {
+	d := l.d
+	if !l.dialed || !d.profile.overIP {
+		return
+	}
+	hello := d.greeting(l.peerID)
+	hello.flags |= flagProbe
+	d.goroutines.Go(func() {
+		ctx, cancel := context.WithTimeout(d.ctx, d.cfg.PeerTimeout/4)
+		defer cancel()
+		if _, answer, err := d.greet(ctx, l.remote, hello); err == nil && answer.id == l.id {
+			d.later(l.alive)
+		}
+	})
+}
+
+// probed answers a Probe.
+func (d *device) probed(conn bootstrapConn, id uint64) {
+	if l := d.links[id]; l != nil {
+		conn.send(d.greeting(l.peerID).encode())
+		l.alive()
+	}
+	conn.Close()
+}
+
+func (l *link) alive() {
+	if !l.closed {
+		l.ev.Alive()
+	}
+}
+
 // watch takes doorbells until the connection ends.
-func (d *device) watch(line lifeline, l *link) {
+func (d *device) watch(conn bootstrapConn, l *link) {
 	var bells [64]byte
 	for {
-		n, err := line.Read(bells[:])
-		if err != nil {
+		if _, err := conn.Read(bells[:]); err != nil {
 			d.later(l.lost)
 			return
 		}
-		if bytes.HasSuffix(bells[:n], allDone) {
-			l.peerDone.Store(true)
-		}
-		d.pace.rang.Store(true)
+		d.activity.rang.Store(true)
 		d.Wake()
 	}
 }
@@ -128,7 +166,7 @@ func (d *device) listen() {
 		}
 		select {
 		case greeting <- struct{}{}:
-			d.goroutines.Go(func() { d.serve(lifeline{conn}, greeting) })
+			d.goroutines.Go(func() { d.serve(bootstrapConn{conn}, greeting) })
 		default:
 			d.drop("bootstrap_full")
 			conn.Close()
@@ -136,34 +174,39 @@ func (d *device) listen() {
 	}
 }
 
-func (d *device) serve(line lifeline, place <-chan struct{}) {
-	defer line.Close()
-	defer context.AfterFunc(d.ctx, func() { line.Close() })()
-	_ = line.SetReadDeadline(time.Now().Add(d.cfg.PeerTimeout)) // if this fails, so does the read
-	hello, err := readGreeting(line)
+func (d *device) serve(conn bootstrapConn, place <-chan struct{}) {
+	defer conn.Close()
+	defer context.AfterFunc(d.ctx, func() { conn.Close() })()
+	_ = conn.SetReadDeadline(time.Now().Add(d.cfg.PeerTimeout)) // if this fails, so does the read
+	hello, err := readGreeting(conn)
 	<-place
 	if err != nil {
 		d.drop("bad_greeting")
 		return
 	}
-	_ = line.SetReadDeadline(time.Time{})
-	l := d.newLink(line.remote())
-	d.later(func() { l.greeted(line, &hello) })
-	d.watch(line, l)
+	if hello.flags&flagProbe != 0 {
+		d.later(func() { d.probed(conn, hello.id) })
+		_, _ = conn.Read(make([]byte, 1)) // until probed closes it
+		return
+	}
+	_ = conn.SetReadDeadline(time.Time{})
+	l := d.newLink(conn.remote())
+	d.later(func() { l.greeted(conn, &hello) })
+	d.watch(conn, l)
 }
 
 // greeted answers a dialer.
-func (l *link) greeted(line lifeline, hello *greeting) {
+func (l *link) greeted(conn bootstrapConn, hello *greeting) {
 	d := l.d
-	l.hangUp = func() { line.Close() }
-	verdict := d.judge(hello)
+	l.closeConn = func() { conn.Close() }
+	verdict := d.check(hello)
 	switch {
 	case verdict != welcome:
 	case d.incoming == nil:
 		verdict = notListening
 	case d.usable() != nil:
 		verdict = noRoom
-	case l.resolve(line, hello) != nil:
+	case l.resolve(conn, hello) != nil:
 		verdict = badAddress
 	default:
 		d.links[l.id] = l
@@ -178,10 +221,10 @@ func (l *link) greeted(line lifeline, hello *greeting) {
 	}
 	l.expecting = true
 	l.wait()
-	line.send(answer.encode())
+	conn.send(answer.encode())
 }
 
-func (d *device) judge(g *greeting) verdict {
+func (d *device) check(g *greeting) verdict {
 	switch {
 	case g.version < version:
 		return wrongVersion
@@ -194,7 +237,7 @@ func (d *device) judge(g *greeting) verdict {
 }
 
 // answered takes a listener's greeting, and begins to probe the fabric.
-func (l *link) answered(line lifeline, answer *greeting) {
+func (l *link) answered(conn bootstrapConn, answer *greeting) {
 	if l.closed {
 		return
 	}
@@ -204,11 +247,11 @@ func (l *link) answered(line lifeline, answer *greeting) {
 	case answer.version != version:
 		verdict = wrongVersion
 	default:
-		verdict = l.d.judge(answer)
+		verdict = l.d.check(answer)
 	}
 	if verdict != welcome {
-		l.fail(l.d.refusedFault(l.remote, verdict, answer.title))
-	} else if err := l.resolve(line, answer); err != nil {
+		l.fail(l.d.refusedFault(l.remote, verdict, answer))
+	} else if err := l.resolve(conn, answer); err != nil {
 		l.fail(transport.Faultf(transport.ErrUnreachable, "%s cannot use the fabric address of %v: %v", l.d.provider.title, l.remote, err))
 	} else {
 		l.probing = true
@@ -216,12 +259,13 @@ func (l *link) answered(line lifeline, answer *greeting) {
 	}
 }
 
-func (d *device) refusedFault(peer netip.AddrPort, v verdict, title string) error {
+func (d *device) refusedFault(peer netip.AddrPort, v verdict, answer *greeting) error {
 	switch v {
 	case wrongVersion:
-		return transport.Faultf(transport.ErrRefused, "%v does not speak version %d of the bootstrap", peer, version).Try("upgrade the older side")
+		return transport.Faultf(transport.ErrRefused, "%v speaks version %d of the bootstrap, and this side version %d", peer, answer.version, version).
+			Try("upgrade the older side")
 	case wrongProvider:
-		return transport.Faultf(transport.ErrRefused, "%v uses the provider %q and this side %q", peer, title, d.provider.title).
+		return transport.Faultf(transport.ErrRefused, "%v uses the provider %q and this side %q", peer, answer.title, d.provider.title).
 			Try("give both sides the same Backend")
 	case wrongCookie:
 		return transport.Faultf(transport.ErrAuth, "%v has a different gni cookie", peer).Try(shareCookie)
@@ -231,7 +275,7 @@ func (d *device) refusedFault(peer netip.AddrPort, v verdict, title string) erro
 		return transport.Faultf(transport.ErrRefused, "%v has no room for another peer", peer).Try("raise its MaxPeers or Budget")
 	case badAddress:
 		return transport.Faultf(transport.ErrUnreachable, "%v cannot use this side's fabric address", peer).
-			Try("check that both hosts are on one %s network", title)
+			Try("check that both hosts are on one %s network", answer.title)
 	}
 	return transport.Faultf(transport.ErrRefused, "%v refused for a reason newer than this version of xfab (code %d)", peer, v)
 }
@@ -250,7 +294,7 @@ func (d *device) dialFault(to netip.AddrPort, err error) error {
 	return transport.Faultf(transport.ErrUnreachable, "cannot reach %v over TCP: %v", to, err).Try("check the address and the route")
 }
 
-func (d *device) strangerFault(to netip.AddrPort) error {
+func (d *device) notXfabFault(to netip.AddrPort) error {
 	return transport.Faultf(transport.ErrRefused, "what listens at %v did not greet as xfab does", to).
 		Try("check the port, and that the peer uses the %s back end", d.cfg.Name)
 }

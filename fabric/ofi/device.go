@@ -20,6 +20,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
 )
 
 const (
@@ -32,6 +33,7 @@ const (
 
 // device is a rdma.Device.
 type device struct {
+	rdma.Mapper
 	cfg      transport.Config
 	log      *slog.Logger
 	profile  *profile
@@ -44,8 +46,7 @@ type device struct {
 	sleeper  *poller.Set
 
 	now        mono.Time
-	severedAt  mono.Time
-	pace       pace
+	activity   activity
 	links      map[uint64]*link
 	addresses  map[string]*address
 	interfaces map[netip.Addr]string
@@ -68,9 +69,9 @@ type device struct {
 	ctx        context.Context
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
-	hasMail    atomic.Bool
+	hasTasks   atomic.Bool
 	mu         sync.Mutex
-	mail       []func()
+	tasks      []func()
 	drops      map[string]uint64
 }
 
@@ -133,12 +134,10 @@ func (d *device) openFabric() (err error) {
 		}
 	}
 	d.slots = slots{provider: d.provider, byContext: map[uintptr]*slot{}}
-	for range max(min(maxReceives, d.provider.recvQueue, d.cfg.Budget/8/maxPacket), 1) {
-		s, err := d.slots.take(maxPacket)
-		if err != nil {
+	for range maxReceives {
+		if err := d.addReceive(); err != nil {
 			return err
 		}
-		d.unposted = append(d.unposted, s)
 	}
 	d.postReceives()
 	if d.layered && d.profile.overIP {
@@ -147,16 +146,34 @@ func (d *device) openFabric() (err error) {
 	return d.broken
 }
 
+// addReceive has one more receive kept posted, if the queue and an eighth of the budget allow.
+func (d *device) addReceive() error {
+	if n := d.receiving + len(d.unposted); n > 0 && n >= min(d.provider.recvQueue, d.cfg.Budget/8/maxPacket) {
+		return nil
+	}
+	s, err := d.slots.take(maxPacket)
+	if err == nil {
+		d.unposted = append(d.unposted, s)
+	}
+	return err
+}
+
 func (d *device) Addr() netip.AddrPort { return d.addr }
 
 func (d *device) Limits() rdma.Limits {
-	return rdma.Limits{MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow}
+	limits := rdma.Limits{
+		MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow, Emulated: d.profile.emulated, SlowGrants: true,
+	}
+	if d.profile.overIP {
+		limits.Recovery = d.cfg.PeerTimeout / 16 // until the next Probe
+	}
+	return limits
 }
 
 func (d *device) Info() transport.Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return transport.Info{Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
+	return transport.Info{CoherentAtomics: d.profile.emulated&region.Atomic != 0, Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
 }
 
 // usable returns why no more links can be made, or nil.
@@ -178,8 +195,8 @@ func (d *device) drop(reason string) {
 // later has Poll call f. It needs no lock.
 func (d *device) later(f func()) {
 	d.mu.Lock()
-	d.mail = append(d.mail, f)
-	d.hasMail.Store(true)
+	d.tasks = append(d.tasks, f)
+	d.hasTasks.Store(true)
 	d.mu.Unlock()
 	d.Wake()
 }
@@ -192,29 +209,29 @@ func (d *device) Poll(now mono.Time) bool {
 	d.postReceives()
 	n, err := d.provider.poll()
 	if err != nil {
-		d.breakDown("reading the completion queue", err)
+		d.failAll("reading the completion queue", err)
 	}
 	for i := range n {
 		d.complete(d.provider.completion(i))
 	}
 	busy := n > 0
 	d.progressed = d.progressed || busy
-	if d.hasMail.Load() {
+	if d.hasTasks.Load() {
 		busy = true
-		d.readMail()
+		d.runTasks()
 	}
 	if len(d.waiting) > 0 && (d.progressed || now.Sub(d.retriedAt) >= retryInterval) {
 		d.retry()
 	}
-	return d.keepPace(busy)
+	return d.noteActivity(busy)
 }
 
 // resume follows a pause of this process, which counts against no peer. Some may
-// have given it up meanwhile, and the provider must not apply what they had posted.
+// have given it up meanwhile, and nothing that they had posted may be applied.
 func (d *device) resume(now mono.Time) {
 	for _, l := range d.links {
-		l.probingSince, l.packets.refusedAt, l.transfers.refusedAt = now, 0, 0
-		if l.peer != nil && l.line.hungUp() {
+		l.probingSince, l.refusedAt = now, 0
+		if l.peer != nil && l.conn.peerClosed() {
 			l.lost()
 		}
 	}
@@ -228,8 +245,8 @@ func (d *device) complete(context uintptr, n int, err error) {
 		d.log.Debug("the provider reported on no operation", "error", err)
 	case s.peer == nil:
 		s.posted = false
-		d.receiving--
 		d.receive(s.data[:min(n, maxPacket)], err)
+		d.receiving--
 		d.unposted = append(d.unposted, s)
 	case s.link != nil:
 		s.peer.posted--
@@ -252,7 +269,7 @@ func (d *device) receive(packet []byte, err error) {
 	}
 	h := parseHeader(packet)
 	if l := d.links[h.link]; l != nil && l.peer != nil {
-		l.peer.heard = d.now
+		l.heard = d.now
 		l.receive(h, packet[headerSize:])
 	} else {
 		d.drop("unknown_link")
@@ -265,7 +282,7 @@ func (d *device) postReceives() {
 		s := d.unposted[n-1]
 		if err := d.provider.post(verbRecv, s, maxPacket, 0, 0, 0); err != 0 {
 			if err != errAgain {
-				d.breakDown("posting a receive", err)
+				d.failAll("posting a receive", err)
 			}
 			return
 		}
@@ -274,8 +291,8 @@ func (d *device) postReceives() {
 	}
 }
 
-// breakDown fails every link, for a fault that is none's in particular.
-func (d *device) breakDown(doing string, err error) {
+// failAll fails every link, for a fault that is none's in particular.
+func (d *device) failAll(doing string, err error) {
 	if d.broken != nil {
 		return
 	}
@@ -286,13 +303,13 @@ func (d *device) breakDown(doing string, err error) {
 	}
 }
 
-func (d *device) readMail() {
+func (d *device) runTasks() {
 	d.mu.Lock()
-	mail := d.mail
-	d.mail = nil
-	d.hasMail.Store(false)
+	tasks := d.tasks
+	d.tasks = nil
+	d.hasTasks.Store(false)
 	d.mu.Unlock()
-	for _, f := range mail {
+	for _, f := range tasks {
 		f()
 	}
 	d.progressed = true

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
@@ -221,6 +222,57 @@ func TestStalledPeersStarveNoOther(t *testing.T) {
 		s.Resume(1)
 		s.Succeed(len(ops))
 	})
+}
+
+// The provider's connection is neither silent nor closed.
+func TestHalfAWriteThatTricklesInIsNotFinished(t *testing.T) {
+	eachProvider(t, func(s *side) {
+		s.Impatient()
+		mem := make([]byte, transferWindow)
+		s.Listen()
+		r := s.Share("key", mem, multiproc.All)
+		p := s.Accept()
+		s.Await("writing")
+		s.Connect(s.Address(2), nil) // keeps the provider working
+		_ = p.Close()                // the write may keep it from being confirmed
+		s.Must(r.Close())
+		clear(mem)
+		s.Linger()
+		s.Linger()
+		s.Same("the memory", mem, make([]byte, len(mem)))
+		s.Say("checked")
+	}, func(s *side) {
+		p, key := s.Dial(), s.Key("key")
+		s.FetchAdd(p, key, 0, 0)
+		s.Dial()
+		s.Must(exec.Command("tc", "qdisc", "add", "dev", lab.Interface, "root", "tbf", "rate", "500kbit", "burst", "4k", "latency", "20ms").Run())
+		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: multiproc.Pattern(1, int(key.Len()))})
+		s.Say("writing")
+		s.Await("checked")
+	}, (*side).Listen)
+}
+
+// TCP doubles its wait, so it repeats a segment long after such an outage has ended.
+func TestOutageOfMostOfPeerTimeout(t *testing.T) {
+	t.Parallel()
+	for _, name := range []string{rxm, "ofi:sockets"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			multiproc.Play(t, multiproc.Setup{Backend: name, Lab: true}, multiproc.Scene{Cuts: true, Sides: multiproc.Sides{func(s *side) {
+				timeout := s.Impatient()
+				s.Open()
+				p := s.Connect(s.Address(1), nil)
+				s.Ping(p)
+				s.Cut(1)
+				time.Sleep(timeout * 85 / 100) // cutting and mending take time too
+				s.Mend()
+				exercise(s, p)
+			}, func(s *side) {
+				s.Impatient()
+				target(s)
+			}}})
+		})
+	}
 }
 
 // A provider in software checks a write's key once, as it begins to arrive.

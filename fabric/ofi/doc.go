@@ -18,12 +18,11 @@ package ofi
 //	library.go    loads libfabric
 //	profile.go    what each provider needs, and the options; gni.go has gni's cookie
 //	provider.go   the calls into libfabric, through shim.c
-//	bootstrap.go  trades fabric addresses over TCP, and keeps that connection to see the peer die
+//	bootstrap.go  exchanges fabric addresses over TCP, and keeps that connection to see the peer die
 //	link.go       shares the provider's queue among peers, and retries
 //	stream.go     makes an ordered stream of frames out of unordered packets
-//	transfer.go   reads, writes and atomics
-//	sever.go      keeps a provider in software from finishing a lost peer's write
+//	transfer.go   reads, writes and atomics that a device serves
 //	warm.go       moves the cost of rxm's first send to Open
-//	device.go     polls; pace.go sleeps; slots.go has the memory that the provider works in
+//	device.go     polls; sleep.go sleeps; slots.go has the memory that the provider works in
 //
-// Package hardware makes a back end of that.
+// Package rdma makes a back end of that.

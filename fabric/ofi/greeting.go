@@ -22,8 +22,7 @@ var le = binary.LittleEndian
 //	21 the dialer's gni cookie, 4 bytes, little-endian
 //	25 the provider's name, then the fabric address
 //
-// Every later byte on the connection is a doorbell, 0, or the sender's last: 1 says
-// that it is hanging up with no RMA under way.
+// Every later byte on the connection is a doorbell.
 type greeting struct {
 	version uint8
 	verdict verdict
@@ -37,12 +36,14 @@ type greeting struct {
 const (
 	greetingMagic = "xfab-ofi"
 	greetingSize  = 25
-	version       = 1
+	version       = 2
 
 	// flagDoorbell says that the sender cannot sleep on its provider.
 	flagDoorbell = 1
 	// flagCookie says that the cookie is known.
 	flagCookie = 2
+	// flagProbe asks whether the listener still has the link with this id. It answers only if so.
+	flagProbe = 4
 )
 
 // verdict is a listener's answer. The values are on the wire.

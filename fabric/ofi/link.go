@@ -3,16 +3,13 @@
 package ofi
 
 import (
-	"cmp"
 	"math/rand/v2"
 	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/mono"
-	"github.com/xfab-io/xfab/internal/region"
 )
 
 // The limits on what one link has with the provider. Its first packet and its
@@ -25,25 +22,19 @@ const (
 	probeInterval = 20 * time.Millisecond
 )
 
-// traffic is a link's packets, or its transfers.
-type traffic struct {
-	posted int
-	// refusedAt is since when the provider has said to try again, or zero.
-	refusedAt mono.Time
-}
-
 // link is a rdma.Link. stream.go has its frames and transfer.go its RMA.
 type link struct {
-	d      *device
-	id     uint64
-	remote netip.AddrPort
-	ev     rdma.LinkEvents
-	hangUp func()
+	d         *device
+	id        uint64
+	remote    netip.AddrPort
+	ev        rdma.LinkEvents
+	closeConn func()
+	dialed    bool
 
 	// These come from the peer's greeting.
 	peer   *address
 	peerID uint64
-	line   lifeline
+	conn   bootstrapConn
 	device string
 	rings  bool // it needs doorbells
 	rangAt mono.Time
@@ -53,19 +44,16 @@ type link struct {
 	closed                 bool
 	probingSince, probedAt mono.Time
 	failure                error // found outside Poll, which reports it
-	// drainUntil is set while a failed link waits for the peer's last write, which
-	// peerDone says there is none of. See sever.go.
-	drainUntil mono.Time
-	peerDone   atomic.Bool
+	heard                  mono.Time
 
 	stream
-	grants map[*region.Region]registration
 
 	posted             []*slot
 	postedBytes        int
-	packets, transfers traffic
-	wantsRoom          bool // Writable is owed
-	dirty, waiting     bool // it is in that list of the device
+	packets, transfers int       // among posted
+	refusedAt          mono.Time // since when the provider has put transfers off, or zero
+	wantsRoom          bool      // Writable is owed
+	dirty, waiting     bool      // it is in that list of the device
 }
 
 func (d *device) newLink(remote netip.AddrPort) *link {
@@ -75,37 +63,34 @@ func (d *device) newLink(remote netip.AddrPort) *link {
 
 func (l *link) Info() transport.ConnInfo {
 	name := l.d.cfg.Name
-	return transport.ConnInfo{Remote: l.remote, Device: l.device, Send: name, Receive: name, Bulk: name}
+	return transport.ConnInfo{Remote: l.remote, Device: l.device, Send: name, Receive: name, Bulk: name, Why: l.d.profile.why}
 }
 
-// hasRoom reports whether the link may post one more operation of a kind.
-func (l *link) hasRoom(kind *traffic) bool {
+// hasRoom reports whether the link may post one more operation of a kind, of which it has so many.
+func (l *link) hasRoom(posted int) bool {
 	d := l.d
 	if d.operations >= d.provider.sendQueue {
 		return false
 	}
-	return kind.posted == 0 || len(l.posted) < maxLinkOperations && l.postedBytes < maxLinkBytes &&
+	return posted == 0 || len(l.posted) < maxLinkOperations && l.postedBytes < maxLinkBytes &&
 		d.operations < d.provider.sendQueue/2 && d.slots.used-d.abandoned < d.cfg.Budget/2
 }
 
 // start posts an operation in s, or gives s back and has the link retried.
-func (l *link) start(kind *traffic, v verb, s *slot, n int, addr, key uint64) bool {
+func (l *link) start(posted *int, v verb, s *slot, n int, addr, key uint64) bool {
 	d := l.d
 	switch err := d.provider.post(v, s, n, l.peer.fabric, addr, key); {
 	case err == 0:
 		s.posted, s.link, s.peer, s.index = true, l, l.peer, len(l.posted)
 		l.posted = append(l.posted, s)
 		l.postedBytes += len(s.data)
-		kind.posted++
-		kind.refusedAt = 0
+		*posted++
 		l.peer.posted++
 		d.operations++
 		l.ring()
 		return true
 	case err != errAgain && !s.probe:
 		l.failure = l.brokenFault(err)
-	case kind.refusedAt == 0:
-		kind.refusedAt = mono.Now()
 	}
 	d.slots.give(s)
 	l.ring() // the provider may need the peer's help to connect
@@ -122,8 +107,8 @@ func (l *link) completed(s *slot, err error) {
 	l.d.operations--
 	t, probe := s.transfer, s.probe
 	if t == nil {
-		l.packets.posted--
-	} else if l.transfers.posted--; err == nil {
+		l.packets--
+	} else if l.transfers--; err == nil {
 		collect(s)
 	}
 	l.d.slots.give(s)
@@ -147,21 +132,20 @@ func (l *link) wait() {
 func (l *link) retry() {
 	d := l.d
 	timeout := d.cfg.PeerTimeout
-	overdue := func(since mono.Time) bool { return since != 0 && d.now.Sub(since) > timeout*8/10 }
 	switch {
 	case l.closed:
 		return
 	case l.failure != nil:
 		l.fail(l.failure)
 		return
-	case l.probing && overdue(l.probingSince):
+	case l.probing && d.now.Sub(l.probingSince) > timeout*8/10: // before the dial's own limit, which would say less
 		l.fail(l.unansweredFault())
 		return
 	case l.probing:
 		l.probe()
 		return
-	case overdue(l.packets.refusedAt) || overdue(l.transfers.refusedAt):
-		l.fail(transport.Faultf(transport.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout*8/10).
+	case l.refusedAt != 0 && d.now.Sub(l.refusedAt) > timeout: // keepalives notice the same of packets
+		l.fail(transport.Faultf(transport.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout).
 			Try("check that the peer's process runs and the fabric is up"))
 		return
 	}
@@ -174,14 +158,14 @@ func (l *link) retry() {
 		l.ev.Writable()
 	}
 	if !l.wantsRoom {
-		l.transfers.refusedAt = 0 // what was refused has been cancelled
+		l.refusedAt = 0 // what was refused has been cancelled
 	}
 }
 
 // probe asks the peer for a sign of life over the fabric. It is repeated because
 // a provider may lose it with a connection that an earlier link left behind.
 func (l *link) probe() {
-	if l.d.now.Sub(l.probedAt) >= probeInterval && l.packets.posted == 0 && l.sendPacket(packetProbe, nil) {
+	if l.d.now.Sub(l.probedAt) >= probeInterval && l.packets == 0 && l.sendPacket(packetProbe, nil) {
 		l.probedAt = l.d.now
 	}
 	l.wait()
@@ -211,24 +195,16 @@ func (l *link) lost() {
 
 // fail is called only from inside Poll.
 func (l *link) fail(why error) {
-	if l.closed {
-		return
+	if !l.closed {
+		l.ev.Failed(why)
 	}
-	if l.failure = cmp.Or(l.failure, why); l.draining() {
-		l.wait()
-		return
-	}
-	l.ev.Failed(l.failure)
 }
 
 func (l *link) Close() {
 	d := l.d
 	l.closed = true
 	delete(d.links, l.id)
-	if l.peer != nil && l.transfers.posted == 0 {
-		l.line.send(allDone)
-	}
-	l.hangUp()
+	l.closeConn()
 	l.releaseBuffer()
 	l.early, l.partial = nil, nil
 	// What the provider still has no longer counts against the living.
@@ -239,8 +215,9 @@ func (l *link) Close() {
 	d.abandoned += l.postedBytes
 	l.posted = nil
 	if l.peer != nil {
-		if d.profile.overIP && d.silent(l.peer) {
-			d.severSilent()
+		if d.profile.overIP && !d.layered && d.now.Sub(l.heard) > d.cfg.PeerTimeout/2 {
+			// Half a packet of a silent peer keeps its receive until TCP gives up.
+			_ = d.addReceive() // the others still work
 		}
 		l.peer.links--
 		d.forget(l.peer)

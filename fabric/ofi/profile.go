@@ -4,11 +4,13 @@ package ofi
 
 import (
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
+	"github.com/xfab-io/xfab/internal/region"
 )
 
 func init() {
@@ -20,6 +22,9 @@ func init() {
 const (
 	optionCookie       = "cookie"
 	optionRegistration = "mr"
+
+	cacheVariable = "FI_MR_CACHE_MAX_COUNT"
+	everyRight    = region.Read | region.Write | region.Atomic
 )
 
 // profile is what to ask of a provider, and what to beware of in it.
@@ -35,12 +40,21 @@ type profile struct {
 	waitFD bool
 	// readAlign divides the address and the length of every read.
 	readAlign int
+	// emulated is the rights whose transfers the provider is not given, and why
+	// says so to a user who might expect otherwise.
+	emulated region.Access
+	why      string
+	// ownKeys declines the provider's keys, of which a stale one may match a new region.
+	ownKeys bool
 
 	gni          bool
 	hasCookie    bool
 	cookie       uint32
 	cookieSource string
 }
+
+// serves reports whether the provider is given any region.
+func (p *profile) serves() bool { return p.emulated != everyRight }
 
 func newProfile(cfg *transport.Config) (*profile, error) {
 	name := "gni"
@@ -52,10 +66,12 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 		return nil, transport.Faultf(transport.ErrInvalid, "the back end %q names no provider", cfg.Name).
 			Try(`use "ofi:PROVIDER", such as "ofi:cxi" or "ofi:tcp;ofi_rxm"; fi_info -l lists them`)
 	}
-	p := &profile{provider: name, domain: cfg.Device, readAlign: 1}
+	// Software checks a key as an access begins, goes on after fi_close, and copies
+	// where a fault ends the process. So only devices, which pin pages, get regions.
+	p := &profile{provider: name, domain: cfg.Device, readAlign: 1, emulated: everyRight}
 	core, layer, _ := strings.Cut(strings.ToLower(name), ";")
 	if layer == "ofi_rxd" || core == "udp" {
-		return nil, transport.Faultf(transport.ErrUnsupported, "the provider %q crashes on atomics", name).
+		return nil, transport.Faultf(transport.ErrUnsupported, "the provider %q is not supported: it has no congestion control, and crashes on atomics", name).
 			Try(`use the "udp" back end, or "ofi:tcp;ofi_rxm"`)
 	}
 	known := []string{rdma.OptionAuthOnly, optionRegistration}
@@ -64,12 +80,21 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 		p.overIP, p.waitFD, p.domain = true, true, ""
 	case "sockets":
 		p.overIP, p.domain = true, ""
+	case "cxi":
+		p.emulated, p.ownKeys = 0, true
+	case "verbs":
+		p.emulated = region.Atomic // rxm does those in software
+		if count := os.Getenv(cacheVariable); count != "" && count != "0" {
+			p.emulated, p.why = everyRight, "the peer's process serves RMA, since "+cacheVariable+" would keep closed regions open"
+		}
 	case "gni":
-		p.gni, p.basic, p.readAlign = true, true, gniReadAlign
+		p.gni, p.basic, p.readAlign, p.emulated = true, true, gniReadAlign, 0
 		known = []string{rdma.OptionAuthOnly, optionCookie, optionRegistration}
 		if err := p.findCookie(cfg.Options); err != nil {
 			return nil, err
 		}
+	default:
+		p.why = "the peer's process serves RMA, since " + name + " is not known to stop an access when its region closes"
 	}
 	for _, option := range slices.Sorted(maps.Keys(cfg.Options)) {
 		if !slices.Contains(known, option) {

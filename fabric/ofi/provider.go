@@ -8,7 +8,9 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -37,13 +39,14 @@ type provider struct {
 	virtualAddresses     bool
 	waitFD               int // or -1
 
-	lastKey uint32
+	lastKey atomic.Uint32
 }
 
 // openProvider opens the endpoint. bind is for a provider that runs over IP.
 func openProvider(p *profile, bind netip.Addr) (*provider, error) {
 	request := C.struct_xf_request{
 		provider: C.CString(p.provider), basic: C.bool(p.basic), wait_fd: C.bool(p.waitFD),
+		own_keys: C.bool(p.ownKeys), threads: C.bool(p.serves()),
 		gni: C.bool(p.gni), has_cookie: C.bool(p.hasCookie), cookie: C.uint32_t(p.cookie), cq_size: 2 * maxOperations,
 	}
 	defer C.free(unsafe.Pointer(request.provider))
@@ -121,7 +124,7 @@ type registration struct {
 func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
 // register opens pinned memory to peers with the given rights, or with none to
-// this side's own operations.
+// this side's own operations. It needs no lock if the profile serves regions.
 func (f *provider) register(start uintptr, size int, rights region.Access) (registration, error) {
 	var access C.uint64_t
 	if rights&(region.Read|region.Atomic) != 0 {
@@ -139,8 +142,8 @@ func (f *provider) register(start uintptr, size int, rights region.Access) (regi
 	var m C.struct_xf_memory
 	err := error(errKeyTaken)
 	for try := 0; try < tries && errors.Is(err, errKeyTaken); try++ {
-		f.lastKey = max(f.lastKey+1, firstKey)
-		err = check(C.xf_register(f.c, C.uintptr_t(start), C.size_t(size), access, C.uint64_t(f.lastKey), &m))
+		key := firstKey + f.lastKey.Add(1)%(math.MaxUint32-firstKey)
+		err = check(C.xf_register(f.c, C.uintptr_t(start), C.size_t(size), access, C.uint64_t(key), &m))
 	}
 	if err != nil {
 		return registration{}, transport.Faultf(transport.ErrLimit, "%s cannot register %d bytes: %v", f.title, size, err).
@@ -186,7 +189,7 @@ func (f *provider) completion(i int) (context uintptr, n int, err error) {
 	done := &f.c.done[i]
 	if done.err != 0 {
 		err = errno(done.err)
-		if detail := C.GoString(&f.c.detail[0]); detail != "" && detail != err.Error() {
+		if detail := C.GoString(&f.c.detail[0]); detail != "" {
 			err = fmt.Errorf("%w (%s)", err, detail)
 		}
 	}

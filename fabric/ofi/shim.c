@@ -137,11 +137,12 @@ static int find(struct xf_endpoint *e, const struct xf_request *r)
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	hints->fabric_attr->prov_name = strdup(r->provider);
 	hints->domain_attr->name = r->domain ? strdup(r->domain) : NULL;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = r->threads ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->mr_mode =
-		r->basic ? MR_BASIC : FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT;
+		r->basic ? MR_BASIC
+			 : FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_ENDPOINT | (r->own_keys ? 0 : FI_MR_PROV_KEY);
 	int err = lib.getinfo(lib.api, r->node, r->node ? "0" : NULL, r->node ? FI_SOURCE | FI_NUMERICHOST : 0, hints, &e->info);
 	lib.freeinfo(hints);
 	if (err) {
@@ -315,7 +316,7 @@ static int poll_error(struct xf_endpoint *e)
 		return n == -FI_EAGAIN ? 0 : n;
 	const char *detail = NULL;
 	char text[XF_TEXT] = "";
-	if (u.entry.prov_errno)
+	if (u.entry.prov_errno && abs(u.entry.prov_errno) != abs(u.entry.err))
 		detail = fi_cq_strerror(e->cq, u.entry.prov_errno, u.entry.err_data, text, sizeof text - 1);
 	snprintf(e->detail, sizeof e->detail, "%s", detail ? detail : "");
 	e->done[0] = (struct xf_completion){(uintptr_t)u.entry.op_context, 0, u.entry.err ? abs(u.entry.err) : FI_EOTHER};

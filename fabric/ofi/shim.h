@@ -25,6 +25,8 @@ struct xf_request {
 	const char *node;   // the IP address to bind, or NULL
 	bool basic;         // ask for FI_MR_BASIC
 	bool wait_fd;       // try for a wait descriptor
+	bool own_keys;      // decline FI_MR_PROV_KEY
+	bool threads;       // regions are registered beside other calls
 	bool gni;
 	bool has_cookie;
 	uint32_t cookie;

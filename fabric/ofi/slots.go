@@ -6,9 +6,6 @@ import (
 	"errors"
 	"math/bits"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
@@ -54,7 +51,7 @@ type slots struct {
 }
 
 type slab struct {
-	mem []byte
+	unmap func()
 	registration
 }
 
@@ -84,16 +81,16 @@ func (p *slots) give(s *slot) {
 func (p *slots) grow(class int) error {
 	size := smallestSlot << (2 * class)
 	stride, count := contextSize+size+slotSlack, min(slabSize/size, 256)
-	mem, err := mapMemory(stride * count)
+	mem, unmap, err := rdma.Mapper{}.Alloc(stride * count)
 	if err != nil {
 		return err
 	}
 	r, err := p.provider.register(addressOf(mem), len(mem), 0)
 	if err != nil {
-		_ = unix.Munmap(mem) // fails only for what is not mapped
+		unmap()
 		return err
 	}
-	p.slabs = append(p.slabs, slab{mem, r})
+	p.slabs = append(p.slabs, slab{unmap, r})
 	for ; len(mem) > 0; mem = mem[stride:] {
 		s := &slot{context: addressOf(mem), data: mem[contextSize:stride:stride], desc: r.desc, class: class}
 		p.byContext[s.context] = s
@@ -105,15 +102,8 @@ func (p *slots) grow(class int) error {
 // close follows provider.stop.
 func (p *slots) close() (err error) {
 	for _, s := range p.slabs {
-		err = errors.Join(err, s.close(), unix.Munmap(s.mem))
+		err = errors.Join(err, s.close())
+		s.unmap()
 	}
 	return err
-}
-
-func mapMemory(size int) ([]byte, error) {
-	mem, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
-	if err != nil {
-		return nil, transport.Faultf(transport.ErrLimit, "cannot map %d bytes: %v", size, err)
-	}
-	return mem, nil
 }

@@ -127,7 +127,7 @@ func (l *link) releaseBuffer() {
 }
 
 func (l *link) sendPacket(kind packetKind, payload []byte) bool {
-	if l.failure != nil || !l.hasRoom(&l.packets) {
+	if l.failure != nil || !l.hasRoom(l.packets) {
 		l.wait()
 		return false
 	}
@@ -146,7 +146,7 @@ func (l *link) sendPacket(kind packetKind, payload []byte) bool {
 	return true
 }
 
-// receive takes a packet. Its payload is lent until it returns.
+// receive takes a packet. Its payload is valid until it returns.
 func (l *link) receive(h header, payload []byte) {
 	if ahead := h.awaits - l.acked; ahead != 0 && ahead <= l.next-l.acked {
 		l.acked = h.awaits
@@ -160,7 +160,7 @@ func (l *link) receive(h header, payload []byte) {
 		l.touch()
 	case h.kind == packetEcho:
 		if l.probing {
-			l.probing, l.packets.refusedAt = false, 0
+			l.probing = false
 			l.ev.Connected()
 		}
 	case h.kind == packetAck:
@@ -187,7 +187,7 @@ func (l *link) receive(h header, payload []byte) {
 
 // deliver raises the frames that the next bytes of the stream complete.
 func (l *link) deliver(b []byte) {
-	for len(b) > 0 && !l.closed && l.failure == nil {
+	for len(b) > 0 && !l.closed {
 		var frame []byte
 		if n := frameEnd(b); len(l.partial) == 0 && n <= len(b) {
 			frame, b = b[2:n], b[n:]

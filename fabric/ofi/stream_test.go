@@ -14,7 +14,6 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
-// These bytes are version 1, and never change.
 func TestGoldenBytes(t *testing.T) {
 	g := greeting{version: 1, verdict: wrongCookie, flags: flagDoorbell | flagCookie, cookie: 0x0c0b0a09, id: 0x0807060504030201, title: "gni", name: []byte{0xaa, 0xbb}}
 	back, err := readGreeting(bytes.NewReader(g.encode()))
@@ -45,8 +44,8 @@ type receiver struct {
 
 func newReceiver() *receiver {
 	d := &device{profile: &profile{}, links: map[uint64]*link{}, drops: map[string]uint64{}}
-	r := &receiver{link: &link{d: d, peer: &address{links: 2}, hangUp: func() {}}}
-	r.ev, r.line, d.links[0] = r, lifeline{new(net.TCPConn)}, r.link
+	r := &receiver{link: &link{d: d, peer: &address{links: 2}, closeConn: func() {}}}
+	r.ev, r.conn, d.links[0] = r, bootstrapConn{new(net.TCPConn)}, r.link
 	return r
 }
 

@@ -3,12 +3,12 @@
 package ofi
 
 import (
+	"cmp"
 	"runtime"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
+	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -21,7 +21,7 @@ const (
 )
 
 func (l *link) Post(t *rdma.Transfer) (bool, error) {
-	if l.failure != nil || !l.hasRoom(&l.transfers) {
+	if l.failure != nil || !l.hasRoom(l.transfers) {
 		l.wantsRoom = true
 		l.wait()
 		return false, nil
@@ -35,7 +35,10 @@ func (l *link) Post(t *rdma.Transfer) (bool, error) {
 	switch t.Verb {
 	case transport.Write:
 		v = verbWrite
-		copy(s.data, t.Buf)
+		if region.Copy(s.data, t.Buf) != region.OK {
+			l.d.slots.give(s)
+			return false, transport.ErrBuffer
+		}
 	case transport.Read:
 		v = verbRead
 		s.skip, n = l.d.widen(addr, n)
@@ -48,9 +51,10 @@ func (l *link) Post(t *rdma.Transfer) (bool, error) {
 		le.PutUint64(s.data[operandAt:], t.Operand)
 	}
 	if !l.start(&l.transfers, v, s, n, addr, t.Key) {
-		l.wantsRoom = true
+		l.wantsRoom, l.refusedAt = true, cmp.Or(l.refusedAt, mono.Now())
 		return false, nil
 	}
+	l.refusedAt = 0
 	return true, nil
 }
 
@@ -58,7 +62,7 @@ func (l *link) Post(t *rdma.Transfer) (bool, error) {
 func collect(s *slot) {
 	switch t := s.transfer; t.Verb {
 	case transport.Read:
-		copy(t.Buf, s.data[s.skip:])
+		t.Fill(s.data[s.skip:])
 	case transport.FetchAdd, transport.CompareSwap:
 		t.Result = le.Uint64(s.data[resultAt:])
 	}
@@ -73,57 +77,32 @@ func (d *device) widen(addr uint64, n int) (skip, size int) {
 
 // Grant registers the region for this link alone. The endpoint is shared, so
 // closing that registration is the only way to shut one peer out.
-func (l *link) Grant(r *region.Region) (rdma.Key, error) {
-	start := addressOf(r.Bytes)
-	skip, size := l.d.widen(uint64(start), len(r.Bytes))
-	rights := r.Access
-	if rights == 0 { // a provider registers nothing without a right; the peer's checks deny it all
-		rights = region.Read
-	}
-	reg, err := l.d.provider.register(start-uintptr(skip), size, rights)
-	if err != nil {
-		return rdma.Key{}, err
-	}
-	if l.grants == nil {
-		l.grants = map[*region.Region]registration{}
-	}
-	l.grants[r] = reg
-	l.d.pace.grants++
-	if l.d.provider.virtualAddresses {
-		return rdma.Key{Base: uint64(start), Value: reg.key}, nil
-	}
-	return rdma.Key{Base: uint64(skip), Value: reg.key}, nil
-}
-
-func (l *link) Revoke(r *region.Region) {
-	grant, open := l.grants[r]
-	if !open { // a link that drains has closed them all
-		return
-	}
-	if err := grant.close(); err != nil {
-		l.d.drop("region_not_closed")
-		l.d.log.Error("the provider did not close a region to a peer", "peer", l.remote, "error", err)
-	}
-	delete(l.grants, r)
-	l.d.pace.grants--
-}
-
-func (d *device) Register(r *region.Region) error {
-	pin := new(runtime.Pinner)
+func (l *link) Grant(r *region.Region) (rdma.Grant, error) {
+	d, pin := l.d, new(runtime.Pinner)
 	pin.Pin(&r.Bytes[0])
-	r.Device = pin
-	return nil
-}
-
-func (d *device) Deregister(r *region.Region) {
-	r.Device.(*runtime.Pinner).Unpin()
-	r.Device = nil
-}
-
-func (d *device) Alloc(size int) ([]byte, func(), error) {
-	mem, err := mapMemory(max(size, 1))
+	start := addressOf(r.Bytes)
+	skip, size := d.widen(uint64(start), len(r.Bytes))
+	reg, err := d.provider.register(start-uintptr(skip), size, r.Access&^d.profile.emulated)
 	if err != nil {
-		return nil, nil, err
+		pin.Unpin()
+		return rdma.Grant{}, err
 	}
-	return mem[:size:size], func() { _ = unix.Munmap(mem) }, nil // fails only for what is not mapped
+	key := rdma.Key{Base: uint64(skip), Value: reg.key}
+	if d.provider.virtualAddresses {
+		key.Base = uint64(start)
+	}
+	return rdma.Grant{Key: key, Revoke: func() {
+		if err := reg.close(); err != nil {
+			d.drop("region_not_closed")
+			d.log.Error("the provider did not close a region to a peer", "peer", l.remote, "error", err)
+		}
+		pin.Unpin()
+	}}, nil
 }
+
+// Nothing is registered until a peer asks for it.
+
+func (*device) Pin([]byte, region.Access) (any, error) { return nil, nil }
+func (*device) Unpin(any)                              {}
+func (*device) Attach(*region.Region)                  {}
+func (*device) Detach(*region.Region)                  {}

@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"math"
+	"slices"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
@@ -32,7 +33,7 @@ type adapter struct {
 	links     map[uint32]*link // by the number of their queue pair
 	sendDepth int
 	inline    int // the most inline bytes to ask for
-	inbox     inbox
+	receives  receiveQueue
 	backlog   []completion // taken from cq, and yet to be dispatched
 
 	// Any request may fail and so complete, and a completion queue that
@@ -41,8 +42,8 @@ type adapter struct {
 	small, large      pool
 	pins              pinTable
 
-	starved  []*link // links that wait for room, a buffer or lockable memory
-	relieved bool    // some of that has come free for them
+	waiters []*link // links that wait for room, a buffer or lockable memory
+	freed   bool    // some of that has come free for them
 }
 
 // completion names its link, because a closed link's number may be used again.
@@ -59,12 +60,19 @@ func (d *device) adapterOf(context ibv.Context) (*adapter, error) {
 		}
 	}
 	a := &adapter{device: d, context: context, name: context.Name(), links: map[uint32]*link{}, inline: smallSize}
+	a.pins.temporary = map[span]*pin{}
 	if err := a.open(); err != nil {
 		a.close()
 		return nil, err
 	}
 	d.adapters = append(d.adapters, a)
+	d.publishWorking()
 	return a, nil
+}
+
+func (d *device) publishWorking() {
+	working := slices.DeleteFunc(slices.Clone(d.adapters), func(a *adapter) bool { return a.broken != nil })
+	d.working.Store(&working)
 }
 
 // share is one adapter's part of n.
@@ -97,7 +105,7 @@ func (a *adapter) open() (err error) {
 	if a.cq, err = a.context.NewCQ(cqDepth); err != nil {
 		return explain("make a completion queue on "+a.name, err)
 	}
-	if err = a.inbox.open(a.domain, receiveDepth); err != nil {
+	if err = a.receives.open(a.domain, receiveDepth); err != nil {
 		return err
 	}
 	if err = a.small.open(a.domain, smallSize, 128, min(budget, lockable)/8); err != nil {
@@ -113,21 +121,21 @@ func (a *adapter) open() (err error) {
 	return a.device.sleeper.Add(a.cq.FD())
 }
 
-// terms are the most that this side can offer to a connection.
-func (a *adapter) terms() ibv.Terms {
+// params are the most that this side can offer to a connection.
+func (a *adapter) params() ibv.Params {
 	const most = math.MaxUint8 - 1 // librdmacm gives 255 a meaning of its own
 	var features byte
 	if a.can.Atomics {
 		features |= featureAtomics
 	}
-	return ibv.Terms{Served: uint8(min(a.can.MaxServed, most)), Initiated: uint8(min(a.can.MaxInitiated, most)), Private: greeting(features)}
+	return ibv.Params{Served: uint8(min(a.can.MaxServed, most)), Initiated: uint8(min(a.can.MaxInitiated, most)), Private: greeting(features)}
 }
 
 // collect moves one batch of completions to the backlog, and reports whether there was any.
 func (a *adapter) collect() bool {
 	batch, err := a.cq.Poll()
 	if err != nil {
-		a.breakDown("report completions", err)
+		a.failAll("report completions", err)
 	}
 	for _, c := range batch {
 		a.backlog = append(a.backlog, completion{c, a.links[c.QP]})
@@ -144,7 +152,7 @@ func (a *adapter) collectAll() {
 
 // dispatch raises the events of the backlog, which those may lengthen.
 func (a *adapter) dispatch() (busy bool) {
-	busy = len(a.backlog) > 0 || a.relieved
+	busy = len(a.backlog) > 0 || a.freed
 	for i := 0; i < len(a.backlog); i++ { //nolint:intrange // the length grows
 		c := a.backlog[i]
 		a.backlog[i].link = nil
@@ -155,46 +163,47 @@ func (a *adapter) dispatch() (busy bool) {
 		}
 	}
 	a.backlog = a.backlog[:0]
-	if a.relieved {
-		starved := a.starved
-		a.starved, a.relieved = nil, false
-		for _, l := range starved {
-			l.starved = false
+	if a.freed {
+		waiters := a.waiters
+		a.waiters, a.freed = nil, false
+		for _, l := range waiters {
+			l.waiting = false
 			if !l.closed {
-				l.events.Writable()
+				l.writable()
 			}
 		}
 	}
 	return busy
 }
 
-// starve makes l wait for something that the links share.
-func (a *adapter) starve(l *link) {
-	if !l.starved {
-		l.starved = true
-		a.starved = append(a.starved, l)
+// awaitShared makes l wait for something that the links share.
+func (a *adapter) awaitShared(l *link) {
+	if !l.waiting {
+		l.waiting = true
+		a.waiters = append(a.waiters, l)
 	}
 }
 
-// relieve is called when something that the links share has come free.
-func (a *adapter) relieve() { a.relieved = len(a.starved) > 0 }
+// wakeWaiters is called when something that the links share has come free.
+func (a *adapter) wakeWaiters() { a.freed = len(a.waiters) > 0 }
 
 func (a *adapter) arm() {
 	if a.broken != nil {
 		return
 	}
 	if err := a.cq.Arm(); err != nil {
-		a.breakDown("report completions", err)
+		a.failAll("report completions", err)
 	}
 }
 
-// breakDown gives up a device that was removed or has failed.
-func (a *adapter) breakDown(action string, err error) {
+// failAll gives up a device that was removed or has failed.
+func (a *adapter) failAll(action string, err error) {
 	if a.broken != nil {
 		return
 	}
 	a.broken = transport.Faultf(transport.ErrUnreachable, "the RDMA device %s can no longer %s (%v)", a.name, action, err).
 		Try("see the kernel's log, then open a new endpoint")
+	a.device.publishWorking()
 	a.device.sleeper.Remove(a.cq.FD())
 	for _, l := range a.links {
 		l.fail(a.broken)
@@ -202,7 +211,7 @@ func (a *adapter) breakDown(action string, err error) {
 }
 
 func (a *adapter) close() {
-	a.inbox.close()
+	a.receives.close()
 	a.small.close()
 	a.large.close()
 	if a.cq != nil {

@@ -20,7 +20,7 @@ import (
 // version, and one byte of features or, in a rejection, the reason.
 const (
 	magic   = "xfab"
-	version = 1
+	version = 2
 
 	featureAtomics = 1 << 0
 
@@ -58,8 +58,8 @@ type link struct {
 	closed      bool
 
 	sendQueue
-	// lastTurn is the turn of the last receive buffer that the link filled; see inbox.
-	lastTurn uint64
+	// lastSequence is the sequence of the last receive buffer that the link filled; see receiveQueue.
+	lastSequence uint64
 }
 
 func (d *device) Dial(to netip.AddrPort, events rdma.LinkEvents) (rdma.Link, error) {
@@ -142,7 +142,7 @@ func (l *link) request() error {
 	if err := l.attach(); err != nil {
 		return err
 	}
-	if err := l.id.Connect(l.adapter.terms()); err != nil {
+	if err := l.id.Connect(l.adapter.params()); err != nil {
 		return explain("request an RDMA connection", err)
 	}
 	return nil
@@ -170,9 +170,9 @@ func (d *device) answer(e ibv.Event) {
 		refuse(refusedFull)
 		return
 	}
-	terms := l.adapter.terms()
-	terms.Served, terms.Initiated = min(terms.Served, e.Served), min(terms.Initiated, e.Initiated)
-	if err := l.id.Accept(terms); err != nil {
+	params := l.adapter.params()
+	params.Served, params.Initiated = min(params.Served, e.Served), min(params.Initiated, e.Initiated)
+	if err := l.id.Accept(params); err != nil {
 		l.fail(explain("accept an RDMA connection", err))
 	}
 }
@@ -188,36 +188,49 @@ func (l *link) attach() error {
 	if err != nil {
 		return err
 	}
-	if err := a.inbox.start(a.domain); err != nil {
+	if err := a.receives.start(a.domain); err != nil {
 		return explain("make a shared receive queue on "+a.name, err)
 	}
 	// A kernel without this option keeps its default, which only gives up at another time.
 	_ = l.id.SetAckTimeout(ackExponent(l.device.cfg.PeerTimeout))
 	// No attribute tells how much a device takes inline.
 	inline := a.inline
-	l.qp, err = l.id.NewQP(a.domain, a.cq, a.inbox.srq, a.sendDepth, inline)
+	l.qp, err = l.id.NewQP(a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
 	for errors.Is(err, syscall.EINVAL) && inline > 0 {
 		inline -= 32
-		l.qp, err = l.id.NewQP(a.domain, a.cq, a.inbox.srq, a.sendDepth, inline)
+		l.qp, err = l.id.NewQP(a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
 	}
 	if err != nil {
 		return explain("make a queue pair on "+a.name, err)
 	}
 	a.inline, a.links[l.qp.Number] = inline, l
-	l.adapter, l.lastTurn, l.requests = a, a.inbox.lastTurn, make([]request, a.sendDepth)
+	l.adapter, l.lastSequence, l.requests = a, a.receives.lastSequence, make([]request, a.sendDepth)
 	return nil
 }
 
+// The device repeats a packet after ackUnit << exponent.
+const ackUnit = 4096 * time.Nanosecond
+
 // ackExponent gives the shortest wait for an acknowledgement with which the
-// device's retries outlast patience.
-func ackExponent(patience time.Duration) uint8 {
-	const unit, most = 4096 * time.Nanosecond, 31
+// device's retries outlast timeout.
+func ackExponent(timeout time.Duration) uint8 {
+	const most = 31
 	exponent := uint8(1)
-	for exponent < most && ibv.Retries*(unit<<exponent) < patience {
+	for exponent < most && ibv.Retries*(ackUnit<<exponent) < timeout {
 		exponent++
 	}
 	return exponent
 }
+
+// recovery returns how long after an outage of timeout both devices have repeated
+// their keepalives. The peer's may have left up to a sixteenth of timeout after ours.
+func recovery(timeout time.Duration) time.Duration {
+	wait := ackUnit << ackExponent(timeout)
+	return min(wait, wait-timeout%wait+timeout/16)
+}
+
+// Probe has no other way to the peer.
+func (l *link) Probe() {}
 
 func (l *link) establish(e ibv.Event) error {
 	if !l.dialling {
@@ -297,6 +310,6 @@ func (l *link) Close() {
 	delete(a.links, l.qp.Number)
 	l.abandon()
 	if len(a.links) == 0 {
-		a.inbox.stop()
+		a.receives.stop()
 	}
 }

@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,18 +28,21 @@ const (
 
 // device is the rdma.Device: one port, and every RDMA device that its links use.
 type device struct {
+	rdma.Mapper
 	cfg      transport.Config
 	incoming func(rdma.Link) rdma.LinkEvents
 	addr     netip.AddrPort
 	locals   []localAddress
 	sleeper  *poller.Set
+	worker   *rdma.Worker
 
 	events    *ibv.Channel
 	eventPoll [1]unix.PollFd
 	eventsDue mono.Time
 	listener  ibv.ID
 
-	adapters []*adapter // the first is the one behind addr
+	adapters []*adapter                 // the first is the one behind addr
+	working  atomic.Pointer[[]*adapter] // those that have not failed, for Pin
 	links    map[ibv.ID]*link
 	unsent   []*link // links with work for Transmit
 	failing  []*link // links whose Failed is yet to be raised
@@ -50,21 +54,23 @@ func (d *device) Info() transport.Info {
 	info := transport.Info{CoherentAtomics: true}
 	for _, a := range d.adapters {
 		info.CoherentAtomics = info.CoherentAtomics && a.can.CoherentAtomics
-		info.Buffered += len(a.inbox.memory.bytes) + a.small.size + a.large.size
+		info.Buffered += len(a.receives.memory.bytes) + a.small.size + a.large.size
 	}
 	return info
 }
 
 func (d *device) Limits() rdma.Limits {
+	limits := rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20, Recovery: recovery(d.cfg.PeerTimeout)}
 	const softRoCE = 0xffffff // its vendor number
 	if d.adapters[0].can.Vendor == softRoCE {
 		// A hundred times slower than hardware, and far slower still in an emulator.
-		return rdma.Limits{MaxTransfer: 256 << 10, Window: 512 << 10}
+		limits.MaxTransfer, limits.Window = 256<<10, 512<<10
 	}
-	return rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20}
+	return limits
 }
 
 func (d *device) Poll(now mono.Time) (busy bool) {
+	busy = d.worker.Poll()
 	for _, a := range d.adapters {
 		a.collect()
 		busy = a.dispatch() || busy
@@ -103,8 +109,8 @@ func (d *device) Transmit() {
 	}
 	d.unsent = d.unsent[:0]
 	for _, a := range d.adapters {
-		if err := a.inbox.refill(); err != nil {
-			a.breakDown("take receive buffers", err)
+		if err := a.receives.refill(); err != nil {
+			a.failAll("take receive buffers", err)
 		}
 	}
 }
@@ -119,11 +125,11 @@ func (d *device) Arm() mono.Time {
 }
 
 func (d *device) Due() mono.Time {
-	if len(d.failing) > 0 || len(d.unsent) > 0 {
+	if len(d.failing) > 0 || len(d.unsent) > 0 || d.worker.Ready() {
 		return atOnce
 	}
 	for _, a := range d.adapters {
-		if len(a.backlog) > 0 || a.relieved {
+		if len(a.backlog) > 0 || a.freed {
 			return atOnce
 		}
 	}
@@ -135,6 +141,7 @@ func (d *device) Sleep(until mono.Time) { d.sleeper.Sleep(until) }
 func (d *device) Wake() { d.sleeper.Wake() }
 
 func (d *device) Close() (err error) {
+	d.worker.Drain()
 	if d.sleeper != nil {
 		err = d.sleeper.Close()
 	}

@@ -53,9 +53,9 @@ func openEndpoint(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
 	t.Cleanup(func() {
 		_ = ep.Close() // the other side may have gone first
 		held := a.small.size - len(a.small.free)*smallSize + a.large.size - len(a.large.free)*largeSize
-		if a.outstanding != 0 || held != 0 || len(a.links)+len(a.pins.brief)+len(a.pins.regions) != 0 {
+		if a.outstanding != 0 || held != 0 || len(a.links)+len(a.pins.temporary)+len(a.pins.regions) != 0 {
 			t.Errorf("left over: %d requests, %d bytes of buffers, %d links, %d registrations of transfers and %d of regions",
-				a.outstanding, held, len(a.links), len(a.pins.brief), len(a.pins.regions))
+				a.outstanding, held, len(a.links), len(a.pins.temporary), len(a.pins.regions))
 		}
 	})
 	return ep
@@ -183,9 +183,9 @@ func TestTransfersFollowRemappedMemory(t *testing.T) {
 	const size = 4 * largeSize
 	region, err := server.Alloc(size, rma.Read|rma.Write)
 	labtest.Must(t, err)
-	mapped, err := mapMemory(size)
+	mapped, unmap, err := rdma.Mapper{}.Alloc(size)
 	labtest.Must(t, err)
-	defer func() { labtest.Must(t, unix.Munmap(mapped)) }()
+	defer unmap()
 
 	for round := range byte(3) {
 		want := noise(round, size)
@@ -227,20 +227,26 @@ func TestRegionsServeAsLocalBuffers(t *testing.T) {
 	labtest.Must(t, err)
 	d := opened.(*device)
 	defer d.Close()
-	pins, domain := &d.adapters[0].pins, d.adapters[0].domain
+	pins := &d.adapters[0].pins
 	mem := make([]byte, 8*largeSize)
 	r := &region.Region{Bytes: mem[largeSize : 5*largeSize], Access: region.Read}
-	labtest.Must(t, d.Register(r))
-	defer d.Deregister(r)
+	r.Device, err = d.Pin(r.Bytes, r.Access)
+	labtest.Must(t, err)
+	d.Attach(r)
+	defer func() {
+		d.Detach(r)
+		d.Unpin(r.Device)
+	}()
 	for _, c := range []struct {
 		from, to         int
 		writable, shared bool
 	}{{1, 5, false, true}, {2, 4, false, true}, {2, 4, true, false}, {0, 4, false, false}, {2, 6, false, false}} {
-		p, err := pins.borrow(domain, mem[c.from*largeSize:c.to*largeSize], c.writable)
-		labtest.Must(t, err)
+		p := pins.find(spanOf(mem[c.from*largeSize:c.to*largeSize], c.writable))
 		if shared := p == pins.regions[0]; shared != c.shared {
 			t.Errorf("%+v: shared is %v", c, shared)
 		}
-		pins.drop(p)
+		if p != nil {
+			p.release()
+		}
 	}
 }

@@ -41,10 +41,6 @@ func explainRegister(size int, err error) error {
 	return explain(fmt.Sprintf("lock %d KiB for RDMA", (size+1023)>>10), err)
 }
 
-func explainMap(size int, err error) error {
-	return transport.Faultf(transport.ErrLimit, "cannot map %d bytes: %v", size, err)
-}
-
 func explainRoute(to netip.AddrPort, err error) error {
 	host := to.Addr()
 	switch {

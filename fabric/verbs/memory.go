@@ -4,11 +4,13 @@ package verbs
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/region"
@@ -27,8 +29,9 @@ func spanOf(mem []byte, writable bool) span {
 // pin is one registration of the application's memory with one adapter.
 type pin struct {
 	span
-	memory *ibv.Memory
-	users  int // its region, and transfers
+	adapter *adapter
+	memory  *ibv.Memory
+	users   int // its region, and transfers
 }
 
 // pinTable finds a registration for a transfer's buffer.
@@ -37,8 +40,9 @@ type pin struct {
 // given the pages back, the same address is other memory. So none is cached: it
 // is used only while a region or a transfer vouches for its whole span.
 type pinTable struct {
-	regions []*pin        // those worth finding, by start
-	brief   map[span]*pin // made for transfers in flight
+	regions   []*pin        // those worth finding, by start
+	temporary map[span]*pin // made for transfers in flight
+	closing   int           // given to the worker
 }
 
 func (t *pinTable) search(start uint64) int {
@@ -46,136 +50,124 @@ func (t *pinTable) search(start uint64) int {
 	return i
 }
 
-// borrow returns a registration that covers mem until drop.
-func (t *pinTable) borrow(domain *ibv.Domain, mem []byte, writable bool) (*pin, error) {
-	s := spanOf(mem, writable)
-	p := t.brief[s]
+// find returns a registration that covers s, for use until release, or nil.
+func (t *pinTable) find(s span) *pin {
+	p := t.temporary[s]
 	// Among overlapping regions this may miss one, which only costs time.
-	if i := t.search(s.start+1) - 1; i >= 0 && t.regions[i].end >= s.end && (t.regions[i].writable || !writable) {
+	if i := t.search(s.start+1) - 1; i >= 0 && t.regions[i].end >= s.end && (t.regions[i].writable || !s.writable) {
 		p = t.regions[i]
 	}
-	if p == nil {
-		var access ibv.Access
-		if writable {
-			access = ibv.LocalWrite
-		}
-		memory, err := domain.Register(mem, access)
-		if err != nil {
-			return nil, explainRegister(len(mem), err)
-		}
-		p = &pin{span: s, memory: memory}
-		if t.brief == nil {
-			t.brief = map[span]*pin{}
-		}
-		t.brief[s] = p
+	if p != nil {
+		p.users++
 	}
-	p.users++
-	return p, nil
+	return p
 }
 
-func (t *pinTable) drop(p *pin) {
+// pin registers mem, for use until release. It needs no lock.
+func (a *adapter) pin(mem []byte, access ibv.Access) (*pin, error) {
+	memory, err := a.domain.Register(mem, access)
+	if err != nil {
+		return nil, explainRegister(len(mem), err)
+	}
+	return &pin{span: spanOf(mem, access&ibv.LocalWrite != 0), adapter: a, memory: memory, users: 1}, nil
+}
+
+// release ends a transfer's use of p.
+func (p *pin) release() {
 	if p.users--; p.users > 0 {
 		return
 	}
-	p.memory.Close()
-	if t.brief[p.span] == p {
-		delete(t.brief, p.span)
+	a := p.adapter
+	if a.pins.temporary[p.span] == p {
+		delete(a.pins.temporary, p.span)
 	}
+	a.pins.closing++
+	a.device.worker.Do(p.memory.Close, func() {
+		a.pins.closing--
+		a.wakeWaiters()
+	})
 }
 
-// regionPin is an element of a region's Device field.
-type regionPin struct {
-	adapter *adapter
-	*pin
-}
+// regionPins is a region's Device field: one registration for each adapter.
+type regionPins []*pin
 
-// pinRegion returns the adapter's registration of r, which it makes on first use.
-func (a *adapter) pinRegion(r *region.Region) (*pin, error) {
-	pins, _ := r.Device.([]regionPin)
-	for _, p := range pins {
-		if p.adapter == a {
-			return p.pin, nil
-		}
-	}
+// pinRegion needs no lock.
+func (a *adapter) pinRegion(mem []byte, rights region.Access) (*pin, error) {
 	var access ibv.Access
-	if r.Access&region.Read != 0 {
+	if rights&region.Read != 0 {
 		access |= ibv.RemoteRead
 	}
-	if r.Access&region.Write != 0 {
+	if rights&region.Write != 0 {
 		access |= ibv.RemoteWrite | ibv.LocalWrite
 	}
-	if r.Access&region.Atomic != 0 && a.can.Atomics {
+	if rights&region.Atomic != 0 && a.can.Atomics {
 		access |= ibv.RemoteAtomic | ibv.LocalWrite
 	}
-	memory, err := a.domain.Register(r.Bytes, access)
-	if err != nil {
-		return nil, explainRegister(len(r.Bytes), err)
-	}
-	p := &pin{span: spanOf(r.Bytes, access&ibv.LocalWrite != 0), memory: memory, users: 1}
-	if len(r.Bytes) > largeSize {
-		a.pins.regions = slices.Insert(a.pins.regions, a.pins.search(p.start+1), p)
-	}
-	pins = append(pins, regionPin{a, p})
-	r.Device = pins
-	return p, nil
+	return a.pin(mem, access)
 }
 
-func (d *device) Register(r *region.Region) error {
-	for _, a := range d.adapters {
-		if a.broken != nil {
-			continue
+func (d *device) Pin(mem []byte, rights region.Access) (any, error) {
+	var pins regionPins
+	for _, a := range *d.working.Load() {
+		p, err := a.pinRegion(mem, rights)
+		if errors.Is(err, transport.ErrLimit) { // transfers that have completed may still lock memory
+			d.worker.Flush()
+			p, err = a.pinRegion(mem, rights)
 		}
-		if _, err := a.pinRegion(r); err != nil {
-			d.Deregister(r)
-			return err
+		if err != nil {
+			d.Unpin(pins)
+			return nil, err
 		}
+		pins = append(pins, p)
 	}
-	return nil
+	return pins, nil
 }
 
-func (d *device) Deregister(r *region.Region) {
-	pins, _ := r.Device.([]regionPin)
-	for _, p := range pins {
-		table := &p.adapter.pins
-		if len(r.Bytes) > largeSize {
-			i := table.search(p.start)
-			i += slices.Index(table.regions[i:], p.pin)
-			table.regions = slices.Delete(table.regions, i, i+1)
-		}
-		table.drop(p.pin)
-		p.adapter.relieve()
+func (d *device) Unpin(pins any) {
+	for _, p := range pins.(regionPins) {
+		p.memory.Close()
 	}
-	r.Device = nil
+}
+
+func (d *device) Attach(r *region.Region) {
+	for _, p := range r.Device.(regionPins) {
+		p.adapter.pins.add(p)
+	}
+}
+
+func (t *pinTable) add(p *pin) {
+	if p.end-p.start > largeSize {
+		t.regions = slices.Insert(t.regions, t.search(p.start+1), p)
+	}
+}
+
+// Detach leaves a registration that transfers still use to the last of them.
+func (d *device) Detach(r *region.Region) {
+	r.Device = slices.DeleteFunc(r.Device.(regionPins), func(p *pin) bool {
+		if t := &p.adapter.pins; len(r.Bytes) > largeSize {
+			i := t.search(p.start)
+			i += slices.Index(t.regions[i:], p)
+			t.regions = slices.Delete(t.regions, i, i+1)
+		}
+		p.users--
+		return p.users > 0
+	})
 }
 
 // Grant gives every link of an adapter the same key, since Close shuts a peer out.
-func (l *link) Grant(r *region.Region) (rdma.Key, error) {
-	p, err := l.adapter.pinRegion(r)
-	if err != nil {
-		return rdma.Key{}, err
+func (l *link) Grant(r *region.Region) (rdma.Grant, error) {
+	pins := r.Device.(regionPins)
+	i := slices.IndexFunc(pins, func(p *pin) bool { return p.adapter == l.adapter })
+	if i < 0 { // the region is older than the first link through this adapter
+		p, err := l.adapter.pinRegion(r.Bytes, r.Access)
+		if err != nil {
+			return rdma.Grant{}, err
+		}
+		l.adapter.pins.add(p)
+		i, pins = len(pins), append(pins, p)
+		r.Device = pins
 	}
-	return rdma.Key{Base: p.start, Value: uint64(p.memory.RemoteKey)}, nil
-}
-
-func (l *link) Revoke(*region.Region) {}
-
-// Alloc maps memory, which is page-aligned and which the collector need not know.
-func (d *device) Alloc(size int) (mem []byte, free func(), err error) {
-	if size == 0 {
-		return []byte{}, func() {}, nil
-	}
-	if mem, err = mapMemory(size); err != nil {
-		return nil, nil, err
-	}
-	return mem, func() { _ = unix.Munmap(mem) }, nil
-}
-
-func mapMemory(size int) ([]byte, error) {
-	mem, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err != nil {
-		return nil, explainMap(size, err)
-	}
-	return mem, nil
+	return rdma.Grant{Key: rdma.Key{Base: pins[i].start, Value: uint64(pins[i].memory.RemoteKey)}}, nil
 }
 
 // lockLimit is how many bytes the process may register, or math.MaxInt.

@@ -46,6 +46,7 @@ func open(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.
 		return nil, explainNoChannel(err)
 	}
 	d := &device{cfg: cfg, incoming: incoming, events: events, links: map[ibv.ID]*link{}}
+	d.worker = rdma.NewWorker(d.Wake)
 	if err := d.start(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

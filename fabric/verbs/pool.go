@@ -3,8 +3,6 @@
 package verbs
 
 import (
-	"golang.org/x/sys/unix"
-
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
@@ -32,19 +30,20 @@ func (b buffer) describe(w *ibv.Work, n int) {
 type block struct {
 	bytes  []byte
 	memory *ibv.Memory
+	unmap  func()
 }
 
 func newBlock(domain *ibv.Domain, size int) (block, error) {
-	bytes, err := mapMemory(size)
+	bytes, unmap, err := rdma.Mapper{}.Alloc(size)
 	if err != nil {
 		return block{}, err
 	}
 	memory, err := domain.Register(bytes, ibv.LocalWrite)
 	if err != nil {
-		_ = unix.Munmap(bytes) // it is ours, and whole
+		unmap()
 		return block{}, explainRegister(size, err)
 	}
-	return block{bytes, memory}, nil
+	return block{bytes, memory, unmap}, nil
 }
 
 func (b block) cut(index, size int) buffer {
@@ -54,7 +53,7 @@ func (b block) cut(index, size int) buffer {
 func (b block) close() {
 	if b.memory != nil {
 		b.memory.Close()
-		_ = unix.Munmap(b.bytes) // it is ours, and whole
+		b.unmap()
 	}
 }
 

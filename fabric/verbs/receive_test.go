@@ -13,15 +13,15 @@ import (
 )
 
 // A model of a device takes buffers in order, fills them slowly, and loses the
-// one that a dying link holds. The inbox must get those back, and no others.
+// one that a dying link holds. The receiveQueue must get those back, and no others.
 func TestLostReceiveBuffersAreReclaimed(t *testing.T) {
 	const depth, links = 16, 4
 	for seed := range uint64(20) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		a := &adapter{links: map[uint32]*link{}}
-		in := &a.inbox
-		in.memory = block{make([]byte, depth*largeSize), &ibv.Memory{}}
-		in.turns, in.nextTurn = make([]uint64, depth), 1
+		in := &a.receives
+		in.memory = block{bytes: make([]byte, depth*largeSize), memory: &ibv.Memory{}}
+		in.sequences, in.nextSequence = make([]uint64, depth), 1
 		for index := range depth {
 			in.recycle(index)
 		}
@@ -53,7 +53,7 @@ func TestLostReceiveBuffersAreReclaimed(t *testing.T) {
 			case number == 0 && random.IntN(20) > 0: // a slow link
 			case step%101 == 0:
 				delete(filling, number)
-				a.links[number] = &link{established: true, lastTurn: in.lastTurn}
+				a.links[number] = &link{established: true, lastSequence: in.lastSequence}
 				lost++
 			default:
 				delete(filling, number)

@@ -5,6 +5,7 @@ package verbs
 import (
 	"encoding/binary"
 
+	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
@@ -44,9 +45,12 @@ type sendQueue struct {
 
 	packets, bounces int // large buffers held
 
+	long    container.Queue[longTransfer]
+	pinning bool // the worker has the first of long
+
 	listed  bool // in device.unsent
 	blocked bool // waits for a completion of its own
-	starved bool // in adapter.starved
+	waiting bool // in adapter.waiters
 }
 
 func (q *sendQueue) requestAt(number uint64) *request {
@@ -79,7 +83,7 @@ func (l *link) extendPacket(size int) bool {
 	if ok {
 		copy(larger.bytes, r.buffer.bytes[:l.filled])
 		l.adapter.small.put(r.buffer)
-		l.adapter.relieve()
+		l.adapter.wakeWaiters()
 		r.buffer = larger
 	}
 	return ok
@@ -118,7 +122,7 @@ func (l *link) hasRoom(depth int) bool {
 	// peers cannot silence the healthy ones.
 	waiting := l.signaled > l.oldest || len(l.batch) > 0
 	if a.outstanding >= a.room || waiting && a.outstanding >= a.room/4*3 {
-		a.starve(l)
+		a.awaitShared(l)
 		return false
 	}
 	return true
@@ -137,7 +141,7 @@ func (l *link) take(size int, held *int, limit int) (buffer, bool) {
 	}
 	b, ok := from.get()
 	if !ok {
-		l.adapter.starve(l)
+		l.adapter.awaitShared(l)
 	} else if size > smallSize {
 		*held++
 	}
@@ -168,7 +172,7 @@ func (l *link) transmit() {
 	l.sealPacket()
 	a := l.adapter
 	// A request that is never signaled keeps its room until a later one is.
-	crowded := a.outstanding > a.room/2 || l.blocked || l.starved
+	crowded := a.outstanding > a.room/2 || l.blocked || l.waiting
 	for i := range l.batch {
 		w := &l.batch[i]
 		r := l.requestAt(w.ID)
@@ -214,7 +218,7 @@ func (l *link) completed(c ibv.Completion) {
 	}
 	if l.blocked {
 		l.blocked = false
-		l.events.Writable()
+		l.writable()
 	}
 }
 
@@ -231,7 +235,7 @@ func (l *link) release(r *request) {
 	a := l.adapter
 	switch {
 	case r.pinned != nil:
-		a.pins.drop(r.pinned)
+		r.pinned.release()
 	case len(r.buffer.bytes) == smallSize:
 		a.small.put(r.buffer)
 	case len(r.buffer.bytes) == largeSize:
@@ -243,13 +247,18 @@ func (l *link) release(r *request) {
 		}
 	}
 	r.buffer, r.pinned = buffer{}, nil
-	a.relieve()
+	a.wakeWaiters()
 }
 
 // abandon retires everything, once the queue pair is gone.
 func (l *link) abandon() {
 	for l.oldest < l.next {
 		l.retireOldest()
+	}
+	for l.long.Len() > 0 {
+		if t := l.long.Pop(); t.pinned != nil {
+			t.pinned.release()
+		}
 	}
 	l.requests, l.batch = nil, nil
 }

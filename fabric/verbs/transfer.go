@@ -30,46 +30,107 @@ func (l *link) Post(t *rdma.Transfer) (bool, error) {
 	if t.Buf == nil && !l.atomics {
 		return false, transport.Faultf(transport.ErrUnsupported, "%s or the peer's RDMA device has no atomics", l.adapter.name)
 	}
-	// The last quarter of the queue is for frames.
-	if !l.hasRoom(len(l.requests) / 4 * 3) {
-		return false, nil
-	}
 	if size > largeSize {
-		return l.postInPlace(t, w)
+		l.postInPlace(t, w)
+		return true, nil
+	}
+	if !l.hasTransferRoom() {
+		return false, nil
 	}
 	b, ok := l.take(size, &l.bounces, bouncesInFlight)
 	if !ok {
 		return false, nil
 	}
-	if t.Verb == transport.Write {
-		copy(b.bytes, t.Buf)
+	if t.Verb == transport.Write && region.Copy(b.bytes, t.Buf) != region.OK {
+		l.release(&request{transfer: t, buffer: b})
+		return false, transport.ErrBuffer
 	}
 	b.describe(&w, size)
 	l.enqueue(request{transfer: t, buffer: b}, w)
 	return true, nil
 }
 
-func (l *link) postInPlace(t *rdma.Transfer, w ibv.Work) (bool, error) {
-	a := l.adapter
-	p, err := a.pins.borrow(a.domain, t.Buf, t.Verb == transport.Read)
-	if errors.Is(err, transport.ErrLimit) && len(a.pins.brief) > 0 {
-		// Transfers in flight will unlock theirs.
-		a.starve(l)
-		return false, nil
+// hasTransferRoom leaves the last quarter of the queue to frames.
+func (l *link) hasTransferRoom() bool { return l.hasRoom(len(l.requests) / 4 * 3) }
+
+// longTransfer waits for its buffer's registration, and then for room. The window bounds their number.
+type longTransfer struct {
+	*rdma.Transfer
+	work   ibv.Work
+	pinned *pin
+}
+
+func (l *link) postInPlace(t *rdma.Transfer, w ibv.Work) {
+	w.Addr, w.Length = ibv.Address(t.Buf), uint32(len(t.Buf))
+	l.long.Push(longTransfer{Transfer: t, work: w})
+	l.postLong()
+}
+
+// postLong posts the long transfers that can be, in order.
+func (l *link) postLong() {
+	for l.long.Len() > 0 && !l.pinning {
+		t := l.long.At(0)
+		if t.pinned == nil {
+			t.pinned = l.adapter.pins.find(spanOf(t.Buf, t.Verb == transport.Read))
+		}
+		if t.pinned == nil {
+			l.pinFirst()
+			return
+		}
+		if !l.hasTransferRoom() {
+			return
+		}
+		t.work.LocalKey = t.pinned.memory.LocalKey
+		l.enqueue(request{transfer: t.Transfer, pinned: t.pinned}, t.work)
+		l.long.Drop()
 	}
-	if err != nil {
-		return false, err
+}
+
+// pinFirst has the worker register the buffer of the first long transfer.
+func (l *link) pinFirst() {
+	a, t := l.adapter, l.long.At(0)
+	mem, access := t.Buf, ibv.Access(0)
+	if t.Verb == transport.Read {
+		access = ibv.LocalWrite
 	}
-	w.Addr, w.Length, w.LocalKey = ibv.Address(t.Buf), uint32(len(t.Buf)), p.memory.LocalKey
-	l.enqueue(request{transfer: t, pinned: p}, w)
-	return true, nil
+	var p *pin
+	var err error
+	l.pinning = true
+	a.device.worker.Do(func() { p, err = a.pin(mem, access) }, func() {
+		l.pinning = false
+		switch {
+		case l.closed:
+			if err == nil {
+				p.release()
+			}
+			return
+		case err == nil:
+			l.long.At(0).pinned, a.pins.temporary[p.span] = p, p
+		case errors.Is(err, transport.ErrLimit) && len(a.pins.temporary)+a.pins.closing > 0:
+			a.awaitShared(l) // other transfers will unlock theirs
+			return
+		default:
+			failed := l.long.Pop()
+			failed.Err = err
+			l.events.Done(failed.Transfer)
+		}
+		l.postLong()
+	})
+}
+
+// writable follows when there may be room again.
+func (l *link) writable() {
+	l.postLong()
+	l.events.Writable()
 }
 
 // finish takes a completed transfer's result from its bounce buffer, if it had one.
 func finish(t *rdma.Transfer, bounce buffer) {
 	switch t.Verb {
 	case transport.Read:
-		copy(t.Buf, bounce.bytes)
+		if bounce.bytes != nil {
+			t.Fill(bounce.bytes)
+		}
 	case transport.FetchAdd, transport.CompareSwap:
 		t.Result = binary.NativeEndian.Uint64(bounce.bytes)
 	}

@@ -49,9 +49,9 @@ func TestEveryRejectionHasWords(t *testing.T) {
 }
 
 func TestDeviceRetriesOutlastPeerTimeout(t *testing.T) {
-	for patience, want := range map[time.Duration]uint8{0: 1, time.Second: 16, 5 * time.Second: 18, 1 << 62: 31} {
-		if got := ackExponent(patience); got != want {
-			t.Errorf("ackExponent(%v) = %d, want %d", patience, got, want)
+	for timeout, want := range map[time.Duration]uint8{0: 1, time.Second: 16, 5 * time.Second: 18, 1 << 62: 31} {
+		if got := ackExponent(timeout); got != want {
+			t.Errorf("ackExponent(%v) = %d, want %d", timeout, got, want)
 		}
 	}
 }

@@ -76,7 +76,8 @@ struct world {
 	uint32_t cookie;
 	bool lazy, delivery, enabled;
 	unsigned seed;
-	int registrations, sending, receiving;
+	_Atomic int registrations;
+	int sending, receiving;
 	struct { bool used; uint32_t cookie; fi_addr_t real; } peers[PEERS];
 	struct access delayed[QUEUE];
 	struct fi_cq_msg_entry held[2 * QUEUE];
@@ -147,6 +148,7 @@ int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t
 			return -FI_ENODATA;
 		RULE(!hints->caps || hints->ep_attr->type == FI_EP_RDM, "endpoints are RDM, since fi_shutdown tells no peer");
 		RULE(!(hints->tx_attr->msg_order & ~FI_ORDER_SAS) && !hints->tx_attr->comp_order, "only sends are ordered");
+		RULE(!hints->caps || strcmp(is->name, "cxi") || !(offered & FI_MR_PROV_KEY), "cxi's own keys are declined, since it reuses them");
 		RULE(!node && !service, "a fabric address is no IP address");
 	}
 	int err = real_getinfo(is, info);

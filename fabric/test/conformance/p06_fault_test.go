@@ -4,6 +4,7 @@ package conformance
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -52,7 +53,7 @@ func (b breakage) broken(s *side) []byte {
 
 // skipOnHardware leaves out a device that pins pages, and so goes on serving them.
 func skipOnHardware(t *testing.T) {
-	if b := chosen.Backend; b != "" && b != "auto" && b != "xdp" && b != "udp" {
+	if b := chosen.Backend; b == "verbs" || b == "gni" || b == "ofi:cxi" || strings.HasPrefix(b, "ofi:verbs") {
 		t.Skip("whether memory faults depends on what the device pins")
 	}
 }

@@ -1,6 +1,7 @@
 package rdma
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
@@ -29,6 +30,8 @@ func size(op *transport.RMA) int {
 	return len(op.Buf)
 }
 
+func (t *Transfer) size() int { return cmp.Or(len(t.Buf), region.WordSize) }
+
 // weight is what t takes of the window.
 func (t *Transfer) weight() int { return max(len(t.Buf), region.WordSize) }
 
@@ -38,7 +41,7 @@ func (c *conn) Post(op *transport.RMA) {
 		c.stop(a, c.stoppedBy())
 		return
 	}
-	k := c.borrow(op.Ref)
+	k := c.keyFor(op.Ref)
 	if k == nil {
 		c.stop(a, errTooManyKeys)
 		return
@@ -50,12 +53,12 @@ func (c *conn) Post(op *transport.RMA) {
 		a.moveTo(&k.waiting)
 		return
 	}
-	c.admit(a)
+	c.check(a)
 	c.pump()
 }
 
-// admit makes the checks that the device cannot.
-func (c *conn) admit(a *access) {
+// check makes the checks that the device cannot.
+func (c *conn) check(a *access) {
 	op, k := a.op, a.key
 	verdict := region.Check(k.length, k.rights, op.Offset, uint64(size(op)), op.Verb.Needs())
 	switch {
@@ -76,8 +79,7 @@ func (c *conn) pump() {
 			c.stop(a, transport.VerdictError(region.BadKey))
 			continue
 		}
-		t, n := c.e.nextTransfer(a)
-		ok, err := c.link.Post(t)
+		t, ok, err := c.postNext(a)
 		if err != nil || !ok {
 			c.e.recycleTransfer(t)
 			if err == nil {
@@ -89,7 +91,7 @@ func (c *conn) pump() {
 		c.inFlight += t.weight()
 		a.key.transfers++
 		a.transfers++
-		if a.sent += n; a.sent < size(a.op) {
+		if a.sent += t.size(); a.sent < size(a.op) {
 			a.moveTo(&c.ready)
 		} else {
 			a.moveTo(&c.posted)
@@ -97,10 +99,25 @@ func (c *conn) pump() {
 	}
 }
 
+// postNext posts the next piece of a.
+func (c *conn) postNext(a *access) (t *Transfer, ok bool, err error) {
+	if a.key.emulated&a.op.Verb.Needs() != 0 {
+		t = c.e.nextTransfer(a, maxEmulated)
+		ok, err = c.request(t)
+	} else {
+		t = c.e.nextTransfer(a, c.e.limits.MaxTransfer)
+		ok, err = c.link.Post(t)
+	}
+	return t, ok, err
+}
+
 func (l *linkEvents) Done(t *Transfer) {
 	c, a := (*conn)(l), t.of
 	c.inFlight -= t.weight()
 	a.op.Result = t.Result
+	if t.Err != nil && a.op.Err == nil {
+		c.stop(a, t.Err)
+	}
 	c.e.recycleTransfer(t)
 	a.key.transfers--
 	if a.transfers--; a.transfers == 0 && a.list == &c.posted {
@@ -135,7 +152,7 @@ func (c *conn) stop(a *access, err error) {
 
 func (c *conn) finish(a *access) {
 	a.moveTo(&c.finished)
-	c.notice()
+	c.schedule()
 	if k := a.key; k != nil {
 		k.users--
 		c.returnIfDue(k)
@@ -188,8 +205,8 @@ func (e *endpoint) recycle(a *access) *transport.RMA {
 	return op
 }
 
-// nextTransfer returns the next piece of a, and its length.
-func (e *endpoint) nextTransfer(a *access) (*Transfer, int) {
+// nextTransfer returns the next piece of a, which has at most limit bytes.
+func (e *endpoint) nextTransfer(a *access, limit int) *Transfer {
 	var t *Transfer
 	if n := len(e.spareTransfers); n > 0 {
 		t, e.spareTransfers = e.spareTransfers[n-1], e.spareTransfers[:n-1]
@@ -201,10 +218,10 @@ func (e *endpoint) nextTransfer(a *access) (*Transfer, int) {
 	t.Addr, t.Key = a.key.Base+op.Offset+uint64(a.sent), a.key.Value
 	if op.Verb.Needs() == region.Atomic {
 		t.Operand, t.Expect = op.Operand, op.Expect
-		return t, region.WordSize
+	} else {
+		t.Buf = op.Buf[a.sent:min(len(op.Buf), a.sent+limit)]
 	}
-	t.Buf = op.Buf[a.sent:min(len(op.Buf), a.sent+e.limits.MaxTransfer)]
-	return t, len(t.Buf)
+	return t
 }
 
 func (e *endpoint) recycleTransfer(t *Transfer) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
@@ -15,7 +16,13 @@ import (
 const everyRight = region.Read | region.Write | region.Atomic
 
 func TestAccessesAreSplitAndShareOneKey(t *testing.T) {
-	a, b, ab, _ := pair(t, 1)
+	for seed := range uint64(12) {
+		splitAndShare(t, seed)
+	}
+}
+
+func splitAndShare(t *testing.T, seed uint64) {
+	a, b, ab, _ := pair(t, seed)
 	r := b.share(2000, everyRight)
 	data, back := bytes.Repeat([]byte("0123456"), 150), make([]byte, 1050)
 	for _, c := range []struct {
@@ -34,7 +41,7 @@ func TestAccessesAreSplitAndShareOneKey(t *testing.T) {
 			t.Fatalf("%+v", op)
 		}
 	}
-	if !bytes.Equal(r.Bytes[11:1061], data) || !bytes.Equal(back, data) || b.links[0].granted != 1 {
+	if !bytes.Equal(r.Bytes[11:1061], data) || !bytes.Equal(back, data) || (b.links[0].granted == 1) != (a.net.limits.Emulated != everyRight) {
 		t.Fatalf("wrong bytes, or %d grants", b.links[0].granted)
 	}
 }
@@ -75,9 +82,6 @@ func longWrite(a *node, ab *peer, r *region.Region) *transport.RMA {
 
 func TestDeregisterRecallsTheKey(t *testing.T) {
 	a, b, ab, _ := pair(t, 1)
-	if !b.withdraw(b.share(8, everyRight)) {
-		t.Fatal("a region that nobody holds was not released at once")
-	}
 	r := b.share(10000, everyRight)
 	op := longWrite(a, ab, r)
 	if b.withdraw(r) {
@@ -85,7 +89,7 @@ func TestDeregisterRecallsTheKey(t *testing.T) {
 	}
 	a.net.until("released", func() bool { return len(b.released) == 1 })
 	a.await(ab, op)
-	if !errors.Is(op.Err, region.ErrBadKey) || !op.InDoubt || len(b.registered) > 0 {
+	if !errors.Is(op.Err, region.ErrBadKey) || !op.InDoubt || b.pinned > 0 {
 		t.Fatalf("%v, in doubt: %v", op.Err, op.InDoubt)
 	}
 	wantError(t, a.do(ab, transport.RMA{Verb: transport.FetchAdd, Ref: r.Ref}).Err, region.ErrBadKey, "")
@@ -107,9 +111,51 @@ func TestAKeyUsedOnceIsBackBeforeTheNextMessage(t *testing.T) {
 	a.do(ab, transport.RMA{Verb: transport.Read, Ref: r.Ref, Buf: make([]byte, 300), Once: true})
 	ab.Send([]byte("done"), nil)
 	a.net.until("the message", func() bool { return len(ba.messages) == 1 })
-	if !b.withdraw(r) {
-		t.Fatal("the owner has to wait")
+	a.stopped = true
+	b.withdraw(r)
+	if a.net.step(); len(b.released) != 1 {
+		t.Fatal("the owner has to wait for the peer")
 	}
+}
+
+func TestRequestBeyondItsGrantTouchesNothing(t *testing.T) {
+	for _, f := range []frame{
+		{verb: transport.Write, body: []byte{1}},
+		{verb: transport.Read, offset: 1, operand: 16},
+		{verb: transport.FetchAdd, offset: 4, operand: 1},
+		{verb: 9},
+	} {
+		a, b, ab, ba := pair(t, 8)
+		r := b.share(16, region.Read|region.Atomic)
+		a.do(ab, transport.RMA{Verb: transport.FetchAdd, Ref: r.Ref})
+		f.kind, f.ref = kindRequest, r.Ref
+		a.links[0].Send(f.append(nil), nil)
+		a.net.until("ended", func() bool { return ba.ended })
+		if wantError(t, ba.why, transport.ErrPeerLost, "not granted"); slices.Max(r.Bytes) != 0 {
+			t.Errorf("%+v changed the region", f)
+		}
+	}
+}
+
+// slowDevice holds up each Unpin until it is let through.
+type slowDevice struct {
+	Device
+	proceed chan struct{}
+}
+
+func (d slowDevice) Unpin(any) { <-d.proceed }
+
+func TestSlowDeregistrationHoldsUpOnlyItsRegion(t *testing.T) {
+	a, b, ab, _ := pair(t, 1)
+	closed, other := b.share(8, everyRight), b.share(8, everyRight)
+	slow := slowDevice{b.e.Device, make(chan struct{})}
+	b.e.Device, b.e.worker = slow, NewWorker(func() {})
+	if b.withdraw(closed) || a.do(ab, transport.RMA{Verb: transport.FetchAdd, Ref: other.Ref}).Err != nil || len(b.released) > 0 {
+		t.Fatal("the region was released early, or the other was not served")
+	}
+	close(slow.proceed)
+	b.e.worker.Flush()
+	a.net.until("released", func() bool { return len(b.released) == 1 })
 }
 
 func TestCancel(t *testing.T) {
@@ -165,10 +211,11 @@ func TestRandomUse(t *testing.T) {
 		a.net.until("one side ended", func() bool { return ab.ended })
 		b.stopped = false
 		a.net.until("both ended", func() bool { return ba.ended })
-		if len(ab.completed) != len(ops) || len(b.released) != waits || len(b.registered) != 2 || len(b.links[0].grants) > 0 {
+		a.net.run(3 * time.Millisecond) // for the worker
+		if len(ab.completed) != len(ops) || len(b.released) != waits || b.pinned != 2 || len(b.links[0].grants) > 0 {
 			t.Fatalf("seed %d: %d of %d completed, %d of %d released", seed, len(ab.completed), len(ops), len(b.released), waits)
 		}
-		if err := b.e.Close(); err != nil || len(b.registered) > 0 {
+		if err := b.e.Close(); err != nil || b.pinned > 0 {
 			t.Fatalf("seed %d: Close left regions, or failed: %v", seed, err)
 		}
 	}

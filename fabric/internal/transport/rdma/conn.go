@@ -2,7 +2,6 @@ package rdma
 
 import (
 	"slices"
-	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -20,7 +19,7 @@ const (
 	awaitProof
 	refusing // until the dialer has read why, and cuts the link
 	open
-	closing // one side has said goodbye
+	closing // one side has begun the close handshake
 	ended
 )
 
@@ -35,14 +34,12 @@ type conn struct {
 	ev    transport.Events // nil until an incoming link is accepted
 	state state
 
-	period   time.Duration // between sweeps, short enough for both sides' timeouts
-	heard    mono.Time
-	deadline mono.Time // of the handshake or the goodbye, else mono.Never
-	spoke    bool      // since the last sweep
+	timers
 
 	transcript []byte   // Hello and Challenge, which the proofs cover
 	backlog    [][]byte // control frames; messages wait behind them
 	wantsRoom  bool     // Send has returned false
+	turn       int      // which kind of frame gets new room first
 
 	// Our accesses to the peer's memory.
 	keys     map[region.Ref]*remoteKey
@@ -50,18 +47,20 @@ type conn struct {
 	posted   accessList // wait only for transfers
 	finished accessList // wait for their Completed event
 	inFlight int        // bytes
+	emulation
 
 	// The peer's to ours.
 	admitted bool
-	lent     map[region.Ref]*region.Region
+	grants   map[region.Ref]*grant
+	holding  int                      // grants, counting those that the device has yet to revoke
 	recalled map[region.Ref]mono.Time // by when each must be back
 
-	closed, acked bool // our goodbye was sent, and answered
+	closed, acked bool // our Close frame was sent, and onAnswer
 	peerClosed    bool
 	owesAck       bool
 
-	noticed bool  // it is in e.noticed
-	why     error // for Ended
+	scheduled bool  // it is in e.scheduled
+	why       error // for Ended
 }
 
 func (c *conn) Send(head, body []byte) bool {
@@ -71,7 +70,6 @@ func (c *conn) Send(head, body []byte) bool {
 	if c.state == open && len(c.backlog) == 0 {
 		c.e.scratch = append(append(c.e.scratch[:0], byte(kindMessage)), head...)
 		if c.link.Send(c.e.scratch, body) {
-			c.spoke = true
 			return true
 		}
 	}
@@ -84,7 +82,6 @@ func (c *conn) control(f *frame) {
 	if c.state == ended {
 		return
 	}
-	c.spoke = true
 	c.e.scratch = f.append(c.e.scratch[:0])
 	if len(c.backlog) > 0 || !c.link.Send(c.e.scratch, nil) {
 		c.backlog = append(c.backlog, slices.Clone(c.e.scratch))
@@ -94,7 +91,7 @@ func (c *conn) control(f *frame) {
 // linkEvents is a conn as its device sees it.
 type linkEvents conn
 
-func (l *linkEvents) Connected() { (*conn)(l).sayHello() }
+func (l *linkEvents) Connected() { (*conn)(l).sendHello() }
 
 func (l *linkEvents) Frame(b []byte) {
 	c := (*conn)(l)
@@ -118,19 +115,27 @@ func (l *linkEvents) Frame(b []byte) {
 
 func (c *conn) dispatch(f *frame) {
 	switch f.kind {
-	case kindMessage, kindKeepalive: // a message gets here only after a goodbye
+	case kindMessage: // it gets here only during the close handshake
+	case kindKeepalive:
+		c.control(&frame{kind: kindKeepaliveAck})
+	case kindKeepaliveAck:
+		c.asked = mono.Never
+	case kindRequest:
+		c.onRequest(f)
+	case kindReply:
+		c.onReply(f)
 	case kindAsk:
-		c.lend(f.ref)
+		c.onAsk(f.ref)
 	case kindGrant, kindDeny:
-		c.answered(f)
+		c.onAnswer(f)
 	case kindRecall:
-		c.surrender(f.ref)
+		c.onRecall(f.ref)
 	case kindReturn:
-		c.takeBack(f.ref)
-	case kindGoodbye:
+		c.onReturn(f.ref)
+	case kindClose:
 		c.peerClosed, c.owesAck = true, true
 		c.beginClosing(c.peerClosedFault())
-	case kindGoodbyeAck:
+	case kindCloseAck:
 		c.acked = c.closed
 		c.continueClosing()
 	default:
@@ -144,11 +149,15 @@ func (l *linkEvents) Writable() {
 		c.backlog[0] = nil
 		c.backlog = c.backlog[1:]
 	}
-	c.pump()
-	c.offerRoom()
+	// They take turns to be first, or a flood of one would stop the others.
+	senders := [...]func(*conn){(*conn).sendReplies, (*conn).pump, (*conn).raiseWritable}
+	c.turn = (c.turn + 1) % len(senders)
+	for i := range senders {
+		senders[(c.turn+i)%len(senders)](c)
+	}
 }
 
-func (c *conn) offerRoom() {
+func (c *conn) raiseWritable() {
 	if c.wantsRoom && c.state == open && len(c.backlog) == 0 {
 		c.wantsRoom = false
 		c.ev.Writable()
@@ -181,7 +190,7 @@ func (c *conn) violated(what string) {
 
 var errClosed = transport.Faultf(transport.ErrClosed, "the connection was closed")
 
-// Close says goodbye. The peer answers once it has every frame before that and
+// Close begins the close handshake. The peer answers once it has every frame before that and
 // its own transfers have ended, so the link is idle when it is cut.
 func (c *conn) Close() {
 	switch {
@@ -190,14 +199,14 @@ func (c *conn) Close() {
 	case c.state == ended:
 	case !c.closed:
 		c.closed = true
-		c.control(&frame{kind: kindGoodbye})
+		c.control(&frame{kind: kindClose})
 		c.beginClosing(errClosed)
 	}
 }
 
 func (c *conn) beginClosing(why error) {
 	if c.state == open {
-		c.state, c.deadline = closing, c.e.deadlineFrom(c.e.clock())
+		c.state, c.deadline = closing, c.e.clock().Add(c.e.cfg.PeerTimeout)
 		c.stopAccesses(why)
 	}
 	c.continueClosing()
@@ -209,7 +218,7 @@ func (c *conn) continueClosing() {
 	}
 	if c.owesAck {
 		c.owesAck = false
-		c.control(&frame{kind: kindGoodbyeAck})
+		c.control(&frame{kind: kindCloseAck})
 	}
 	if c.acked {
 		c.cut(nil)
@@ -223,14 +232,16 @@ func (c *conn) cut(why error) {
 	if c.state == ended {
 		return
 	}
-	c.state, c.why, c.backlog = ended, why, nil
+	c.state, c.why, c.backlog, c.emulation = ended, why, nil, emulation{}
 	c.link.Close()
 	delete(c.e.conns, c)
 	c.abandonAccesses(c.stoppedBy())
-	for ref := range c.lent {
-		c.takeBack(ref)
+	for _, g := range c.grants {
+		if g.sent { // the others are with the worker, and sendGrant revokes them
+			c.revoke(g)
+		}
 	}
-	c.notice()
+	c.schedule()
 }
 
 // stoppedBy is the error of an access on a connection that is no longer open.
@@ -244,11 +255,11 @@ func (c *conn) stoppedBy() error {
 	return errClosed
 }
 
-// notice has raiseEvents called at the end of this Poll or the next.
-func (c *conn) notice() {
-	if !c.noticed {
-		c.noticed = true
-		c.e.noticed = append(c.e.noticed, c)
+// schedule has raiseEvents called at the end of this Poll or the next.
+func (c *conn) schedule() {
+	if !c.scheduled {
+		c.scheduled = true
+		c.e.scheduled = append(c.e.scheduled, c)
 	}
 }
 
@@ -256,49 +267,10 @@ func (c *conn) raiseEvents() {
 	for a := c.finished.First(); a != nil; a = c.finished.First() {
 		c.ev.Completed(c.e.recycle(a))
 	}
-	c.noticed = false
-	if ev := c.ev; c.state == ended && ev != nil {
+	c.scheduled = false
+	if ev := c.ev; c.state == ended && c.holding == 0 && ev != nil {
 		c.ev = nil
 		ev.Ended(c.why)
-	}
-}
-
-// setTimeout makes keepalives frequent enough for a side with that timeout.
-func (c *conn) setTimeout(timeout time.Duration) {
-	c.period = max(min(timeout, c.e.cfg.PeerTimeout)/sweepsPerTimeout, time.Millisecond)
-	c.e.nextSweep = min(c.e.nextSweep, c.e.clock().Add(c.period))
-}
-
-// sweep runs the timers. The time for which this process was paused counts against nobody.
-func (c *conn) sweep(paused time.Duration) {
-	now, timeout := c.e.now, c.e.cfg.PeerTimeout
-	c.heard = min(c.heard.Add(paused), now)
-	if c.deadline != mono.Never {
-		c.deadline = min(c.deadline.Add(paused), c.e.deadlineFrom(now))
-	}
-	overdue := false
-	for ref, by := range c.recalled {
-		by = min(by.Add(paused), c.e.deadlineFrom(now))
-		c.recalled[ref] = by
-		overdue = overdue || now >= by
-	}
-	switch {
-	case c.state < open:
-		if now >= c.deadline {
-			c.cut(transport.Faultf(transport.ErrUnreachable, "%v did not answer within %v", c.link.Info().Remote, timeout).
-				Try("check the address, the firewall, and that both hosts are on one %s network", c.e.cfg.Name))
-		}
-	case now >= c.deadline:
-		(*linkEvents)(c).Failed(transport.Faultf(transport.ErrPeerLost, "%v did not confirm the close within %v", c.link.Info().Remote, timeout))
-	case now >= c.e.deadlineFrom(c.heard):
-		(*linkEvents)(c).Failed(transport.Faultf(transport.ErrPeerLost, "%v has been silent for %v", c.link.Info().Remote, now.Sub(c.heard).Round(time.Millisecond)).
-			Try("check that its process runs and the network is up, or raise PeerTimeout"))
-	case overdue:
-		c.cut(transport.Faultf(transport.ErrPeerLost, "%v did not give back the key of a closed region within %v", c.link.Info().Remote, timeout))
-	case !c.spoke && len(c.backlog) == 0:
-		c.control(&frame{kind: kindKeepalive})
-	default:
-		c.spoke = false
 	}
 }
 

@@ -133,3 +133,28 @@ func TestOnlyASilentPeerIsGivenUp(t *testing.T) {
 	n.until("ended", func() bool { return p.ended })
 	wantError(t, p.why, transport.ErrPeerLost, "silent")
 }
+
+func TestOutageShorterThanPeerTimeoutLosesNothing(t *testing.T) {
+	for start := time.Duration(0); start < testTimeout/4; start += 7 * time.Millisecond {
+		a, _, ab, ba := pair(t, 1)
+		a.net.run(start)
+		a.net.down = true
+		a.net.run(testTimeout * 99 / 100)
+		a.net.down = false
+		if a.net.run(testTimeout / 2); ab.ended || ba.ended {
+			t.Fatalf("from %v on: %v, %v", start, ab.why, ba.why)
+		}
+	}
+}
+
+func TestPeerThatIsHeardButCannotHearIsGivenUp(t *testing.T) {
+	n := newNetwork(t, 1)
+	a, b := n.open(nil), n.open(func(cfg *transport.Config) { cfg.PeerTimeout = time.Hour })
+	p := a.dial(b)
+	a.mute = true
+	n.until("ended", func() bool {
+		b.accepted[0].Send([]byte("still here"), nil)
+		return p.ended
+	})
+	wantError(t, p.why, transport.ErrPeerLost, "keepalive")
+}

@@ -10,14 +10,16 @@
 //     is released once each holder has let its transfers end and handed the key
 //     back, or has been cut off for not doing so within PeerTimeout.
 //
-// That guards against mistakes, not against hostile peers. The package also
-// proves the Secret, notices a silent peer and closes links in order.
+// That guards against mistakes, not against hostile peers. What a device would do
+// in software, where it cannot be stopped half way, is emulated in frames. The
+// package also proves the Secret, notices a silent peer and closes links in order.
 //
-// Locking is that of package backend: all runs under the endpoint's lock.
+// All runs under the endpoint's lock, unless its comment says otherwise.
 package rdma
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -46,7 +48,7 @@ type Device interface {
 	Dial(to netip.AddrPort, ev LinkEvents) (Link, error)
 
 	// Poll takes one batch of completions and raises events. An event may call
-	// any method of any Link, Close included, and Register and Deregister.
+	// any method of any Link, Close included, and Attach and Detach.
 	Poll(now mono.Time) (busy bool)
 	Transmit()
 	// Arm and Due return mono.Never if the device has no work and no timer.
@@ -56,23 +58,33 @@ type Device interface {
 	Wake()
 
 	Alloc(size int) (mem []byte, free func(), err error)
-	// Register prepares a region, never an empty one, for Link.Grant. The
-	// region's Device field is the device's.
-	Register(*region.Region) error
-	// Deregister undoes Register. No link has a grant of the region any more.
-	Deregister(*region.Region)
+	// Pin registers memory, never empty, with the device. It returns nil if there
+	// is nothing to do. Pin and Unpin run without the lock, beside any call but Close.
+	Pin(mem []byte, rights region.Access) (any, error)
+	Unpin(any)
+	// Attach is told of a region whose Device field is a result of Pin. The device
+	// may change that field until Detach, which leaves there what Unpin is to get.
+	Attach(*region.Region)
+	// Detach undoes Attach. No link has a grant of the region any more.
+	Detach(*region.Region)
 
 	// Close frees everything. Links and regions were closed before.
 	Close() error
 }
 
-// Limits bounds the transfers of one link. A keepalive may have to wait behind
+// Limits describes the transfers of one link. A keepalive may have to wait behind
 // all that is in flight, so Window should pass in a small part of PeerTimeout.
 type Limits struct {
 	// MaxTransfer is the longest transfer, in bytes. Longer operations are split.
 	MaxTransfer int
 	// Window is the number of bytes in flight at which no more is posted.
 	Window int
+	// Emulated is the rights whose transfers the device must not be given.
+	Emulated region.Access
+	// SlowGrants has Link.Grant called without the lock, even after the link's Close.
+	SlowGrants bool
+	// Recovery is how long after an outage of PeerTimeout a link may still stall.
+	Recovery time.Duration
 }
 
 // Link is a device's connection to one peer.
@@ -86,11 +98,12 @@ type Link interface {
 	// cannot be pinned, fails t alone, which had no effect.
 	Post(t *Transfer) (bool, error)
 
-	// Grant opens a registered region to this link's peer. A device whose
-	// Close shuts the peer out may give every link the same key.
-	Grant(*region.Region) (Key, error)
-	// Revoke undoes one Grant. It is also called after Close.
-	Revoke(*region.Region)
+	// Grant opens a region to this link's peer, for the rights that are not emulated.
+	// A device whose Close shuts the peer out may give every link the same key.
+	Grant(*region.Region) (Grant, error)
+	// Probe asks after a silent peer, if there is a way that does not wait behind
+	// the link's own retransmissions. Alive may follow, on both sides.
+	Probe()
 
 	// Info reports Remote, Device and the names of the path, also after Close.
 	Info() transport.ConnInfo
@@ -105,16 +118,25 @@ type Link interface {
 type LinkEvents interface {
 	// Connected reports that a Dial has succeeded.
 	Connected()
-	// Frame lends the next frame, until it returns.
+	// Frame gives the next frame, which is valid until it returns.
 	Frame(frame []byte)
 	// Writable reports that Send or Post, having returned false, is worth trying again.
 	Writable()
-	// Done reports that t has taken effect at the peer. Any order will do.
+	// Done reports that t has taken effect at the peer, or has its Err set. Any order will do.
 	Done(t *Transfer)
+	// Alive reports that a Probe got through, so the link is worth waiting for.
+	Alive()
 	// Failed reports the end of the link: a refused Dial, a disconnection, or a
 	// frame or transfer that failed. why is a *transport.Fault, of the kind
 	// ErrPeerLost once connected. Close is called before Failed returns.
 	Failed(why error)
+}
+
+// Grant is a region opened to one link.
+type Grant struct {
+	Key Key
+	// Revoke undoes it, without the lock and also after the link's Close. It may be nil.
+	Revoke func()
 }
 
 // Key is how a device names a peer's region.
@@ -135,8 +157,15 @@ type Transfer struct {
 	Buf []byte
 	// Operand, Expect and Result are those of transport.RMA. The device sets Result.
 	Operand, Expect, Result uint64
-	// Scratch is the device's.
-	Scratch uint64
+	// Err fails this transfer alone.
+	Err error
 
 	of *access
+}
+
+// Fill copies what a read has fetched to Buf.
+func (t *Transfer) Fill(data []byte) {
+	if region.Copy(t.Buf, data) != region.OK {
+		t.Err = transport.ErrBuffer
+	}
 }

@@ -15,15 +15,13 @@ import (
 // authenticates peers and encrypts nothing.
 const OptionAuthOnly = "auth-only"
 
-// Timers are checked for all connections together, this often in a PeerTimeout.
-const sweepsPerTimeout = 10
-
 // endpoint is a Device as a transport.Backend.
 type endpoint struct {
 	Device
 	cfg    transport.Config
 	limits Limits
 	clock  func() mono.Time
+	worker *Worker
 
 	now       mono.Time // of the last Poll
 	nextSweep mono.Time
@@ -31,13 +29,13 @@ type endpoint struct {
 	holders   map[*region.Region]*holders
 
 	// Calls raise no events, so these wait for the end of the next Poll.
-	noticed  []*conn
-	released []*region.Region
+	scheduled []*conn
+	released  []*region.Region
 
 	accesses       []*access // by RMA.Scratch
 	spareAccesses  []*access
 	spareTransfers []*Transfer
-	scratch        []byte // for one frame's head
+	scratch        []byte // for one frame
 }
 
 // Open opens a device and returns it as a back end.
@@ -64,7 +62,7 @@ func Open(cfg transport.Config, open Opener) (transport.Backend, error) {
 	if e.Device, err = open(cfg, incoming); err != nil {
 		return nil, err
 	}
-	e.limits = e.Limits()
+	e.limits, e.worker = e.Limits(), NewWorker(e.Wake)
 	return e, nil
 }
 
@@ -108,20 +106,15 @@ func (e *endpoint) incoming(link Link) LinkEvents {
 
 func (e *endpoint) add(c *conn) {
 	e.conns[c] = struct{}{}
-	c.heard = e.clock()
-	c.deadline = e.deadlineFrom(c.heard)
-	c.setTimeout(e.cfg.PeerTimeout)
-}
-
-// deadlineFrom returns the time after which a sweep ends a wait that began at
-// start. That is one sweep early, so that no wait outlasts PeerTimeout.
-func (e *endpoint) deadlineFrom(start mono.Time) mono.Time {
-	return start.Add(e.cfg.PeerTimeout - e.cfg.PeerTimeout/sweepsPerTimeout)
+	c.heard, c.asked = e.clock(), mono.Never
+	c.deadline = c.heard.Add(e.cfg.PeerTimeout)
+	c.setPeerTimeout(e.cfg.PeerTimeout)
 }
 
 func (e *endpoint) Poll() (bool, mono.Time) {
 	e.now = e.clock()
-	busy := e.Device.Poll(e.now)
+	busy := e.worker.Poll()
+	busy = e.Device.Poll(e.now) || busy
 	if e.now >= e.nextSweep {
 		e.sweep()
 	}
@@ -132,29 +125,15 @@ func (e *endpoint) Poll() (bool, mono.Time) {
 	return busy, e.now
 }
 
-// sweep runs every connection's timers.
-func (e *endpoint) sweep() {
-	// If this process was stopped, the silence was its own and not the peers'.
-	paused := e.now.Sub(e.nextSweep)
-	if paused < e.cfg.PeerTimeout/sweepsPerTimeout {
-		paused = 0
-	}
-	e.nextSweep = mono.Never
-	for c := range e.conns {
-		c.sweep(paused)
-		e.nextSweep = min(e.nextSweep, e.now.Add(c.period))
-	}
-}
-
-func (e *endpoint) hasEvents() bool { return len(e.noticed)+len(e.released) > 0 }
+func (e *endpoint) hasEvents() bool { return len(e.scheduled)+len(e.released) > 0 }
 
 // raiseEvents indexes its lists because events add to them.
 func (e *endpoint) raiseEvents() {
-	for i := 0; i < len(e.noticed); i++ {
-		e.noticed[i].raiseEvents()
-		e.noticed[i] = nil
+	for i := 0; i < len(e.scheduled); i++ {
+		e.scheduled[i].raiseEvents()
+		e.scheduled[i] = nil
 	}
-	e.noticed = e.noticed[:0]
+	e.scheduled = e.scheduled[:0]
 	for i := 0; i < len(e.released); i++ {
 		e.cfg.Released(e.released[i])
 		e.released[i] = nil
@@ -167,7 +146,7 @@ func (e *endpoint) Arm() mono.Time { return min(e.due(), e.Device.Arm()) }
 func (e *endpoint) Due() mono.Time { return min(e.due(), e.Device.Due()) }
 
 func (e *endpoint) due() mono.Time {
-	if e.hasEvents() {
+	if e.hasEvents() || e.worker.Ready() {
 		return e.now
 	}
 	return e.nextSweep
@@ -177,9 +156,11 @@ func (e *endpoint) Close() error {
 	for c := range e.conns {
 		c.cut(nil)
 	}
+	e.worker.Drain()
 	for r := range e.holders {
-		e.unpin(r)
+		e.release(r)
 	}
+	e.worker.Drain()
 	return e.Device.Close()
 }
 

@@ -21,14 +21,19 @@ const (
 // network is devices in memory, with a clock of its own. They have little room,
 // end transfers in any order, and fail the test on an access that a real device would refuse.
 type network struct {
-	t     testing.TB
-	now   mono.Time
-	rand  *rand.Rand
-	nodes []*node
+	t      testing.TB
+	now    mono.Time
+	rand   *rand.Rand
+	limits Limits
+	down   bool // frames wait
+	nodes  []*node
 }
 
+// Seeds from 2 on also choose among the kinds of device.
 func newNetwork(t testing.TB, seed uint64) *network {
-	return &network{t: t, now: 1, rand: rand.New(rand.NewPCG(seed, 0))}
+	return &network{t: t, now: 1, rand: rand.New(rand.NewPCG(seed, 0)), limits: Limits{
+		MaxTransfer: 100, Window: 250, SlowGrants: seed&2 != 0, Emulated: [...]region.Access{0, region.Atomic, everyRight}[seed/4%3],
+	}}
 }
 
 // node is an endpoint, its device and its application.
@@ -38,18 +43,19 @@ type node struct {
 	addr   netip.AddrPort
 	e      *endpoint
 
-	incoming   func(Link) LinkEvents
-	links      []*fakeLink
-	registered map[*region.Region]bool
-	stopped    bool
-	failGrant  error
+	incoming  func(Link) LinkEvents
+	links     []*fakeLink
+	pinned    int
+	mute      bool // its frames are lost
+	stopped   bool
+	failGrant error
 
 	accepted []*peer
 	released []*region.Region
 }
 
 func (n *network) open(change func(*transport.Config)) *node {
-	d := &node{net: n, addr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.1"), uint16(len(n.nodes))), registered: map[*region.Region]bool{}}
+	d := &node{net: n, addr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.1"), uint16(len(n.nodes)))}
 	cfg := transport.Config{
 		Name: "fake", PeerTimeout: testTimeout, MaxConns: 8, Regions: region.NewTable([32]byte{byte(len(n.nodes))}),
 		Options: map[string]string{OptionAuthOnly: "yes"},
@@ -75,6 +81,7 @@ func (n *network) open(change func(*transport.Config)) *node {
 	}
 	d.e = b.(*endpoint)
 	d.e.clock = func() mono.Time { return n.now }
+	d.e.worker.spawn = func(run func()) { run() } // so that a seed decides everything
 	n.nodes = append(n.nodes, d)
 	return d
 }
@@ -94,10 +101,10 @@ func (n *network) run(d time.Duration) {
 	}
 }
 
-// until steps until done, which must be within PeerTimeout.
+// until steps until done, which must be within PeerTimeout and one keepalive's interval.
 func (n *network) until(what string, done func() bool) {
 	n.t.Helper()
-	for end := n.now.Add(testTimeout); !done(); n.step() {
+	for end := n.now.Add(testTimeout + testTimeout/keepalivesPerTimeout); !done(); n.step() {
 		if n.now > end {
 			n.t.Fatalf("not within PeerTimeout: %s", what)
 		}
@@ -178,17 +185,22 @@ func (p *peer) Completed(op *transport.RMA) {
 	p.completed = append(p.completed, op)
 }
 
-func (d *node) Limits() Limits { return Limits{MaxTransfer: 100, Window: 250} }
+func (d *node) Limits() Limits { return d.net.limits }
 
-func (d *node) Register(r *region.Region) error { d.registered[r] = true; return nil }
+func (d *node) Wake() {}
 
-func (d *node) Deregister(r *region.Region) {
+func (d *node) Pin([]byte, region.Access) (any, error) { d.pinned++; return d, nil }
+
+func (d *node) Unpin(any) { d.pinned-- }
+
+func (d *node) Attach(*region.Region) {}
+
+func (d *node) Detach(r *region.Region) {
 	for _, l := range d.links {
 		if l.grants[fakeKey(r)] == r {
 			d.net.t.Error("a granted region was deregistered")
 		}
 	}
-	delete(d.registered, r)
 }
 
 func (d *node) Close() error { return nil }
@@ -248,7 +260,7 @@ func (l *fakeLink) poll() {
 		l.far.serve(t)
 		l.ev.Done(t)
 	}
-	if l.full && !l.closed {
+	if l.full && !l.closed && !l.d.net.down {
 		l.full = false
 		l.ev.Writable()
 	}
@@ -260,11 +272,8 @@ func fakeKey(r *region.Region) uint64 { return le.Uint64(r.Ref.Token[:]) }
 
 func (l *fakeLink) serve(t *Transfer) {
 	r, off := l.grants[t.Key], t.Addr-fakeBase
-	n := uint64(t.weight())
-	if t.Buf != nil {
-		n = uint64(len(t.Buf))
-	}
-	if r == nil || n == 0 || n > 100 || region.Check(uint64(len(r.Bytes)), r.Access, off, n, t.Verb.Needs()) != region.OK {
+	n := uint64(t.size())
+	if r == nil || t.Verb.Needs()&l.d.net.limits.Emulated != 0 || n == 0 || n > 100 || region.Check(uint64(len(r.Bytes)), r.Access, off, n, t.Verb.Needs()) != region.OK {
 		l.d.net.t.Fatalf("the device was handed the bad access %+v", t)
 	}
 	switch mem := r.Bytes[off:]; t.Verb {
@@ -280,11 +289,13 @@ func (l *fakeLink) serve(t *Transfer) {
 }
 
 func (l *fakeLink) Send(head, body []byte) bool {
-	if len(l.far.inbox) >= fakeQueue {
+	if len(l.far.inbox) >= fakeQueue || l.d.net.down {
 		l.full = true
 		return false
 	}
-	l.far.inbox = append(l.far.inbox, slices.Concat(head, body))
+	if !l.d.mute {
+		l.far.inbox = append(l.far.inbox, slices.Concat(head, body))
+	}
 	return true
 }
 
@@ -302,19 +313,19 @@ func (l *fakeLink) Post(t *Transfer) (bool, error) {
 	return true, nil
 }
 
-func (l *fakeLink) Grant(r *region.Region) (Key, error) {
+func (l *fakeLink) Grant(r *region.Region) (Grant, error) {
 	if l.d.failGrant != nil {
-		return Key{}, l.d.failGrant
+		return Grant{}, l.d.failGrant
 	}
-	if !l.d.registered[r] {
+	if r.Device == nil {
 		l.d.net.t.Error("an unregistered region was granted")
 	}
 	l.granted++
 	l.grants[fakeKey(r)] = r
-	return Key{Base: fakeBase, Value: fakeKey(r)}, nil
+	return Grant{Key{Base: fakeBase, Value: fakeKey(r)}, func() { delete(l.grants, fakeKey(r)) }}, nil
 }
 
-func (l *fakeLink) Revoke(r *region.Region) { delete(l.grants, fakeKey(r)) }
+func (l *fakeLink) Probe() {}
 
 func (l *fakeLink) Info() transport.ConnInfo { return transport.ConnInfo{Remote: l.far.d.addr} }
 

@@ -18,7 +18,7 @@ var (
 	randomHex    = "cc" + strings.Repeat("00", 30) + "dd"
 )
 
-// golden is version 1. It never changes.
+// golden is version 2.
 var golden = map[string]frame{
 	"016869":                     {kind: kindMessage, body: []byte("hi")},
 	"02010188130000" + randomHex: {kind: kindHello, version: 1, flags: flagSecret, timeoutMillis: 5000, random: goldenRandom},
@@ -31,11 +31,16 @@ var golden = map[string]frame{
 	"0a" + refHex + "6e6f":       {kind: kindDeny, ref: goldenRef, body: []byte("no")},
 	"0b" + refHex:                {kind: kindRecall, ref: goldenRef},
 	"0c" + refHex:                {kind: kindReturn, ref: goldenRef},
-	"0d":                         {kind: kindGoodbye},
-	"0e":                         {kind: kindGoodbyeAck},
-	"09" + refHex + "0010000000000000" + "0200000000000000" + "0300000000000000" + "05": {
-		kind: kindGrant, ref: goldenRef, length: 4096, key: Key{Base: 2, Value: 3}, rights: region.Read | region.Atomic,
+	"0d":                         {kind: kindClose},
+	"0e":                         {kind: kindCloseAck},
+	"09" + refHex + "0010000000000000" + "0200000000000000" + "0300000000000000" + "0504": {
+		kind: kindGrant, ref: goldenRef, length: 4096, key: Key{Base: 2, Value: 3}, rights: region.Read | region.Atomic, emulated: region.Atomic,
 	},
+	"0f": {kind: kindKeepaliveAck},
+	"10" + refHex + "04" + "0800000000000000" + "0200000000000000" + "0300000000000000": {
+		kind: kindRequest, ref: goldenRef, verb: transport.CompareSwap, offset: 8, operand: 2, expect: 3, body: []byte{},
+	},
+	"11" + "05" + "0700000000000000": {kind: kindReply, verdict: region.Faulted, operand: 7, body: []byte{}},
 }
 
 func TestGoldenFrames(t *testing.T) {

@@ -24,12 +24,12 @@ const (
 	refusedBadSecret  refusal = 4
 )
 
-func (c *conn) sayHello() {
+func (c *conn) sendHello() {
 	c.state = awaitChallenge
-	c.introduce(kindHello)
+	c.sendNonce(kindHello)
 }
 
-func (c *conn) introduce(k kind) {
+func (c *conn) sendNonce(k kind) {
 	f := frame{kind: k, version: version, timeoutMillis: millis(c.e.cfg.PeerTimeout)}
 	if len(c.e.cfg.Secret) > 0 {
 		f.flags = flagSecret
@@ -44,19 +44,20 @@ func (c *conn) handshake(f *frame, raw []byte) {
 	switch {
 	case c.state == refusing:
 	case c.state == awaitHello && f.kind == kindHello:
-		if reason := c.judge(f); reason != 0 {
+		if reason := c.checkHello(f); reason != 0 {
 			c.refuse(reason)
 			return
 		}
-		c.meet(f, raw)
+		c.record(f, raw)
 		c.state = awaitProof
-		c.introduce(kindChallenge)
+		c.sendNonce(kindChallenge)
 	case c.state == awaitChallenge && f.kind == kindChallenge:
 		if f.version != version {
-			c.cut(c.refusedFault(refusedVersion))
+			c.cut(transport.Faultf(transport.ErrRefused, "%v speaks version %d of the protocol, and this side version %d", c.link.Info().Remote, f.version, version).
+				Try("upgrade the older side"))
 			return
 		}
-		c.meet(f, raw)
+		c.record(f, raw)
 		c.state = awaitWelcome
 		c.control(&frame{kind: kindProof, random: c.proof(kindProof)})
 	case c.state == awaitProof && f.kind == kindProof:
@@ -74,7 +75,7 @@ func (c *conn) handshake(f *frame, raw []byte) {
 		}
 		c.establish()
 		c.ev.Connected()
-		c.offerRoom()
+		c.raiseWritable()
 	case c.state < awaitHello && f.kind == kindRefuse:
 		c.cut(c.refusedFault(f.reason))
 	default:
@@ -82,7 +83,7 @@ func (c *conn) handshake(f *frame, raw []byte) {
 	}
 }
 
-func (c *conn) judge(hello *frame) refusal {
+func (c *conn) checkHello(hello *frame) refusal {
 	ours, theirs := len(c.e.cfg.Secret) > 0, hello.flags&flagSecret != 0
 	switch {
 	case hello.version < version:
@@ -95,9 +96,9 @@ func (c *conn) judge(hello *frame) refusal {
 	return 0
 }
 
-func (c *conn) meet(f *frame, raw []byte) {
+func (c *conn) record(f *frame, raw []byte) {
 	c.transcript = append(c.transcript, raw...)
-	c.setTimeout(time.Duration(f.timeoutMillis) * time.Millisecond)
+	c.setPeerTimeout(time.Duration(f.timeoutMillis) * time.Millisecond)
 }
 
 func (c *conn) establish() { c.state, c.deadline, c.transcript = open, mono.Never, nil }

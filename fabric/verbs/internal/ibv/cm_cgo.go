@@ -57,8 +57,8 @@ const (
 	DeviceRemoval  EventKind = C.RDMA_CM_EVENT_DEVICE_REMOVAL
 )
 
-// Terms are what one side offers for a connection.
-type Terms struct {
+// Params are what one side offers for a connection.
+type Params struct {
 	// Served and Initiated bound the reads and atomics in flight in each
 	// direction. In a ConnectRequest they are already from our point of view.
 	Served, Initiated uint8
@@ -72,7 +72,7 @@ type Event struct {
 	ID   ID
 	// Status is a negated errno, or the transport's reason for a rejection.
 	Status int
-	Terms
+	Params
 }
 
 // Next returns the next event, if there is one.
@@ -172,7 +172,7 @@ func (id ID) NewQP(d *Domain, cq *CQ, srq *SRQ, depth, inline int) (*QP, error) 
 // For a receiver without a buffer, the same number means for ever.
 const Retries = 7
 
-func (t Terms) param(pin *runtime.Pinner) *C.struct_rdma_conn_param {
+func (t Params) param(pin *runtime.Pinner) *C.struct_rdma_conn_param {
 	pin.Pin(&t.Private[0])
 	return &C.struct_rdma_conn_param{
 		private_data: unsafe.Pointer(&t.Private[0]), private_data_len: C.uint8_t(len(t.Private)),
@@ -182,7 +182,7 @@ func (t Terms) param(pin *runtime.Pinner) *C.struct_rdma_conn_param {
 }
 
 // Connect follows RouteResolved and NewQP.
-func (id ID) Connect(t Terms) error {
+func (id ID) Connect(t Params) error {
 	var pin runtime.Pinner
 	defer pin.Unpin()
 	result, errno := C.xv_rdma_connect(id.id, t.param(&pin))
@@ -190,7 +190,7 @@ func (id ID) Connect(t Terms) error {
 }
 
 // Accept follows ConnectRequest and NewQP.
-func (id ID) Accept(t Terms) error {
+func (id ID) Accept(t Params) error {
 	var pin runtime.Pinner
 	defer pin.Unpin()
 	result, errno := C.xv_rdma_accept(id.id, t.param(&pin))

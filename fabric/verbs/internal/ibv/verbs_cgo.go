@@ -299,7 +299,7 @@ func (q *CQ) FD() int { return int(q.cq.channel.fd) }
 // Arm is described at FD.
 func (q *CQ) Arm() error { return check(C.xv_arm(q.cq), nil) }
 
-// Poll lends some completions until it is next called.
+// Poll returns some completions, which are valid until it is next called.
 func (q *CQ) Poll() ([]Completion, error) {
 	n := int(C.ibv_poll_cq(q.cq, C.int(len(q.raw)), &q.raw[0]))
 	if n < 0 {

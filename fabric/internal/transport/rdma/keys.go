@@ -5,7 +5,7 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// This file is the initiator's side of the key trade.
+// This file is the initiator's side of the key exchange.
 
 // maxKeys bounds the keys held of one peer or asked of it: twice the regions that it can have.
 const maxKeys = 1 << 17
@@ -17,8 +17,8 @@ type remoteKey struct {
 
 	granted bool
 	Key
-	length uint64
-	rights region.Access
+	length           uint64
+	rights, emulated region.Access
 
 	users     int  // unfinished accesses
 	transfers int  // in flight
@@ -30,8 +30,8 @@ type remoteKey struct {
 var errTooManyKeys = transport.Faultf(transport.ErrLimit, "%d different keys of this peer are in use", maxKeys).
 	Try("wait for operations to complete")
 
-// borrow returns the key that ref stands for, asking the peer if need be, or nil at the limit.
-func (c *conn) borrow(ref region.Ref) *remoteKey {
+// keyFor returns the key that ref stands for, asking the peer if need be, or nil at the limit.
+func (c *conn) keyFor(ref region.Ref) *remoteKey {
 	k := c.keys[ref]
 	if k == nil && len(c.keys) < maxKeys {
 		if c.keys == nil {
@@ -44,8 +44,8 @@ func (c *conn) borrow(ref region.Ref) *remoteKey {
 	return k
 }
 
-// answered takes a Grant or a Deny.
-func (c *conn) answered(f *frame) {
+// onAnswer takes a Grant or a Deny.
+func (c *conn) onAnswer(f *frame) {
 	k := c.keys[f.ref]
 	if k == nil || k.granted {
 		c.violated("a key that was not asked for")
@@ -60,16 +60,16 @@ func (c *conn) answered(f *frame) {
 		c.stopAll(&k.waiting, err)
 		return
 	}
-	k.granted, k.Key, k.length, k.rights = true, f.key, f.length, f.rights
+	k.granted, k.Key, k.length, k.rights, k.emulated = true, f.key, f.length, f.rights, f.emulated
 	for k.waiting.First() != nil {
-		c.admit(k.waiting.First())
+		c.check(k.waiting.First())
 	}
 	c.returnIfDue(k)
 	c.pump()
 }
 
-// surrender takes a Recall. One that crossed our Return finds no granted key.
-func (c *conn) surrender(ref region.Ref) {
+// onRecall takes a Recall. One that crossed our Return finds no granted key.
+func (c *conn) onRecall(ref region.Ref) {
 	if k := c.keys[ref]; k != nil && k.granted {
 		k.recalled = true
 		c.returnIfDue(k)

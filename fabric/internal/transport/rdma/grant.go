@@ -1,0 +1,185 @@
+package rdma
+
+import (
+	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// This file is the owner's side of the key exchange.
+
+// maxDenyText bounds the device's words in a Deny.
+const maxDenyText = 512
+
+// holders is who has the device's key of one region.
+type holders struct {
+	grants map[*grant]struct{} // until the device has revoked them
+	closed bool                // Deregister waits for them
+}
+
+// grant is one peer's access to one region.
+type grant struct {
+	conn   *conn
+	region *region.Region
+	sent   bool // the peer has been given the key
+	Grant
+}
+
+// Pin is the slow half of Register. It needs no lock, but must not run beside
+// or after Close. Its result goes in the Device field of the region to be
+// registered, or else to Unpin.
+func (e *endpoint) Pin(mem []byte, rights region.Access) (any, error) {
+	if len(mem) == 0 {
+		return nil, nil
+	}
+	return e.Device.Pin(mem, rights)
+}
+
+// Unpin undoes a Pin that was not registered. It needs no lock.
+func (e *endpoint) Unpin(pinned any) {
+	if pinned != nil {
+		e.Device.Unpin(pinned)
+	}
+}
+
+// Register pins the region itself if its caller has not.
+func (e *endpoint) Register(r *region.Region) (err error) {
+	if r.Device == nil {
+		if r.Device, err = e.Pin(r.Bytes, r.Access); err != nil {
+			return err
+		}
+	}
+	if r.Device != nil {
+		e.Attach(r)
+	}
+	e.holders[r] = &holders{}
+	return nil
+}
+
+func (e *endpoint) Deregister(r *region.Region) bool {
+	h := e.holders[r]
+	if h == nil {
+		return true
+	}
+	if len(h.grants) == 0 {
+		return e.release(r)
+	}
+	h.closed = true
+	by := e.clock().Add(e.cfg.PeerTimeout)
+	for g := range h.grants {
+		if c := g.conn; g.sent && c.grants[r.Ref] == g {
+			c.recalled[r.Ref] = by
+			c.control(&frame{kind: kindRecall, ref: r.Ref})
+		}
+	}
+	return false
+}
+
+// release frees a region that no peer holds. If it returns false, Released follows.
+func (e *endpoint) release(r *region.Region) bool {
+	delete(e.holders, r)
+	if r.Device == nil {
+		return true
+	}
+	e.Detach(r)
+	pinned := r.Device
+	r.Device = nil
+	e.worker.Do(func() { e.Unpin(pinned) }, func() { e.released = append(e.released, r) })
+	return false
+}
+
+func (c *conn) Admit() { c.admitted = true }
+
+// onAsk answers a peer that shows a token.
+func (c *conn) onAsk(ref region.Ref) {
+	var r *region.Region
+	if c.admitted {
+		r = c.e.cfg.Regions.Find(&ref)
+	}
+	h := c.e.holders[r]
+	switch {
+	case c.state != open: // the close handshake fails the peer's accesses
+		return
+	case c.grants[ref] != nil:
+		c.violated("a request for a key that it holds")
+		return
+	case h == nil:
+		c.control(&frame{kind: kindDeny, ref: ref})
+		return
+	}
+	if c.grants == nil {
+		c.grants, c.recalled = map[region.Ref]*grant{}, map[region.Ref]mono.Time{}
+	}
+	if h.grants == nil {
+		h.grants = map[*grant]struct{}{}
+	}
+	g := &grant{conn: c, region: r}
+	c.grants[ref], h.grants[g] = g, struct{}{}
+	c.holding++
+	var err error
+	open := func() { g.Grant, err = c.link.Grant(r) }
+	switch limits := &c.e.limits; {
+	case len(r.Bytes) == 0 || r.Access&^limits.Emulated == 0:
+	case limits.SlowGrants:
+		c.e.worker.Do(open, func() { c.sendGrant(g, err) })
+		return
+	default:
+		open()
+	}
+	c.sendGrant(g, err)
+}
+
+// sendGrant answers an Ask, once the device has opened the region or failed to.
+func (c *conn) sendGrant(g *grant, err error) {
+	r := g.region
+	if err == nil && c.state != ended && !c.e.holders[r].closed {
+		g.sent = true
+		c.control(&frame{kind: kindGrant, ref: r.Ref, length: uint64(len(r.Bytes)), key: g.Key, rights: r.Access, emulated: c.e.limits.Emulated})
+		return
+	}
+	deny := frame{kind: kindDeny, ref: r.Ref}
+	if err != nil {
+		text := err.Error()
+		deny.body = []byte(text[:min(len(text), maxDenyText)])
+	}
+	c.control(&deny)
+	c.revoke(g)
+}
+
+// held returns the grant whose key the peer has for ref, or nil.
+func (c *conn) held(ref region.Ref) *grant {
+	if g := c.grants[ref]; g != nil && g.sent {
+		return g
+	}
+	return nil
+}
+
+func (c *conn) onReturn(ref region.Ref) {
+	if g := c.held(ref); g != nil {
+		c.revoke(g)
+	} else {
+		c.violated("back a key that it does not hold")
+	}
+}
+
+// revoke ends a grant, because the key was returned or denied, or the link was cut.
+func (c *conn) revoke(g *grant) {
+	delete(c.grants, g.region.Ref)
+	delete(c.recalled, g.region.Ref)
+	if g.Revoke == nil {
+		c.revoked(g)
+	} else {
+		c.e.worker.Do(g.Revoke, func() { c.revoked(g) })
+	}
+}
+
+func (c *conn) revoked(g *grant) {
+	e, r := c.e, g.region
+	h := e.holders[r]
+	delete(h.grants, g)
+	if h.closed && len(h.grants) == 0 && e.release(r) {
+		e.released = append(e.released, r)
+	}
+	if c.holding--; c.state == ended {
+		c.schedule()
+	}
+}
