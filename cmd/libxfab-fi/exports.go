@@ -12,6 +12,9 @@ import (
 	"net/netip"
 	"time"
 	"unsafe"
+
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/provider"
 )
 
 // status returns 0 or a negative error number. The sentence, for which the number
@@ -20,15 +23,15 @@ func status(err error) C.int {
 	if err == nil {
 		return 0
 	}
-	if bare, ok := err.(errno); ok { //nolint:errorlint // only a bare number has no sentence
+	if bare, ok := err.(fi.Errno); ok { //nolint:errorlint // only a bare number has no sentence
 		return -C.int(bare)
 	}
-	severity := uint32(failure)
-	if _, callersMistake := errors.AsType[*refusal](err); callersMistake {
-		severity = warning
+	severity := uint32(C.XFAB_FAILURE)
+	if _, callersMistake := errors.AsType[*fi.CallError](err); callersMistake {
+		severity = C.XFAB_WARNING
 	}
 	logLine(severity, err.Error())
-	return -C.int(errnoOf(err))
+	return -C.int(fi.ErrnoOf(err))
 }
 
 func counted(n int, err error) C.ssize_t {
@@ -38,7 +41,7 @@ func counted(n int, err error) C.ssize_t {
 	return C.ssize_t(n)
 }
 
-func opened(o descriptor, goSide closer, err error) C.int {
+func opened(o *C.struct_xfab_object, goSide provider.Object, err error) C.int {
 	if err == nil {
 		o.handle = C.uintptr_t(handles.add(goSide))
 	}
@@ -49,19 +52,19 @@ func milliseconds(timeout C.int) time.Duration { return time.Duration(timeout) *
 
 // addresses returns an info's source and destination. The source is always valid.
 func addresses(info *C.struct_fi_info) (src, dest netip.AddrPort) {
-	src = parseSockaddr(cBytes(info.src_addr, info.src_addrlen))
+	src = fi.ParseSockaddr(cBytes(info.src_addr, info.src_addrlen))
 	if !src.IsValid() {
 		src = netip.AddrPortFrom(netip.IPv4Unspecified(), 0)
 		if info.addr_format == C.FI_SOCKADDR_IN6 {
 			src = netip.AddrPortFrom(netip.IPv6Unspecified(), 0)
 		}
 	}
-	return src, parseSockaddr(cBytes(info.dest_addr, info.dest_addrlen))
+	return src, fi.ParseSockaddr(cBytes(info.dest_addr, info.dest_addrlen))
 }
 
 // giveAddress copies as much as fits, sets size to the whole, and reports whether all fitted.
 func giveAddress(addr netip.AddrPort, out unsafe.Pointer, size *C.size_t) bool {
-	b := sockaddr(addr)
+	b := fi.Sockaddr(addr)
 	n := copy(cBytes(out, *size), b)
 	*size = C.size_t(len(b))
 	return n == len(b)
@@ -86,92 +89,91 @@ func giveErrData(data []byte, own *unsafe.Pointer, out *unsafe.Pointer, size *C.
 }
 
 //export xfabOpenFabric
-func xfabOpenFabric(o *C.struct_xfab_object) C.int { return opened(o, new(fabricObject), nil) }
+func xfabOpenFabric(o *C.struct_xfab_object) C.int { return opened(o, new(provider.Fabric), nil) }
 
 //export xfabOpenDomain
 func xfabOpenDomain(o *C.struct_xfab_object, parent C.uintptr_t, info *C.struct_fi_info) C.int {
 	src, _ := addresses(info)
 	mode := info.domain_attr.mr_mode
-	d := newDomain(object[*fabricObject](parent), src.Addr().Is6())
-	d.ownKeys = mode&(C.XFAB_MR_BASIC|C.FI_MR_PROV_KEY) != 0
-	d.virtual = mode&(C.XFAB_MR_BASIC|C.FI_MR_VIRT_ADDR) != 0
+	ownKeys, virtual := mode&(C.XFAB_MR_BASIC|C.FI_MR_PROV_KEY) != 0, mode&(C.XFAB_MR_BASIC|C.FI_MR_VIRT_ADDR) != 0
+	d := provider.NewDomain(object[*provider.Fabric](parent), src.Addr().Is6(), ownKeys, virtual)
 	return opened(o, d, nil)
 }
 
 //export xfabOpenAV
 func xfabOpenAV(o *C.struct_xfab_object, parent C.uintptr_t) C.int {
-	return opened(o, newAddressVector(object[*domain](parent)), nil)
+	return opened(o, provider.NewAddressVector(object[*provider.Domain](parent)), nil)
 }
 
 //export xfabOpenCQ
 func xfabOpenCQ(o *C.struct_xfab_object, parent C.uintptr_t, entrySize C.size_t) C.int {
-	return opened(o, newCompletionQueue(object[*domain](parent), int(entrySize)), nil)
+	return opened(o, provider.NewCompletionQueue(object[*provider.Domain](parent), int(entrySize)), nil)
 }
 
 //export xfabOpenEQ
 func xfabOpenEQ(o *C.struct_xfab_object, parent C.uintptr_t) C.int {
-	return opened(o, newEventQueue(object[*fabricObject](parent)), nil)
+	return opened(o, provider.NewEventQueue(object[*provider.Fabric](parent)), nil)
 }
 
 //export xfabOpenListener
 func xfabOpenListener(o *C.struct_xfab_object, parent C.uintptr_t, info *C.struct_fi_info) C.int {
 	src, _ := addresses(info)
-	l, err := newListener(object[*fabricObject](parent), o, src)
+	l, err := provider.NewListener(object[*provider.Fabric](parent), unsafe.Pointer(o), src)
 	return opened(o, l, err)
 }
 
 //export xfabOpenEndpoint
 func xfabOpenEndpoint(o *C.struct_xfab_object, parent C.uintptr_t, info *C.struct_fi_info, connected C.bool) C.int {
 	src, dest := addresses(info)
-	e := newEndpoint(object[*domain](parent), o, uint64(info.caps))
+	e := provider.NewEndpoint(object[*provider.Domain](parent), unsafe.Pointer(o), uint64(info.caps))
 	if connected {
-		return opened(o, e, e.openConnected(src, dest, uintptr(unsafe.Pointer(info.handle))))
+		return opened(o, e, e.OpenConnected(src, dest, unsafe.Pointer(info.handle)))
 	}
-	return opened(o, e, e.openUnconnected(src))
+	return opened(o, e, e.OpenUnconnected(src))
 }
 
 //export xfabRegister
 func xfabRegister(o *C.struct_xfab_object, parent C.uintptr_t, buf unsafe.Pointer, size C.size_t, access C.uint64_t, key *C.uint64_t) C.int {
-	r, err := object[*domain](parent).register(cBytes(buf, size), uint64(access), uint64(*key))
+	r, err := object[*provider.Domain](parent).Register(cBytes(buf, size), uint64(access), uint64(*key))
 	if err == nil {
-		*key = C.uint64_t(r.key)
+		*key = C.uint64_t(r.Key)
 	}
 	return opened(o, r, err)
 }
 
 //export xfabClose
 func xfabClose(handle C.uintptr_t) C.int {
-	o := object[closer](handle)
-	if err := o.close(); err != nil {
+	o := object[provider.Object](handle)
+	if err := o.Close(); err != nil {
 		return status(err)
 	}
 	switch queue := o.(type) {
-	case *completionQueue:
-		C.free(queue.errData)
-	case *eventQueue:
-		C.free(queue.errData)
+	case *provider.CompletionQueue:
+		C.free(queue.ErrData)
+	case *provider.EventQueue:
+		C.free(queue.ErrData)
 	}
-	handles.remove(uintptr(handle))
+	handles.Remove(uintptr(handle))
 	return 0
 }
 
 //export xfabBind
 func xfabBind(handle, to C.uintptr_t, flags C.uint64_t) C.int {
-	switch o := object[closer](handle).(type) {
-	case *endpoint:
-		return status(o.bind(object[closer](to), uint64(flags)))
-	case *listener:
-		return status(o.bind(object[closer](to)))
+	switch o := object[provider.Object](handle).(type) {
+	case *provider.Endpoint:
+		return status(o.Bind(object[provider.Object](to), uint64(flags)))
+	case *provider.Listener:
+		return status(o.Bind(object[provider.Object](to)))
 	}
-	return status(eNoSys)
+	return status(fi.ErrNoSys)
 }
 
 //export xfabEnable
-func xfabEnable(handle C.uintptr_t) C.int { return status(object[*endpoint](handle).enable()) }
+func xfabEnable(handle C.uintptr_t) C.int { return status(object[*provider.Endpoint](handle).Enable()) }
 
 //export xfabFamily
 func xfabFamily(handle C.uintptr_t) C.int {
-	if object[*addressVector](handle).domain.ipv6 {
+	if object[*provider.AddressVector](handle).IPv6() {
 		return C.AF_INET6
 	}
 	return C.AF_INET
@@ -180,11 +182,11 @@ func xfabFamily(handle C.uintptr_t) C.int {
 //export xfabInsert
 func xfabInsert(handle C.uintptr_t, addrs unsafe.Pointer, count C.size_t, out *C.fi_addr_t, errs *C.int) C.int {
 	if addrs == nil && count > 0 {
-		return status(eInvalid)
+		return status(fi.ErrInvalid)
 	}
-	av, size, inserted := object[*addressVector](handle), C.xfab_address_size(xfabFamily(handle)), C.int(0)
+	av, size, inserted := object[*provider.AddressVector](handle), C.xfab_address_size(xfabFamily(handle)), C.int(0)
 	for i := range count {
-		index, err := av.insert(parseSockaddr(cBytes(unsafe.Add(addrs, i*size), size)))
+		index, err := av.Insert(fi.ParseSockaddr(cBytes(unsafe.Add(addrs, i*size), size)))
 		if out != nil {
 			unsafe.Slice(out, count)[i] = C.fi_addr_t(index)
 		}
@@ -201,14 +203,14 @@ func xfabInsert(handle C.uintptr_t, addrs unsafe.Pointer, count C.size_t, out *C
 //export xfabRemove
 func xfabRemove(handle C.uintptr_t, indexes *C.fi_addr_t, count C.size_t) C.int {
 	if indexes == nil && count > 0 {
-		return status(eInvalid)
+		return status(fi.ErrInvalid)
 	}
-	return status(object[*addressVector](handle).remove(unsafe.Slice((*uint64)(indexes), count)))
+	return status(object[*provider.AddressVector](handle).Remove(unsafe.Slice((*uint64)(indexes), count)))
 }
 
 //export xfabLookup
 func xfabLookup(handle C.uintptr_t, index C.fi_addr_t, out unsafe.Pointer, size *C.size_t) C.int {
-	addr, err := object[*addressVector](handle).lookup(uint64(index))
+	addr, err := object[*provider.AddressVector](handle).Lookup(uint64(index))
 	if err == nil {
 		giveAddress(addr, out, size)
 	}
@@ -218,87 +220,82 @@ func xfabLookup(handle C.uintptr_t, index C.fi_addr_t, out unsafe.Pointer, size 
 //export xfabName
 func xfabName(handle C.uintptr_t, ofPeer C.bool, out unsafe.Pointer, size *C.size_t) C.int {
 	var addr netip.AddrPort
-	switch o := object[closer](handle).(type) {
-	case *listener:
-		addr = o.host.name
-	case *endpoint:
-		if addr = o.channel.host.name; ofPeer {
-			addr = o.peerName()
+	switch o := object[provider.Object](handle).(type) {
+	case *provider.Listener:
+		addr = o.Name()
+	case *provider.Endpoint:
+		if addr = o.Name(); ofPeer {
+			addr = o.PeerName()
 		}
 	}
 	switch {
 	case !addr.IsValid():
-		return status(eNotConnected)
+		return status(fi.ErrNotConnected)
 	case !giveAddress(addr, out, size):
-		return status(eTooSmall)
+		return status(fi.ErrTooSmall)
 	}
 	return 0
 }
 
 //export xfabListen
-func xfabListen(handle C.uintptr_t) C.int { return status(object[*listener](handle).listen()) }
+func xfabListen(handle C.uintptr_t) C.int { return status(object[*provider.Listener](handle).Listen()) }
 
 //export xfabConnect
 func xfabConnect(handle C.uintptr_t, addr unsafe.Pointer, addrSize C.size_t, data unsafe.Pointer, size C.size_t) C.int {
-	return status(object[*endpoint](handle).connect(parseSockaddr(cBytes(addr, addrSize)), cBytes(data, size)))
+	return status(object[*provider.Endpoint](handle).Connect(fi.ParseSockaddr(cBytes(addr, addrSize)), cBytes(data, size)))
 }
 
 //export xfabAccept
 func xfabAccept(handle C.uintptr_t, data unsafe.Pointer, size C.size_t) C.int {
-	return status(object[*endpoint](handle).accept(cBytes(data, size)))
+	return status(object[*provider.Endpoint](handle).Accept(cBytes(data, size)))
 }
 
 //export xfabReject
-func xfabReject(ticket C.uintptr_t, data unsafe.Pointer, size C.size_t) C.int {
-	return status(reject(uintptr(ticket), cBytes(data, size)))
+func xfabReject(handle C.uintptr_t, data unsafe.Pointer, size C.size_t) C.int {
+	return status(provider.Reject(cPointer(uintptr(handle)), cBytes(data, size)))
 }
 
 //export xfabShutdown
-func xfabShutdown(handle C.uintptr_t) C.int { return status(object[*endpoint](handle).shutdown()) }
+func xfabShutdown(handle C.uintptr_t) C.int {
+	return status(object[*provider.Endpoint](handle).Shutdown())
+}
 
 //export xfabPost
 func xfabPost(handle C.uintptr_t, r *C.struct_xfab_request) C.ssize_t {
-	return counted(0, object[*endpoint](handle).post(&request{
-		what: uint64(r.what), flags: uint64(r.flags), buf: cBytes(r.buf, min(r.len, 1<<47)),
-		peer: uint64(r.peer), context: uintptr(r.context),
-		tag: uint64(r.tag), ignore: uint64(r.ignore), data: uint64(r.data),
-		addr: uint64(r.addr), key: uint64(r.key),
-		operand: uint64(r.operand), expect: uint64(r.expect), swap: bool(r.swap),
+	return counted(0, object[*provider.Endpoint](handle).Post(&provider.Request{
+		What: uint64(r.what), Flags: uint64(r.flags), Buf: cBytes(r.buf, min(r.len, 1<<47)),
+		Peer: uint64(r.peer), Context: uintptr(r.context),
+		Tag: uint64(r.tag), Ignore: uint64(r.ignore), Data: uint64(r.data),
+		Addr: uint64(r.addr), Key: uint64(r.key),
+		Operand: uint64(r.operand), Expect: uint64(r.expect), Swap: bool(r.swap),
 	}))
 }
 
 //export xfabCancel
 func xfabCancel(handle, context C.uintptr_t) C.ssize_t {
-	return counted(0, object[*endpoint](handle).cancel(uintptr(context)))
+	return counted(0, object[*provider.Endpoint](handle).Cancel(uintptr(context)))
 }
-
-// entryBytes views a completion as C does.
-func entryBytes(e *cqEntry) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(e)), unsafe.Sizeof(*e))
-}
-
-var _ [C.sizeof_struct_fi_cq_tagged_entry]byte = [unsafe.Sizeof(cqEntry{})]byte{}
 
 //export xfabReadCQ
 func xfabReadCQ(handle C.uintptr_t, buf unsafe.Pointer, count C.size_t, from *C.fi_addr_t, timeout C.int) C.ssize_t {
-	cq := object[*completionQueue](handle)
-	count = min(count, maxPosted)
+	cq := object[*provider.CompletionQueue](handle)
+	count = min(count, fi.MaxPosted)
 	var sources []uint64
 	if from != nil {
 		sources = unsafe.Slice((*uint64)(from), count)
 	}
-	return counted(cq.read(cBytes(buf, count*C.size_t(cq.entrySize)), sources, milliseconds(timeout)))
+	return counted(cq.Read(cBytes(buf, count*C.size_t(cq.EntrySize())), sources, milliseconds(timeout)))
 }
 
 //export xfabReadCQError
 func xfabReadCQError(handle C.uintptr_t, out *C.struct_fi_cq_err_entry, sized C.bool) C.ssize_t {
-	cq := object[*completionQueue](handle)
-	return counted(1, cq.readError(func(entry *cqEntry, overflow int, err error) {
-		copy(cBytes(unsafe.Pointer(out), C.sizeof_struct_fi_cq_tagged_entry), entryBytes(entry))
+	cq := object[*provider.CompletionQueue](handle)
+	return counted(1, cq.ReadError(func(entry *fi.CQEntry, overflow int, err error) {
+		copy(cBytes(unsafe.Pointer(out), C.sizeof_struct_fi_cq_tagged_entry), entry.Bytes())
 		sentence := err.Error()
 		sentence = sentence[:min(len(sentence), C.XFAB_ERR_DATA_SIZE-1)]
-		out.olen, out.err, out.prov_errno = C.size_t(overflow), C.int(errnoOf(err)), remember(sentence)
-		giveErrData(append([]byte(sentence), 0), &cq.errData, &out.err_data, &out.err_data_size, sized)
+		out.olen, out.err, out.prov_errno = C.size_t(overflow), C.int(fi.ErrnoOf(err)), remember(sentence)
+		giveErrData(append([]byte(sentence), 0), &cq.ErrData, &out.err_data, &out.err_data_size, sized)
 		if sized { // a short buffer still gets a string
 			cBytes(out.err_data, out.err_data_size)[out.err_data_size-1] = 0
 		}
@@ -307,35 +304,35 @@ func xfabReadCQError(handle C.uintptr_t, out *C.struct_fi_cq_err_entry, sized C.
 
 //export xfabSignal
 func xfabSignal(handle C.uintptr_t) C.int {
-	object[*completionQueue](handle).signal()
+	object[*provider.CompletionQueue](handle).Signal()
 	return 0
 }
 
 // giveOwner fills the fid and context with which every event starts. Neither is
 // stored as a pointer: the memory holds rubbish, which Go's write barrier would read.
-func giveOwner(out unsafe.Pointer, owner descriptor, second uintptr) {
-	*(*[2]uintptr)(out) = [2]uintptr{uintptr(unsafe.Pointer(owner)), second}
+func giveOwner(out unsafe.Pointer, owner fi.Pointer, second uintptr) {
+	*(*[2]uintptr)(out) = [2]uintptr{uintptr(owner), second}
 }
 
 //export xfabReadEQ
 func xfabReadEQ(handle C.uintptr_t, kind *C.uint32_t, buf unsafe.Pointer, size C.size_t, timeout C.int, peek C.bool) C.ssize_t {
 	const header = C.sizeof_struct_fi_eq_cm_entry
 	if size < header {
-		return counted(0, eTooSmall)
+		return counted(0, fi.ErrTooSmall)
 	}
 	n := header
-	err := object[*eventQueue](handle).read(milliseconds(timeout), bool(peek), func(ev *event) error {
+	err := object[*provider.EventQueue](handle).Read(milliseconds(timeout), bool(peek), func(ev *provider.Event) error {
 		var info *C.struct_fi_info
-		if r := ev.request; r != nil {
-			from := sockaddr(r.from)
-			if info = C.xfab_request_info(ev.owner, unsafe.Pointer(&from[0]), C.size_t(len(from))); info == nil {
-				return eNoMemory
+		if r := ev.Request; r != nil {
+			from := fi.Sockaddr(r.From)
+			if info = C.xfab_request_info((*C.struct_xfab_object)(ev.Owner), unsafe.Pointer(&from[0]), C.size_t(len(from))); info == nil {
+				return fi.ErrNoMemory
 			}
-			info.handle = (*C.struct_fid)(cPointer(r.ticket))
+			info.handle = (*C.struct_fid)(r.Handle)
 		}
-		*kind = C.uint32_t(ev.kind)
-		giveOwner(buf, ev.owner, uintptr(unsafe.Pointer(info)))
-		n += copy(cBytes(buf, size)[header:], ev.data)
+		*kind = C.uint32_t(ev.Kind)
+		giveOwner(buf, ev.Owner, uintptr(unsafe.Pointer(info)))
+		n += copy(cBytes(buf, size)[header:], ev.Data)
 		return nil
 	})
 	return counted(n, err)
@@ -343,11 +340,11 @@ func xfabReadEQ(handle C.uintptr_t, kind *C.uint32_t, buf unsafe.Pointer, size C
 
 //export xfabReadEQError
 func xfabReadEQError(handle C.uintptr_t, out *C.struct_fi_eq_err_entry, sized C.bool) C.ssize_t {
-	eq := object[*eventQueue](handle)
-	return counted(C.sizeof_struct_fi_eq_err_entry, eq.readError(func(ev *event) {
-		fid := (*C.struct_fid)(unsafe.Pointer(ev.owner))
-		giveOwner(unsafe.Pointer(out), ev.owner, *(*uintptr)(unsafe.Pointer(&fid.context)))
-		out.data, out.err, out.prov_errno = 0, C.int(errnoOf(ev.err)), remember(ev.err.Error())
-		giveErrData(ev.data, &eq.errData, &out.err_data, &out.err_data_size, sized)
+	eq := object[*provider.EventQueue](handle)
+	return counted(C.sizeof_struct_fi_eq_err_entry, eq.ReadError(func(ev *provider.Event) {
+		fid := (*C.struct_fid)(ev.Owner)
+		giveOwner(unsafe.Pointer(out), ev.Owner, *(*uintptr)(unsafe.Pointer(&fid.context)))
+		out.data, out.err, out.prov_errno = 0, C.int(fi.ErrnoOf(ev.Err)), remember(ev.Err.Error())
+		giveErrData(ev.Data, &eq.ErrData, &out.err_data, &out.err_data_size, sized)
 	}))
 }

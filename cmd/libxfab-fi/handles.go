@@ -5,6 +5,8 @@ package main
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/provider"
 )
 
 // handles numbers the objects that C refers to. It is cgo.Handle without the map
@@ -12,17 +14,17 @@ import (
 var handles handleTable
 
 type handleTable struct {
-	objects atomic.Pointer[[]closer] // by handle, from 1
+	objects atomic.Pointer[[]provider.Object] // by handle, from 1
 	mu      sync.Mutex
 	free    []uintptr
 }
 
-func (t *handleTable) get(handle uintptr) closer { return (*t.objects.Load())[handle-1] }
+func (t *handleTable) get(handle uintptr) provider.Object { return (*t.objects.Load())[handle-1] }
 
-func (t *handleTable) add(o closer) (handle uintptr) {
+func (t *handleTable) add(o provider.Object) (handle uintptr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var objects []closer
+	var objects []provider.Object
 	if p := t.objects.Load(); p != nil {
 		objects = *p
 	}
@@ -36,7 +38,7 @@ func (t *handleTable) add(o closer) (handle uintptr) {
 	return uintptr(len(objects))
 }
 
-func (t *handleTable) remove(handle uintptr) {
+func (t *handleTable) Remove(handle uintptr) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	(*t.objects.Load())[handle-1] = nil

@@ -3,17 +3,8 @@
 // Libxfab-fi is the libfabric provider "xfab". "make provider" builds it as a
 // shared library; docs/libfabric.md is its manual.
 //
-// A call passes through these files in this order:
-//
-//	transfer.c, objects.c   libfabric's operation tables
-//	exports.go              C's types become Go's
-//	post.go                 a request becomes a fabric.Op
-//	route.go, keys.go       it may wait for a connection or a key
-//	channel.go              it is posted to a fabric.Queue, and ends
-//	cq.go                   the program reads its completion
-//
-// One mutex in each domain guards everything opened on that domain. It is never
-// held across a call that waits for the network.
+// A call enters by libfabric's operation tables in transfer.c and objects.c.
+// exports.go turns C's types into Go's, and internal/provider does the work.
 package main
 
 import "runtime"

@@ -14,24 +14,9 @@
 #include <rdma/fi_collective.h>
 #include <rdma/fi_tagged.h>
 
+#include "internal/fi/provider_limits.h"
+
 #pragma GCC visibility push(hidden)
-
-// The limits that fi_getinfo states.
-enum {
-	XFAB_INJECT_SIZE = 1024,
-	XFAB_TX_SIZE = 8192,
-	XFAB_RX_SIZE = 32768,
-	XFAB_MAX_SIZE = 1 << 30,
-	XFAB_MR_COUNT = 16384,
-	XFAB_CM_DATA_SIZE = 256,
-	XFAB_ERR_DATA_SIZE = 1024,
-	XFAB_TAG_BITS = 62,
-};
-
-#define XFAB_TX_FLAGS                                                                              \
-	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
-	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-#define XFAB_RX_FLAGS FI_COMPLETION
 
 // FI_MR_BASIC and FI_MR_SCALABLE, which libfabric 2 warns about but still passes on.
 enum { XFAB_MR_BASIC = 1, XFAB_MR_SCALABLE = 2 };

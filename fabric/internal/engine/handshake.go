@@ -252,7 +252,7 @@ func rejection(code uint64, reason []byte) error {
 	case rejectedVersion:
 		return transport.Faultf(transport.ErrUnsupported, "the listener cannot talk to this xfab: %s", text).Try("upgrade the older side")
 	}
-	return transport.Faultf(transport.ErrRejected, "rejected by the listener: %s", text)
+	return transport.RejectionError{Reason: text}
 }
 
 // printable escapes what could break a line or steer a terminal.

@@ -1,30 +1,33 @@
 //go:build provider
 
-package main
+package provider
 
 import (
 	"net/netip"
 	"time"
 
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/directory"
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/greeting"
 	"github.com/xfab-io/xfab/fabric"
 )
 
-// An endpoint is an active endpoint of either type.
-type endpoint struct {
-	domain  *domain
-	fid     descriptor
+// An Endpoint is an active endpoint of either type.
+type Endpoint struct {
+	domain  *Domain
+	fid     fi.Pointer
 	id      uint64
 	caps    uint64
 	channel *channel
 
-	tx, rx          *completionQueue
-	eq              *eventQueue
-	av              *addressVector
+	tx, rx          *CompletionQueue
+	eq              *EventQueue
+	av              *AddressVector
 	enabled, closed bool
 
 	// An FI_EP_MSG endpoint has one route, from the start.
 	only    *route
-	request *connRequest // the one that it was made to accept
+	request *ConnRequest // the one that it was made to accept
 	started bool         // fi_connect or fi_accept has been called
 
 	// An FI_EP_RDM endpoint has one for each name that it has met.
@@ -42,24 +45,24 @@ type endpoint struct {
 	posted             int // operations in the channel's queue
 }
 
-func newEndpoint(d *domain, fid descriptor, caps uint64) *endpoint {
+func NewEndpoint(d *Domain, fid fi.Pointer, caps uint64) *Endpoint {
 	// Capabilities that name no role stand for every role.
-	if caps&(fiMsg|fiTagged) != 0 && caps&(fiSend|fiRecv) == 0 {
-		caps |= fiSend | fiRecv
+	if caps&(fi.Msg|fi.Tagged) != 0 && caps&(fi.Send|fi.Recv) == 0 {
+		caps |= fi.Send | fi.Recv
 	}
-	const memoryRoles = fiRead | fiWrite | fiRemoteRead | fiRemoteWrite
-	if caps&(fiRMA|fiAtomic) != 0 && caps&memoryRoles == 0 {
+	const memoryRoles = fi.Read | fi.Write | fi.RemoteRead | fi.RemoteWrite
+	if caps&(fi.RMA|fi.Atomic) != 0 && caps&memoryRoles == 0 {
 		caps |= memoryRoles
 	}
-	return &endpoint{
+	return &Endpoint{
 		domain: d, fid: fid, id: random64(), caps: caps,
 		routes: map[netip.AddrPort]*route{}, byPeer: map[*fabric.Peer]*route{}, claims: map[uintptr]fabric.Message{},
 	}
 }
 
-// openUnconnected makes e an FI_EP_RDM endpoint. It accepts peers from now on,
+// OpenUnconnected makes e an FI_EP_RDM endpoint. It accepts peers from now on,
 // since its name may be handed out before fi_enable.
-func (e *endpoint) openUnconnected(src netip.AddrPort) error {
+func (e *Endpoint) OpenUnconnected(src netip.AddrPort) error {
 	ready := make(chan struct{})
 	h, err := openHost(src, func(p *fabric.Peer) ([]byte, error) {
 		<-ready
@@ -80,14 +83,14 @@ func (e *endpoint) openUnconnected(src netip.AddrPort) error {
 }
 
 // attach puts e on the domain's channel to h. If it succeeds, e owns one use of h.
-func (e *endpoint) attach(h *host) (err error) {
+func (e *Endpoint) attach(h *host) (err error) {
 	d := e.domain
 	c := d.channels[h]
 	if c == nil {
 		c = &channel{domain: d, host: h, queue: h.NewQueue()}
 	}
-	if e.caps&(fiRemoteRead|fiRemoteWrite) != 0 && c.directory == nil {
-		if c.directory, err = newDirectory(h, d.regions); err != nil {
+	if e.caps&(fi.RemoteRead|fi.RemoteWrite) != 0 && c.directory == nil {
+		if c.directory, err = directory.New(h.Endpoint, d.regions); err != nil {
 			return err
 		}
 	}
@@ -97,79 +100,79 @@ func (e *endpoint) attach(h *host) (err error) {
 	return nil
 }
 
-func (e *endpoint) greeting(to netip.AddrPort, data []byte) greeting {
-	g := greeting{connected: e.only != nil, id: e.id, from: e.channel.host.name, to: to, data: data}
-	if e.caps&(fiRemoteRead|fiRemoteWrite) != 0 {
-		g.directory = e.channel.directory.table.Key()
+func (e *Endpoint) greeting(to netip.AddrPort, data []byte) greeting.Greeting {
+	g := greeting.Greeting{Connected: e.only != nil, ID: e.id, From: e.channel.host.name, To: to, Data: data}
+	if e.caps&(fi.RemoteRead|fi.RemoteWrite) != 0 {
+		g.Directory = e.channel.directory.Key()
 	}
 	return g
 }
 
-func (e *endpoint) bind(to closer, flags uint64) error {
+func (e *Endpoint) Bind(to Object, flags uint64) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	if e.enabled {
-		return refuse(eBadState, "bind an endpoint before enabling it")
+		return fi.Errorf(fi.ErrBadState, "bind an endpoint before enabling it")
 	}
 	switch to := to.(type) {
-	case *completionQueue:
+	case *CompletionQueue:
 		return e.bindCQ(to, flags)
-	case *addressVector:
+	case *AddressVector:
 		if to.domain != e.domain {
-			return eDomain
+			return fi.ErrDomain
 		}
 		if e.av != nil {
-			return refuse(eInvalid, "the endpoint has an address vector already")
+			return fi.Errorf(fi.ErrInvalid, "the endpoint has an address vector already")
 		}
 		e.av, to.endpoints[e] = to, true
-	case *eventQueue:
+	case *EventQueue:
 		if e.eq != nil {
-			return refuse(eInvalid, "the endpoint has an event queue already")
+			return fi.Errorf(fi.ErrInvalid, "the endpoint has an event queue already")
 		}
 		e.eq = to
 		to.users.Add(1)
 	default:
-		return refuse(eInvalid, "an endpoint binds only to completion queues, an event queue and an address vector")
+		return fi.Errorf(fi.ErrInvalid, "an endpoint binds only to completion queues, an event queue and an address vector")
 	}
 	return nil
 }
 
-func (e *endpoint) bindCQ(cq *completionQueue, flags uint64) error {
+func (e *Endpoint) bindCQ(cq *CompletionQueue, flags uint64) error {
 	switch {
 	case cq.domain != e.domain:
-		return eDomain
-	case flags&(fiSend|fiRecv) == 0, flags&^(fiSend|fiRecv|fiSelective) != 0:
-		return eBadFlags
-	case flags&fiSend != 0 && e.tx != nil, flags&fiRecv != 0 && e.rx != nil:
-		return refuse(eInvalid, "the endpoint has a completion queue for that direction already")
+		return fi.ErrDomain
+	case flags&(fi.Send|fi.Recv) == 0, flags&^(fi.Send|fi.Recv|fi.Selective) != 0:
+		return fi.ErrBadFlags
+	case flags&fi.Send != 0 && e.tx != nil, flags&fi.Recv != 0 && e.rx != nil:
+		return fi.Errorf(fi.ErrInvalid, "the endpoint has a completion queue for that direction already")
 	}
-	if flags&fiSend != 0 {
+	if flags&fi.Send != 0 {
 		e.tx = cq
 		cq.watch(e.channel)
 	}
-	if flags&fiRecv != 0 {
+	if flags&fi.Recv != 0 {
 		e.rx = cq
 		cq.watch(e.channel)
 	}
 	return nil
 }
 
-func (e *endpoint) enable() error {
+func (e *Endpoint) Enable() error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	return e.enableLocked()
 }
 
-func (e *endpoint) enableLocked() error {
+func (e *Endpoint) enableLocked() error {
 	switch {
 	case e.enabled:
 		return nil
-	case e.tx == nil && e.caps&(fiSend|fiRead|fiWrite) != 0, e.rx == nil && e.caps&fiRecv != 0:
-		return eNoCQ
+	case e.tx == nil && e.caps&(fi.Send|fi.Read|fi.Write) != 0, e.rx == nil && e.caps&fi.Recv != 0:
+		return fi.ErrNoCQ
 	case e.only == nil && e.av == nil:
-		return eNoAV
+		return fi.ErrNoAV
 	case e.only != nil && e.eq == nil:
-		return eNoEQ
+		return fi.ErrNoEQ
 	}
 	e.enabled = true
 	if e.only == nil {
@@ -179,7 +182,7 @@ func (e *endpoint) enableLocked() error {
 }
 
 // await polls, with the lock released in between, until done or for at most limit.
-func (e *endpoint) await(limit time.Duration, done func() bool) bool {
+func (e *Endpoint) await(limit time.Duration, done func() bool) bool {
 	deadline := time.Now().Add(limit)
 	for e.channel.progress(); !done(); e.channel.progress() {
 		if time.Now().After(deadline) {
@@ -193,14 +196,14 @@ func (e *endpoint) await(limit time.Duration, done func() bool) bool {
 }
 
 // sendInjected waits for the sends that the program has no way to wait for.
-func (e *endpoint) sendInjected() {
+func (e *Endpoint) sendInjected() {
 	if !e.await(e.channel.host.limits.PeerTimeout, func() bool { return e.unreported == 0 }) {
-		logLine(failure, "xfab: close: sends posted without a completion were dropped, because their peer did not take them in time")
+		LogFailure("xfab: close: sends posted without a completion were dropped, because their peer did not take them in time")
 	}
 }
 
-// close discards pending operations without completions, as fi_endpoint(3) says.
-func (e *endpoint) close() error {
+// Close discards pending operations without completions, as fi_endpoint(3) says.
+func (e *Endpoint) Close() error {
 	d, c := e.domain, e.channel
 	d.mu.Lock()
 	e.sendInjected()
@@ -210,10 +213,10 @@ func (e *endpoint) close() error {
 	}
 	e.failHeld(errCanceled, func(*operation) bool { return true })
 	if e.only != nil {
-		e.hangUp()
+		e.disconnect()
 	}
 	if c.users--; c.users == 0 {
-		c.close()
+		c.Close()
 	}
 	d.mu.Unlock()
 	if e.request != nil {
@@ -224,7 +227,7 @@ func (e *endpoint) close() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	e.await(c.host.limits.PeerTimeout, func() bool { return e.posted == 0 })
-	for _, cq := range []*completionQueue{e.tx, e.rx} {
+	for _, cq := range []*CompletionQueue{e.tx, e.rx} {
 		if cq != nil {
 			cq.unwatch(c)
 		}

@@ -1,9 +1,10 @@
 //go:build provider
 
-package main
+package provider
 
 import (
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"os"
 	"strings"
@@ -52,19 +53,19 @@ func openHost(src netip.AddrPort, admit func(*fabric.Peer) ([]byte, error)) (*ho
 func (h *host) release() {
 	if h.users.Add(-1) == 0 {
 		if err := h.Close(); err != nil {
-			logLine(failure, err.Error())
+			LogFailure(err.Error())
 		}
 	}
 }
 
 func configFromEnvironment() (cfg fabric.Config, err error) {
-	cfg = fabric.Config{Backend: strings.ToLower(strings.TrimSpace(param("backend"))), Logger: logger}
-	if text := strings.TrimSpace(param("peer_timeout")); text != "" {
+	cfg = fabric.Config{Backend: strings.ToLower(strings.TrimSpace(Param("backend"))), Logger: slog.New(slog.NewTextHandler(logWriter{}, nil))}
+	if text := strings.TrimSpace(Param("peer_timeout")); text != "" {
 		if cfg.PeerTimeout, err = time.ParseDuration(strings.ReplaceAll(text, " ", "")); err != nil || cfg.PeerTimeout <= 0 {
 			return cfg, badSetting("PEER_TIMEOUT", fmt.Errorf("%q is not a positive duration with its unit, such as 30s", text))
 		}
 	}
-	if path := param("secret_file"); path != "" {
+	if path := Param("secret_file"); path != "" {
 		if cfg.Secret, err = secretfile.Read(path, os.Stdin); err != nil {
 			return cfg, badSetting("SECRET_FILE", err)
 		}

@@ -1,6 +1,6 @@
 //go:build provider
 
-package main
+package provider
 
 // Connections of FI_EP_MSG endpoints. fi_connect is Connect; a connection request
 // is a call of Admit, which returns when the program accepts or rejects it.
@@ -16,13 +16,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/greeting"
 	"github.com/xfab-io/xfab/fabric"
 )
 
 const (
 	maxRequests = 4096 // that a listener's program has yet to answer
 
-	// A rejection's data travels at the end of its text.
+	// A rejection's data travels at the end of the reason that Admit gives.
 	rejectionText = "the program called fi_reject"
 	rejectionData = " with data "
 )
@@ -30,25 +32,25 @@ const (
 // listening guards every listener and request. It is taken after a domain's lock.
 var listening struct {
 	sync.Mutex
-	requests map[uintptr]*connRequest // by ticket
+	requests map[fi.Pointer]*ConnRequest // by handle
 }
 
-// A listener is a passive endpoint.
-type listener struct {
-	fabric   *fabricObject
-	fid      descriptor
+// A Listener is a passive endpoint.
+type Listener struct {
+	fabric   *Fabric
+	fid      fi.Pointer
 	host     *host
-	eq       *eventQueue
+	eq       *EventQueue
 	open     bool
-	requests map[*connRequest]bool // those that no endpoint was made for
+	requests map[*ConnRequest]bool // those that no endpoint was made for
 }
 
-type connRequest struct {
-	listener *listener
-	ticket   uintptr // fi_info.handle
+type ConnRequest struct {
+	listener *Listener
+	Handle   fi.Pointer // fi_info.handle
 	peer     *fabric.Peer
-	from     netip.AddrPort
-	hello    greeting
+	From     netip.AddrPort
+	hello    greeting.Greeting
 	taken    bool        // by an endpoint, which now frees it
 	answered bool        // by the program or by time
 	answer   chan answer // to Admit
@@ -59,44 +61,44 @@ type answer struct {
 	err   error
 }
 
-func newListener(f *fabricObject, fid descriptor, src netip.AddrPort) (l *listener, err error) {
-	l = &listener{fabric: f, fid: fid, requests: map[*connRequest]bool{}}
+func NewListener(f *Fabric, fid fi.Pointer, src netip.AddrPort) (l *Listener, err error) {
+	l = &Listener{fabric: f, fid: fid, requests: map[*ConnRequest]bool{}}
 	if l.host, err = openHost(src, l.admit); err == nil {
 		f.users.Add(1)
 	}
 	return l, err
 }
 
-func (l *listener) bind(to closer) error {
+func (l *Listener) Bind(to Object) error {
 	listening.Lock()
 	defer listening.Unlock()
-	eq, ok := to.(*eventQueue)
+	eq, ok := to.(*EventQueue)
 	if !ok || l.eq != nil {
-		return refuse(eInvalid, "a passive endpoint binds to one event queue")
+		return fi.Errorf(fi.ErrInvalid, "a passive endpoint binds to one event queue")
 	}
 	l.eq = eq
 	eq.users.Add(1)
 	return nil
 }
 
-func (l *listener) listen() error {
+func (l *Listener) Listen() error {
 	listening.Lock()
 	defer listening.Unlock()
 	if l.eq == nil {
-		return eNoEQ
+		return fi.ErrNoEQ
 	}
 	l.open = true
 	return nil
 }
 
-func (l *listener) admit(p *fabric.Peer) ([]byte, error) {
-	hello, err := parseGreeting(p.Hello(), true)
+func (l *Listener) admit(p *fabric.Peer) ([]byte, error) {
+	hello, err := greeting.Parse(p.Hello(), true)
 	if err != nil {
 		return nil, err
 	}
-	r := &connRequest{listener: l, peer: p, hello: hello, from: hello.from, answer: make(chan answer, 1)}
+	r := &ConnRequest{listener: l, peer: p, hello: hello, From: hello.From, answer: make(chan answer, 1)}
 	if from, err := netip.ParseAddrPort(p.Addr()); err == nil {
-		r.from = from
+		r.From = from
 	}
 	if err := l.announce(r); err != nil {
 		return nil, err
@@ -109,7 +111,7 @@ func (l *listener) admit(p *fabric.Peer) ([]byte, error) {
 	return a.reply, a.err
 }
 
-func (l *listener) announce(r *connRequest) error {
+func (l *Listener) announce(r *ConnRequest) error {
 	listening.Lock()
 	defer listening.Unlock()
 	switch {
@@ -118,16 +120,16 @@ func (l *listener) announce(r *connRequest) error {
 	case len(l.requests) >= maxRequests:
 		return fmt.Errorf("the program has %d connection requests to answer; try later", maxRequests)
 	case listening.requests == nil:
-		listening.requests = map[uintptr]*connRequest{}
+		listening.requests = map[fi.Pointer]*ConnRequest{}
 	}
-	r.ticket = newTicket()
-	l.requests[r], listening.requests[r.ticket] = true, r
-	l.eq.push(&event{kind: fiConnReq, owner: l.fid, request: r, data: r.hello.data})
+	r.Handle = fi.NewConnReq()
+	l.requests[r], listening.requests[r.Handle] = true, r
+	l.eq.push(&Event{Kind: fi.ConnReq, Owner: l.fid, Request: r, Data: r.hello.Data})
 	return nil
 }
 
 // reply answers the request, and reports whether it was the first to.
-func (r *connRequest) reply(reply []byte, err error) bool {
+func (r *ConnRequest) reply(reply []byte, err error) bool {
 	listening.Lock()
 	defer listening.Unlock()
 	if r.answered {
@@ -139,32 +141,32 @@ func (r *connRequest) reply(reply []byte, err error) bool {
 }
 
 // discard frees the request, and turns its dialer away unless it has been answered.
-func (r *connRequest) discard() {
+func (r *ConnRequest) discard() {
 	r.reply(nil, errors.New("the program closed its endpoint"))
 	listening.Lock()
 	defer listening.Unlock()
-	if listening.requests[r.ticket] == r {
-		delete(listening.requests, r.ticket)
+	if listening.requests[r.Handle] == r {
+		delete(listening.requests, r.Handle)
 		delete(r.listener.requests, r)
-		freeTicket(r.ticket)
+		fi.FreeConnReq(r.Handle)
 	}
 }
 
-var errNoRequest = refuse(eInvalid, "the handle is not that of an open connection request")
+var errNoRequest = fi.Errorf(fi.ErrInvalid, "the handle is not that of an open connection request")
 
 func checkCMData(data []byte) error {
-	if len(data) > maxCMData {
-		return refuse(eInvalid, "%d bytes of connection data are more than the %d of FI_OPT_CM_DATA_SIZE", len(data), maxCMData)
+	if len(data) > fi.MaxCMData {
+		return fi.Errorf(fi.ErrInvalid, "%d bytes of connection data are more than the %d of FI_OPT_CM_DATA_SIZE", len(data), fi.MaxCMData)
 	}
 	return nil
 }
 
-func reject(ticket uintptr, data []byte) error {
+func Reject(handle fi.Pointer, data []byte) error {
 	if err := checkCMData(data); err != nil {
 		return err
 	}
 	listening.Lock()
-	r := listening.requests[ticket]
+	r := listening.requests[handle]
 	taken := r != nil && r.taken
 	listening.Unlock()
 	if r == nil {
@@ -183,13 +185,14 @@ func reject(ticket uintptr, data []byte) error {
 
 // rejectedWith returns the data of the fi_reject that caused err, if any.
 func rejectedWith(err error) []byte {
-	_, digits, _ := strings.Cut(err.Error(), rejectionText+rejectionData)
-	data, _ := hex.DecodeString(digits) // decodes up to whatever follows
+	reason, _ := fabric.RejectReason(err)
+	_, digits, _ := strings.Cut(reason, rejectionText+rejectionData)
+	data, _ := hex.DecodeString(digits) // another program's reason has none
 	return data
 }
 
-// close leaves accepted connections open.
-func (l *listener) close() error {
+// Close leaves accepted connections open.
+func (l *Listener) Close() error {
 	listening.Lock()
 	requests := l.requests
 	l.open, l.requests = false, nil
@@ -205,17 +208,17 @@ func (l *listener) close() error {
 	return nil
 }
 
-// openConnected makes e an FI_EP_MSG endpoint: for the request with this ticket,
+// OpenConnected makes e an FI_EP_MSG endpoint: for the request with this handle,
 // or else one that will dial.
-func (e *endpoint) openConnected(src, dest netip.AddrPort, ticket uintptr) (err error) {
+func (e *Endpoint) OpenConnected(src, dest netip.AddrPort, handle fi.Pointer) (err error) {
 	d := e.domain
 	e.only = &route{endpoint: e, name: dest}
 	d.mu.Lock()
 	h := d.dialer
 	switch {
-	case ticket != 0:
-		if e.request, err = takeRequest(ticket); err == nil {
-			h, e.only.name = e.request.listener.host, e.request.from
+	case handle != nil:
+		if e.request, err = takeRequest(handle); err == nil {
+			h, e.only.name = e.request.listener.host, e.request.From
 		}
 	case h != nil:
 		h.users.Add(1)
@@ -226,7 +229,7 @@ func (e *endpoint) openConnected(src, dest netip.AddrPort, ticket uintptr) (err 
 		d.mu.Unlock()
 		return err
 	}
-	if err = e.attach(h); err == nil && ticket == 0 {
+	if err = e.attach(h); err == nil && handle == nil {
 		d.dialer = h
 	}
 	d.mu.Unlock()
@@ -240,10 +243,10 @@ func (e *endpoint) openConnected(src, dest netip.AddrPort, ticket uintptr) (err 
 }
 
 // takeRequest gives the caller a request and one use of its listener's host.
-func takeRequest(ticket uintptr) (*connRequest, error) {
+func takeRequest(handle fi.Pointer) (*ConnRequest, error) {
 	listening.Lock()
 	defer listening.Unlock()
-	r := listening.requests[ticket]
+	r := listening.requests[handle]
 	if r == nil || !r.listener.requests[r] {
 		return nil, errNoRequest
 	}
@@ -254,14 +257,14 @@ func takeRequest(ticket uintptr) (*connRequest, error) {
 }
 
 // begin checks what fi_connect and fi_accept have in common, and enables e.
-func (e *endpoint) begin(accepting bool, data []byte) error {
+func (e *Endpoint) begin(accepting bool, data []byte) error {
 	switch {
 	case e.only == nil:
-		return refuse(eNoSys, "an FI_EP_RDM endpoint connects by itself")
+		return fi.Errorf(fi.ErrNoSys, "an FI_EP_RDM endpoint connects by itself")
 	case e.started:
-		return refuse(eBadState, "an endpoint connects once; open a new one")
+		return fi.Errorf(fi.ErrBadState, "an endpoint connects once; open a new one")
 	case accepting != (e.request != nil):
-		return refuse(eBadState, "fi_accept is for an endpoint opened with a connection request's info, and fi_connect for any other")
+		return fi.Errorf(fi.ErrBadState, "fi_accept is for an endpoint opened with a connection request's info, and fi_connect for any other")
 	}
 	if err := checkCMData(data); err != nil {
 		return err
@@ -269,7 +272,7 @@ func (e *endpoint) begin(accepting bool, data []byte) error {
 	return e.enableLocked()
 }
 
-func (e *endpoint) connect(to netip.AddrPort, data []byte) error {
+func (e *Endpoint) Connect(to netip.AddrPort, data []byte) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	if err := e.begin(false, data); err != nil {
@@ -296,16 +299,16 @@ func (e *endpoint) connect(to netip.AddrPort, data []byte) error {
 				go p.Close()
 			}
 		case err == nil:
-			e.establish(p, g, g.data)
+			e.establish(p, g, g.Data)
 		default:
 			r.abandon(err)
-			e.eq.push(&event{owner: e.fid, err: err, data: rejectedWith(err)})
+			e.eq.push(&Event{Owner: e.fid, Err: err, Data: rejectedWith(err)})
 		}
 	}()
 	return nil
 }
 
-func (e *endpoint) accept(data []byte) error {
+func (e *Endpoint) Accept(data []byte) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	if err := e.begin(true, data); err != nil {
@@ -313,8 +316,8 @@ func (e *endpoint) accept(data []byte) error {
 	}
 	r := e.request
 	e.started = true
-	if !r.reply(e.greeting(r.from, data).marshal(), nil) {
-		err := refuse(eConnAborted, "the request from %v has been rejected or has expired; accept within FI_XFAB_PEER_TIMEOUT", r.from)
+	if !r.reply(e.greeting(r.From, data).Marshal(), nil) {
+		err := fi.Errorf(fi.ErrConnAborted, "the request from %v has been rejected or has expired; accept within FI_XFAB_PEER_TIMEOUT", r.From)
 		e.only.abandon(err)
 		return err
 	}
@@ -322,14 +325,20 @@ func (e *endpoint) accept(data []byte) error {
 	return nil
 }
 
-func (e *endpoint) establish(p *fabric.Peer, g greeting, data []byte) {
+func (e *Endpoint) establish(p *fabric.Peer, g greeting.Greeting, data []byte) {
 	e.awaitNotices(p)
 	e.only.adopt(p, g)
-	e.eq.push(&event{kind: fiConnected, owner: e.fid, data: data})
+	e.eq.push(&Event{Kind: fi.Connected, Owner: e.fid, Data: data})
 }
 
-// peerName returns the zero value unless e is connected.
-func (e *endpoint) peerName() netip.AddrPort {
+// Name is the address at which the listener is reached.
+func (l *Listener) Name() netip.AddrPort { return l.host.name }
+
+// Name is the address at which e is reached.
+func (e *Endpoint) Name() netip.AddrPort { return e.channel.host.name }
+
+// PeerName returns the zero value unless e is connected.
+func (e *Endpoint) PeerName() netip.AddrPort {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	if e.only == nil || e.only.peer == nil {
@@ -338,26 +347,26 @@ func (e *endpoint) peerName() netip.AddrPort {
 	return e.only.name
 }
 
-func (e *endpoint) shutdown() error {
+func (e *Endpoint) Shutdown() error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	if e.only == nil || !e.started {
-		return eNotConnected
+		return fi.ErrNotConnected
 	}
 	e.sendInjected()
-	e.hangUp()
+	e.disconnect()
 	return nil
 }
 
-// hangUp ends the connection, and with it every operation. It releases the lock meanwhile.
-func (e *endpoint) hangUp() {
+// disconnect ends the connection, and with it every operation. It releases the lock meanwhile.
+func (e *Endpoint) disconnect() {
 	e.only.abandon(errCanceled)
 	e.channel.flush()
 	if p := e.only.peer; p != nil {
 		e.domain.mu.Unlock()
 		defer e.domain.mu.Lock()
 		if err := p.Close(); err != nil {
-			logLine(failure, err.Error())
+			LogFailure(err.Error())
 		}
 	}
 }

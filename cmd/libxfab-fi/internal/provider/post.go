@@ -1,6 +1,6 @@
 //go:build provider
 
-package main
+package provider
 
 import (
 	"context"
@@ -8,12 +8,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
 	"github.com/xfab-io/xfab/fabric"
 )
 
 // The top two bits of xfab's tag are the provider's.
 const (
-	tagMask     = 1<<tagBits - 1
+	tagMask     = 1<<fi.TagBits - 1
 	tagHasData  = 1 << 62 // the message carries remote CQ data; never matched on
 	tagUntagged = 1 << 63
 	// The notice of a write with remote CQ data has the write's length in its low bits.
@@ -21,56 +22,61 @@ const (
 	noticeSize = 1<<32 - 1
 )
 
-// A request is a data transfer call; see struct xfab_request.
-type request struct {
-	what, flags       uint64
-	buf               []byte
-	peer              uint64
-	context           uintptr
-	tag, ignore, data uint64
-	addr, key         uint64
-	operand, expect   uint64
-	swap              bool
+var (
+	errNoMessage = fi.Errorf(fi.ErrNoMessage, "peek: no matching message has arrived")
+	errCanceled  = fi.Errorf(fi.ErrCanceled, "the operation was canceled")
+)
+
+// A Request is a data transfer call; see struct xfab_request.
+type Request struct {
+	What, Flags       uint64
+	Buf               []byte
+	Peer              uint64
+	Context           uintptr
+	Tag, Ignore, Data uint64
+	Addr, Key         uint64
+	Operand, Expect   uint64
+	Swap              bool
 }
 
-func (e *endpoint) post(req *request) error {
+func (e *Endpoint) Post(req *Request) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	var err error
 	switch {
 	case !e.enabled:
-		err = refuse(eBadState, "the endpoint is not enabled; call fi_enable")
-	case req.what&fiRecv != 0:
+		err = fi.Errorf(fi.ErrBadState, "the endpoint is not enabled; call fi_enable")
+	case req.What&fi.Recv != 0:
 		err = e.postReceive(req)
 	default:
 		err = e.postSend(req)
 	}
-	if err != nil || req.flags&fiMore == 0 {
+	if err != nil || req.Flags&fi.More == 0 {
 		e.channel.flush()
 	}
 	return err
 }
 
 func errTag(tag uint64) error {
-	return refuse(eInvalid, "tag %#x has more than the %d bits of mem_tag_format", tag, tagBits)
+	return fi.Errorf(fi.ErrInvalid, "tag %#x has more than the %d bits of mem_tag_format", tag, fi.TagBits)
 }
 
 // postSend posts a send, an RMA operation or an atomic.
-func (e *endpoint) postSend(req *request) error {
-	copied := req.flags&fiInject != 0 && req.what&fiRead == 0
+func (e *Endpoint) postSend(req *Request) error {
+	copied := req.Flags&fi.Inject != 0 && req.What&fi.Read == 0
 	switch {
 	case e.tx == nil:
-		return eNoCQ
-	case req.flags&^txFlags != 0, req.flags&fiRemoteCQData != 0 && req.what&(fiRead|fiAtomic) != 0:
-		return eBadFlags
-	case len(req.buf) > maxSize, copied && len(req.buf) > maxInject:
-		return eMsgSize
-	case req.tag > tagMask:
-		return errTag(req.tag)
+		return fi.ErrNoCQ
+	case req.Flags&^fi.TxFlags != 0, req.Flags&fi.RemoteCQData != 0 && req.What&(fi.Read|fi.Atomic) != 0:
+		return fi.ErrBadFlags
+	case len(req.Buf) > fi.MaxSize, copied && len(req.Buf) > fi.MaxInject:
+		return fi.ErrMsgSize
+	case req.Tag > tagMask:
+		return errTag(req.Tag)
 	case e.only != nil && e.only.peer == nil:
-		return eNotConnected
+		return fi.ErrNotConnected
 	}
-	r, err := e.routeTo(req.peer)
+	r, err := e.routeTo(req.Peer)
 	if err != nil {
 		return err
 	}
@@ -79,39 +85,39 @@ func (e *endpoint) postSend(req *request) error {
 	if e.sending%reapEvery == 0 && e.sending > 0 || !e.channel.hasRoom() {
 		e.channel.progress()
 	}
-	if e.sending >= maxSending || !e.channel.hasRoom() {
-		return eAgain
+	if e.sending >= fi.MaxSending || !e.channel.hasRoom() {
+		return fi.ErrAgain
 	}
 
 	o := e.newOperation(req, r)
 	op := &o.op
-	op.Buf, op.Fence = req.buf, req.flags&fiFence != 0
+	op.Buf, op.Fence = req.Buf, req.Flags&fi.Fence != 0
 	if copied {
-		o.spare = append(o.spare[:0], req.buf...)
+		o.spare = append(o.spare[:0], req.Buf...)
 		op.Buf = o.spare
 	}
-	if req.flags&fiRemoteCQData != 0 {
-		op.Tag, op.Data = tagHasData, req.data
+	if req.Flags&fi.RemoteCQData != 0 {
+		op.Tag, op.Data = tagHasData, req.Data
 	}
-	o.addr, o.key = req.addr, req.key
+	o.addr, o.key = req.Addr, req.Key
 	switch {
-	case req.what&fiSend != 0:
-		op.Kind, op.Sync = fabric.OpSend, req.flags&fiMatchComplete != 0
-		if op.Tag |= req.tag; req.what&fiMsg != 0 {
+	case req.What&fi.Send != 0:
+		op.Kind, op.Sync = fabric.OpSend, req.Flags&fi.MatchComplete != 0
+		if op.Tag |= req.Tag; req.What&fi.Msg != 0 {
 			op.Tag |= tagUntagged
 		}
 		// Only a short send completes before the peer has it.
-		o.confirm = req.flags&(fiTransmitComplete|fiDeliveryComplete) != 0 && !op.Sync &&
-			len(req.buf) <= e.channel.host.limits.MaxEager
-	case req.what&fiAtomic != 0:
-		op.Kind, op.Operand, op.Expect, op.Buf = fabric.OpFetchAdd, req.operand, req.expect, nil
-		if o.result = req.buf; req.swap {
+		o.confirm = req.Flags&(fi.TransmitComplete|fi.DeliveryComplete) != 0 && !op.Sync &&
+			len(req.Buf) <= e.channel.host.limits.MaxEager
+	case req.What&fi.Atomic != 0:
+		op.Kind, op.Operand, op.Expect, op.Buf = fabric.OpFetchAdd, req.Operand, req.Expect, nil
+		if o.result = req.Buf; req.Swap {
 			op.Kind = fabric.OpCompareSwap
 		}
-	case req.what&fiRead != 0:
+	case req.What&fi.Read != 0:
 		op.Kind = fabric.OpRead
-	case req.flags&fiRemoteCQData != 0:
-		op.Kind, op.Tag = fabric.OpWriteNotify, op.Tag|tagNotice|uint64(len(req.buf))
+	case req.Flags&fi.RemoteCQData != 0:
+		op.Kind, op.Tag = fabric.OpWriteNotify, op.Tag|tagNotice|uint64(len(req.Buf))
 	default:
 		op.Kind = fabric.OpWrite
 	}
@@ -119,30 +125,30 @@ func (e *endpoint) postSend(req *request) error {
 	return nil
 }
 
-func (e *endpoint) postReceive(req *request) (err error) {
-	allowed, match := uint64(rxFlags), fabric.Match{Tag: tagUntagged, Ignore: tagHasData}
-	if req.what&fiTagged != 0 {
-		allowed |= fiPeek | fiClaim | fiDiscard
-		match = fabric.Match{Tag: req.tag &^ req.ignore, Ignore: req.ignore&tagMask | tagHasData}
+func (e *Endpoint) postReceive(req *Request) (err error) {
+	allowed, match := uint64(fi.RxFlags), fabric.Match{Tag: tagUntagged, Ignore: tagHasData}
+	if req.What&fi.Tagged != 0 {
+		allowed |= fi.Peek | fi.Claim | fi.Discard
+		match = fabric.Match{Tag: req.Tag &^ req.Ignore, Ignore: req.Ignore&tagMask | tagHasData}
 	}
-	special := req.flags & (fiPeek | fiClaim | fiDiscard)
+	special := req.Flags & (fi.Peek | fi.Claim | fi.Discard)
 	switch {
 	case e.rx == nil:
-		return eNoCQ
-	case req.flags&^allowed != 0, special == fiDiscard, special == fiPeek|fiClaim|fiDiscard:
-		return eBadFlags
-	case e.receiving >= maxPosted || !e.channel.hasRoom():
-		return eAgain
-	case special&(fiPeek|fiClaim) == fiClaim:
+		return fi.ErrNoCQ
+	case req.Flags&^allowed != 0, special == fi.Discard, special == fi.Peek|fi.Claim|fi.Discard:
+		return fi.ErrBadFlags
+	case e.receiving >= fi.MaxPosted || !e.channel.hasRoom():
+		return fi.ErrAgain
+	case special&(fi.Peek|fi.Claim) == fi.Claim:
 		return e.takeClaimed(req)
-	case req.what&fiTagged != 0 && match.Tag > tagMask:
-		return errTag(req.tag)
+	case req.What&fi.Tagged != 0 && match.Tag > tagMask:
+		return errTag(req.Tag)
 	case e.only != nil && e.started && e.only.peer == nil && e.only.stopDial == nil:
-		return eNotConnected
+		return fi.ErrNotConnected
 	}
 	var r *route
-	if e.only != nil || e.caps&fiDirectedRecv != 0 && req.peer != noAddress {
-		if r, err = e.routeTo(req.peer); err != nil {
+	if e.only != nil || e.caps&fi.DirectedRecv != 0 && req.Peer != fi.NoAddress {
+		if r, err = e.routeTo(req.Peer); err != nil {
 			return err
 		}
 	}
@@ -153,10 +159,10 @@ func (e *endpoint) postReceive(req *request) (err error) {
 	return nil
 }
 
-func (e *endpoint) newReceive(req *request, r *route, m fabric.Match) *operation {
+func (e *Endpoint) newReceive(req *Request, r *route, m fabric.Match) *operation {
 	o := e.newOperation(req, r)
-	o.op.Kind, o.op.Match, o.op.Buf = fabric.OpRecv, m, req.buf[:min(len(req.buf), maxSize)]
-	o.discard = req.flags&fiDiscard != 0
+	o.op.Kind, o.op.Match, o.op.Buf = fabric.OpRecv, m, req.Buf[:min(len(req.Buf), fi.MaxSize)]
+	o.discard = req.Flags&fi.Discard != 0
 	return o
 }
 
@@ -172,7 +178,7 @@ func (r *route) sender(m fabric.Match) *fabric.Peer {
 // receive posts a receive, or holds it until its sender is connected. Receives
 // match in the order posted, so one from any sender is held behind that, and all
 // others behind it in turn.
-func (e *endpoint) receive(o *operation) {
+func (e *Endpoint) receive(o *operation) {
 	r, m := o.route, &o.op.Match
 	if r != nil {
 		if m.From = r.sender(*m); m.From == nil {
@@ -188,7 +194,7 @@ func (e *endpoint) receive(o *operation) {
 }
 
 // releaseHeld posts the held receives that need wait no longer.
-func (e *endpoint) releaseHeld() {
+func (e *Endpoint) releaseHeld() {
 	held := e.held
 	e.held, e.heldWildcard = nil, false
 	for _, o := range held {
@@ -197,11 +203,11 @@ func (e *endpoint) releaseHeld() {
 	e.channel.flush()
 }
 
-// failHeld fails the held receives that doomed picks, and reports whether there was one.
-func (e *endpoint) failHeld(err error, doomed func(*operation) bool) bool {
+// failHeld fails the held receives that are picked, and reports whether there was one.
+func (e *Endpoint) failHeld(err error, picked func(*operation) bool) bool {
 	before := len(e.held)
 	e.held = slices.DeleteFunc(e.held, func(o *operation) bool {
-		if e.closed || doomed(o) {
+		if e.closed || picked(o) {
 			o.fail(err)
 			return true
 		}
@@ -215,9 +221,9 @@ func (e *endpoint) failHeld(err error, doomed func(*operation) bool) bool {
 }
 
 // peek reports on the first matching message, and claims or discards it if asked.
-func (e *endpoint) peek(req *request, r *route, m fabric.Match) error {
-	if _, taken := e.claims[req.context]; req.flags&fiClaim != 0 && (req.context == 0 || taken) {
-		return refuse(eInvalid, "FI_CLAIM needs a context that holds no other claim")
+func (e *Endpoint) peek(req *Request, r *route, m fabric.Match) error {
+	if _, taken := e.claims[req.Context]; req.Flags&fi.Claim != 0 && (req.Context == 0 || taken) {
+		return fi.Errorf(fi.ErrInvalid, "FI_CLAIM needs a context that holds no other claim")
 	}
 	e.channel.flush()
 	if r != nil {
@@ -228,7 +234,7 @@ func (e *endpoint) peek(req *request, r *route, m fabric.Match) error {
 	var err error
 	// A held receive may have the first right to a message that is there.
 	if h := e.channel.host; !e.heldWildcard && (m.From != nil || r == nil && len(e.held) == 0) {
-		if req.flags&(fiClaim|fiDiscard) != 0 {
+		if req.Flags&(fi.Claim|fi.Discard) != 0 {
 			msg, found, err = h.tryClaim(m)
 		} else {
 			msg, found, err = h.Probe(m)
@@ -237,7 +243,7 @@ func (e *endpoint) peek(req *request, r *route, m fabric.Match) error {
 	if err == nil && !found {
 		err = errNoMessage
 	}
-	if err == nil && req.flags&fiDiscard != 0 {
+	if err == nil && req.Flags&fi.Discard != 0 {
 		o := e.newReceive(req, r, msg.Match())
 		e.channel.add(o, &o.op)
 		return nil
@@ -247,8 +253,8 @@ func (e *endpoint) peek(req *request, r *route, m fabric.Match) error {
 		o.fail(err)
 		return nil
 	}
-	if req.flags&fiClaim != 0 {
-		e.claims[req.context] = msg
+	if req.Flags&fi.Claim != 0 {
+		e.claims[req.Context] = msg
 	}
 	o.describe(&msg)
 	o.finish()
@@ -272,12 +278,12 @@ func (h *host) tryClaim(m fabric.Match) (fabric.Message, bool, error) {
 	}
 }
 
-func (e *endpoint) takeClaimed(req *request) error {
-	msg, ok := e.claims[req.context]
+func (e *Endpoint) takeClaimed(req *Request) error {
+	msg, ok := e.claims[req.Context]
 	if !ok {
-		return refuse(eInvalid, "the context holds no claim; make one with FI_PEEK | FI_CLAIM")
+		return fi.Errorf(fi.ErrInvalid, "the context holds no claim; make one with FI_PEEK | FI_CLAIM")
 	}
-	delete(e.claims, req.context)
+	delete(e.claims, req.Context)
 	o := e.newReceive(req, nil, msg.Match())
 	e.channel.add(o, &o.op)
 	return nil
@@ -285,27 +291,27 @@ func (e *endpoint) takeClaimed(req *request) error {
 
 // awaitNotices posts the receives that turn remote CQ data of writes into
 // completions. Each is posted again when its completion has been read.
-func (e *endpoint) awaitNotices(from *fabric.Peer) {
+func (e *Endpoint) awaitNotices(from *fabric.Peer) {
 	const standing = 4
-	if e.rx == nil || e.caps&fiRMA == 0 || e.caps&fiRemoteWrite == 0 {
+	if e.rx == nil || e.caps&fi.RMA == 0 || e.caps&fi.RemoteWrite == 0 {
 		return
 	}
 	for range standing {
-		req := request{what: fiRMA | fiRemoteWrite, flags: fiCompletion}
+		req := Request{What: fi.RMA | fi.RemoteWrite, Flags: fi.Completion}
 		o := e.newReceive(&req, nil, fabric.Match{From: from, Tag: tagNotice, Ignore: tagHasData | noticeSize})
 		e.channel.add(o, &o.op)
 	}
 	e.channel.flush()
 }
 
-// cancel cancels one operation with this context, if there is one.
-func (e *endpoint) cancel(opContext uintptr) error {
+// Cancel cancels one operation with this context, if there is one.
+func (e *Endpoint) Cancel(opContext uintptr) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
 	e.channel.flush()
 	switch o := e.pending(opContext); {
 	case o == nil:
-		return eNoEntry
+		return fi.ErrNoEntry
 	case o.parts > 0:
 		e.channel.queue.Cancel(o.id)
 		e.channel.progress()
@@ -320,14 +326,14 @@ func (e *endpoint) cancel(opContext uintptr) error {
 
 // pending finds an operation by its context. It looks outwards from the last one
 // found, since programs cancel in the order in which they posted, or the reverse.
-func (e *endpoint) pending(opContext uintptr) *operation {
+func (e *Endpoint) pending(opContext uintptr) *operation {
 	d := e.domain
 	for distance := 0; opContext != 0 && distance < len(d.ops); distance++ {
 		for _, id := range [...]int{d.lastFound + distance, d.lastFound - distance} {
 			if id < 0 || id >= len(d.ops) {
 				continue
 			}
-			if o := d.ops[id]; o.endpoint == e && o.entry.context == opContext && !o.ended {
+			if o := d.ops[id]; o.endpoint == e && o.entry.Context == opContext && !o.ended {
 				d.lastFound = id
 				return o
 			}

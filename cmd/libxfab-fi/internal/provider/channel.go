@@ -1,20 +1,21 @@
 //go:build provider
 
-package main
+package provider
 
 import (
 	"context"
 
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/directory"
 	"github.com/xfab-io/xfab/fabric"
 )
 
 // A channel is a domain's use of a host. Its endpoints share one fabric.Queue, so
 // that a poll costs the same however many connections there are.
 type channel struct {
-	domain    *domain
+	domain    *Domain
 	host      *host
 	queue     *fabric.Queue
-	directory *directory
+	directory *directory.Table
 	users     int // endpoints
 	reserved  int // places in the queue
 
@@ -94,10 +95,10 @@ func (c *channel) pump(ctx context.Context) {
 	}
 }
 
-// close takes the channel out of its domain. Its operations end with its host or their peers.
-func (c *channel) close() {
+// Close takes the channel out of its domain. Its operations end with its host or their peers.
+func (c *channel) Close() {
 	c.flush()
-	c.directory.close()
+	c.directory.Close()
 	delete(c.domain.channels, c.host)
 	if c.domain.dialer == c.host {
 		c.domain.dialer = nil

@@ -1,6 +1,6 @@
 //go:build provider
 
-package main
+package provider
 
 // An FI_EP_RDM endpoint connects on first use. A directed receive names one Peer,
 // so two endpoints must agree on one connection for both directions. If both dial
@@ -11,30 +11,33 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strings"
 	"time"
 
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/directory"
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/greeting"
 	"github.com/xfab-io/xfab/fabric"
 )
 
 // A route leads from an endpoint to one other.
 type route struct {
-	endpoint *endpoint
+	endpoint *Endpoint
 	name     netip.AddrPort
-	peer     *fabric.Peer // nil until connected
-	remote   greeting     // what peer said
-	former   *fabric.Peer // the one before, which may have left messages
-	stopDial func()       // nil unless dialing
+	peer     *fabric.Peer      // nil until connected
+	remote   greeting.Greeting // what peer said
+	former   *fabric.Peer      // the one before, which may have left messages
+	stopDial func()            // nil unless dialing
 
 	backlog   []*operation // sends and accesses that wait, in order, for peer or a key
-	keys      map[uint64]remoteKey
+	keys      map[uint64]directory.Entry
 	lookingUp bool
 }
 
-var errCrossed = errors.New("the two endpoints have another connection")
+// crossedReason is what a listener sends to the dial that does not stand.
+const crossedReason = "the two endpoints have another connection"
 
 // routeTo returns the route for an address that the program has passed.
-func (e *endpoint) routeTo(index uint64) (*route, error) {
+func (e *Endpoint) routeTo(index uint64) (*route, error) {
 	if e.only != nil {
 		return e.only, nil
 	}
@@ -52,7 +55,7 @@ func (e *endpoint) routeTo(index uint64) (*route, error) {
 	return e.byIndex[index], nil
 }
 
-func (e *endpoint) routeNamed(name netip.AddrPort) *route {
+func (e *Endpoint) routeNamed(name netip.AddrPort) *route {
 	r := e.routes[name]
 	if r == nil {
 		e.sweep()
@@ -66,7 +69,7 @@ func (e *endpoint) routeNamed(name netip.AddrPort) *route {
 	return r
 }
 
-func (e *endpoint) forgetIndex(index uint64, name netip.AddrPort) {
+func (e *Endpoint) forgetIndex(index uint64, name netip.AddrPort) {
 	if index < uint64(len(e.byIndex)) {
 		e.byIndex[index] = nil
 	}
@@ -77,7 +80,7 @@ func (e *endpoint) forgetIndex(index uint64, name netip.AddrPort) {
 
 // sweep drops, each time the routes have doubled, those that were kept for
 // messages which have since been received.
-func (e *endpoint) sweep() {
+func (e *Endpoint) sweep() {
 	if len(e.routes) > 2*e.swept {
 		for _, r := range e.routes {
 			r.dropIfUnused()
@@ -89,7 +92,7 @@ func (e *endpoint) sweep() {
 // dropIfUnused keeps the routes of passing strangers from piling up.
 func (r *route) dropIfUnused() {
 	e := r.endpoint
-	if r.peer != nil || r.stopDial != nil || e.av != nil && e.av.index(r.name) != noAddress {
+	if r.peer != nil || r.stopDial != nil || e.av != nil && e.av.index(r.name) != fi.NoAddress {
 		return
 	}
 	if !r.leftMessage(fabric.Match{Ignore: fabric.AnyTag}) {
@@ -108,20 +111,20 @@ func (r *route) leftMessage(m fabric.Match) bool {
 }
 
 // source returns the fi_addr_t of a sender, if it is in the address vector.
-func (e *endpoint) source(p *fabric.Peer) uint64 {
+func (e *Endpoint) source(p *fabric.Peer) uint64 {
 	if p == nil || e.av == nil {
-		return noAddress
+		return fi.NoAddress
 	}
 	if r := e.byPeer[p]; r != nil {
 		return e.av.index(r.name)
 	}
-	g, _ := parseGreeting(p.Hello(), false)
-	return e.av.index(g.from)
+	g, _ := greeting.Parse(p.Hello(), false)
+	return e.av.index(g.From)
 }
 
 // admit decides on a dialer of an FI_EP_RDM endpoint.
-func (e *endpoint) admit(p *fabric.Peer) ([]byte, error) {
-	g, err := parseGreeting(p.Hello(), false)
+func (e *Endpoint) admit(p *fabric.Peer) ([]byte, error) {
+	g, err := greeting.Parse(p.Hello(), false)
 	if err != nil {
 		return nil, err
 	}
@@ -130,16 +133,16 @@ func (e *endpoint) admit(p *fabric.Peer) ([]byte, error) {
 	if e.closed {
 		return nil, errors.New("the endpoint is closing")
 	}
-	r := e.routeNamed(g.from)
-	taken := r.stopDial != nil && e.id < g.id || r.peer != nil && r.remote.id == g.id && r.peer.Err() == nil
+	r := e.routeNamed(g.From)
+	taken := r.stopDial != nil && e.id < g.ID || r.peer != nil && r.remote.ID == g.ID && r.peer.Err() == nil
 	if !taken {
 		r.adopt(p, g)
-	} else if g.to == e.channel.host.name {
-		return nil, errCrossed
+	} else if g.To == e.channel.host.name {
+		return nil, errors.New(crossedReason)
 	}
 	// Otherwise the dialer knows this endpoint by another address, and cannot tell
 	// that they are connected. It gets a second connection, to send on.
-	return e.greeting(g.from, nil).marshal(), nil
+	return e.greeting(g.From, nil).Marshal(), nil
 }
 
 // dial connects in the background, unless that is under way.
@@ -161,19 +164,19 @@ func (r *route) dial() {
 		case err == nil:
 			r.adopt(p, g)
 		default:
-			logLine(failure, err.Error())
+			LogFailure(err.Error())
 			r.abandon(err)
 			r.dropIfUnused()
 		}
 	}()
 }
 
-func (h *host) dial(ctx context.Context, hello greeting) (*fabric.Peer, greeting, error) {
-	p, err := h.Connect(ctx, hello.to.String(), hello.marshal())
+func (h *host) dial(ctx context.Context, hello greeting.Greeting) (*fabric.Peer, greeting.Greeting, error) {
+	p, err := h.Connect(ctx, hello.To.String(), hello.Marshal())
 	if err != nil {
-		return nil, greeting{}, err
+		return nil, greeting.Greeting{}, err
 	}
-	g, err := parseGreeting(p.Hello(), hello.connected)
+	g, err := greeting.Parse(p.Hello(), hello.Connected)
 	if err != nil {
 		p.Close()
 		return nil, g, err
@@ -183,11 +186,11 @@ func (h *host) dial(ctx context.Context, hello greeting) (*fabric.Peer, greeting
 
 // dialUncrossed dials again for as long as the other side has a connection of its
 // own. Either that one arrives here and ends ctx, or it is dead and times out.
-func (h *host) dialUncrossed(ctx context.Context, hello greeting) (*fabric.Peer, greeting, error) {
+func (h *host) dialUncrossed(ctx context.Context, hello greeting.Greeting) (*fabric.Peer, greeting.Greeting, error) {
 	deadline := time.Now().Add(2 * h.limits.PeerTimeout)
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, h.limits.PeerTimeout/10) {
 		p, g, err := h.dial(ctx, hello)
-		if !errors.Is(err, fabric.ErrRejected) || !strings.Contains(err.Error(), errCrossed.Error()) || time.Now().After(deadline) {
+		if reason, _ := fabric.RejectReason(err); reason != crossedReason || time.Now().After(deadline) {
 			return p, g, err
 		}
 		select {
@@ -199,7 +202,7 @@ func (h *host) dialUncrossed(ctx context.Context, hello greeting) (*fabric.Peer,
 }
 
 // adopt makes p the route's connection, and starts what was waiting for one.
-func (r *route) adopt(p *fabric.Peer, g greeting) {
+func (r *route) adopt(p *fabric.Peer, g greeting.Greeting) {
 	e := r.endpoint
 	r.endDial()
 	r.retire()
@@ -243,14 +246,14 @@ func (r *route) watch(p *fabric.Peer) {
 		return
 	}
 	if errors.Is(err, fabric.ErrPeerLost) {
-		logLine(failure, fmt.Sprint(err))
+		LogFailure(fmt.Sprint(err))
 	}
 	r.abandon(err)
 	if e.only == nil {
 		r.retire()
 		r.dropIfUnused()
 	} else if !errors.Is(err, fabric.ErrClosed) {
-		e.eq.push(&event{kind: fiShutdown, owner: e.fid})
+		e.eq.push(&Event{Kind: fi.Shutdown, Owner: e.fid})
 	}
 }
 
@@ -283,7 +286,7 @@ func (r *route) start(o *operation) bool {
 			}
 			return false
 		}
-		o.op.Key, o.op.Offset = remote.key, int64(o.addr-remote.base)
+		o.op.Key, o.op.Offset = remote.Key, int64(o.addr-remote.Base)
 	}
 	o.op.Peer = r.peer
 	c := r.endpoint.channel

@@ -1,19 +1,13 @@
 //go:build provider
 
-package main
+package provider
 
 import (
 	"slices"
 	"time"
-)
 
-// cqEntry is struct fi_cq_tagged_entry, of which each other format is a prefix.
-type cqEntry struct {
-	context   uintptr
-	flags     uint64
-	len, buf  uintptr
-	data, tag uint64
-}
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+)
 
 const (
 	// spinBeforeSleep is how long fi_cq_sread polls, since waking a thread costs
@@ -24,10 +18,10 @@ const (
 	yieldEvery = 256
 )
 
-// A completionQueue cannot overrun: an operation counts against its endpoint's
+// A CompletionQueue cannot overrun: an operation counts against its endpoint's
 // limit until its completion has been read.
-type completionQueue struct {
-	domain    *domain
+type CompletionQueue struct {
+	domain    *Domain
 	entrySize int
 
 	channels    []*channel // of the bound endpoints, each once
@@ -35,54 +29,57 @@ type completionQueue struct {
 	first, last *operation
 	emptyReads  uint
 	signaled    bool
-	bell        bell
-	errData     cMemory
+	changed     condition
+	ErrData     fi.Pointer // the last error's data, which the caller allocates and frees
 }
 
-func newCompletionQueue(d *domain, entrySize int) *completionQueue {
+func NewCompletionQueue(d *Domain, entrySize int) *CompletionQueue {
 	d.users.Add(1)
-	return &completionQueue{domain: d, entrySize: entrySize, bindings: map[*channel]int{}}
+	return &CompletionQueue{domain: d, entrySize: entrySize, bindings: map[*channel]int{}}
 }
 
-func (cq *completionQueue) watch(c *channel) {
+// EntrySize is the size of an entry in the queue's format.
+func (cq *CompletionQueue) EntrySize() int { return cq.entrySize }
+
+func (cq *CompletionQueue) watch(c *channel) {
 	if cq.bindings[c]++; cq.bindings[c] == 1 {
 		cq.channels = append(cq.channels, c)
-		cq.bell.ring()
+		cq.changed.broadcast()
 	}
 }
 
-func (cq *completionQueue) unwatch(c *channel) {
+func (cq *CompletionQueue) unwatch(c *channel) {
 	if cq.bindings[c]--; cq.bindings[c] == 0 {
 		delete(cq.bindings, c)
 		cq.channels = slices.DeleteFunc(slices.Clone(cq.channels), func(other *channel) bool { return other == c })
 	}
 }
 
-func (cq *completionQueue) push(o *operation) {
+func (cq *CompletionQueue) push(o *operation) {
 	if cq.first == nil {
 		cq.first = o
 	} else {
 		cq.last.next = o
 	}
 	cq.last = o
-	cq.bell.ring()
+	cq.changed.broadcast()
 }
 
-func (cq *completionQueue) pop() {
+func (cq *CompletionQueue) pop() {
 	o := cq.first
 	cq.first, o.next = o.next, nil
 	o.consumed()
 }
 
-// read fills out with entries, and sources, unless it is nil, with their senders.
-func (cq *completionQueue) read(out []byte, sources []uint64, timeout time.Duration) (n int, err error) {
+// Read fills out with entries, and sources, unless it is nil, with their senders.
+func (cq *CompletionQueue) Read(out []byte, sources []uint64, timeout time.Duration) (n int, err error) {
 	cq.domain.mu.Lock()
 	if !cq.poll() && timeout != 0 {
 		cq.wait(timeout)
 	}
 	for ; cq.first != nil && cq.first.err == nil && len(out) > 0; n++ {
 		o := cq.first
-		out = out[copy(out, entryBytes(&o.entry)[:cq.entrySize]):]
+		out = out[copy(out, o.entry.Bytes()[:cq.entrySize]):]
 		if sources != nil {
 			sources[n] = o.endpoint.source(o.from)
 		}
@@ -93,21 +90,21 @@ func (cq *completionQueue) read(out []byte, sources []uint64, timeout time.Durat
 		cq.emptyReads = 0
 	case cq.first == nil:
 		cq.emptyReads++
-		err = eAgain
+		err = fi.ErrAgain
 	case cq.first.err != nil:
 		cq.emptyReads++ // a program may spin on FI_PEEK
-		err = eAvail
+		err = fi.ErrAvail
 	}
-	tired := cq.emptyReads%yieldEvery == yieldEvery-1
+	spunLong := cq.emptyReads%yieldEvery == yieldEvery-1
 	cq.domain.mu.Unlock()
-	if tired {
-		yield()
+	if spunLong {
+		fi.Yield()
 	}
 	return n, err
 }
 
 // poll reports whether there is a completion, after looking for one if need be.
-func (cq *completionQueue) poll() bool {
+func (cq *CompletionQueue) poll() bool {
 	for _, c := range cq.channels {
 		if cq.first == nil || len(c.batch) > 0 {
 			c.progress()
@@ -116,7 +113,7 @@ func (cq *completionQueue) poll() bool {
 	return cq.first != nil
 }
 
-func (cq *completionQueue) wait(timeout time.Duration) {
+func (cq *CompletionQueue) wait(timeout time.Duration) {
 	mu := &cq.domain.mu
 	defer func() { cq.signaled = cq.signaled && cq.first != nil }()
 	for start := time.Now(); time.Since(start) < spinBeforeSleep; {
@@ -127,43 +124,43 @@ func (cq *completionQueue) wait(timeout time.Duration) {
 		mu.Lock() // lets other threads in
 	}
 	expired := expiry(timeout)
-	for rung := true; rung && cq.first == nil && !cq.signaled; {
+	for woken := true; woken && cq.first == nil && !cq.signaled; {
 		channels := cq.channels
 		for _, c := range channels {
 			c.addSleepers(1)
 		}
-		rung = cq.bell.wait(mu, expired)
+		woken = cq.changed.wait(mu, expired)
 		for _, c := range channels {
 			c.addSleepers(-1)
 		}
 	}
 }
 
-// signal ends the current wait, or else the next.
-func (cq *completionQueue) signal() {
+// Signal ends the current wait, or else the next.
+func (cq *CompletionQueue) Signal() {
 	cq.domain.mu.Lock()
 	defer cq.domain.mu.Unlock()
 	cq.signaled = true
-	cq.bell.ring()
+	cq.changed.broadcast()
 }
 
-func (cq *completionQueue) readError(give func(entry *cqEntry, overflow int, err error)) error {
+func (cq *CompletionQueue) ReadError(give func(entry *fi.CQEntry, overflow int, err error)) error {
 	cq.domain.mu.Lock()
 	defer cq.domain.mu.Unlock()
 	o := cq.first
 	if o == nil || o.err == nil {
-		return eAgain
+		return fi.ErrAgain
 	}
 	give(&o.entry, o.overflow, o.err)
 	cq.pop()
 	return nil
 }
 
-func (cq *completionQueue) close() error {
+func (cq *CompletionQueue) Close() error {
 	cq.domain.mu.Lock()
 	defer cq.domain.mu.Unlock()
 	if len(cq.channels) > 0 {
-		return eBusy
+		return fi.ErrBusy
 	}
 	for cq.first != nil {
 		cq.pop()

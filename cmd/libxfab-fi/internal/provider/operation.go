@@ -1,11 +1,12 @@
 //go:build provider
 
-package main
+package provider
 
 import (
 	"encoding/binary"
 	"errors"
 
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
 	"github.com/xfab-io/xfab/fabric"
 )
 
@@ -17,7 +18,7 @@ type operation struct {
 }
 
 type operationState struct {
-	endpoint *endpoint // nil while idle
+	endpoint *Endpoint // nil while idle
 	route    *route    // nil for a receive from any sender
 	op       fabric.Op
 
@@ -30,14 +31,14 @@ type operationState struct {
 	ended     bool
 	parts     int // how many fabric.Ops of it are in the queue
 
-	entry    cqEntry
+	entry    fi.CQEntry
 	from     *fabric.Peer
 	overflow int // bytes that did not fit
 	err      error
 	next     *operation // in a completion queue
 }
 
-func (e *endpoint) newOperation(req *request, r *route) *operation {
+func (e *Endpoint) newOperation(req *Request, r *route) *operation {
 	d := e.domain
 	var o *operation
 	if last := len(d.idle) - 1; last >= 0 {
@@ -46,8 +47,8 @@ func (e *endpoint) newOperation(req *request, r *route) *operation {
 		o = &operation{id: uint64(len(d.ops))}
 		d.ops = append(d.ops, o)
 	}
-	o.endpoint, o.route, o.report = e, r, req.flags&fiCompletion != 0
-	o.entry.context, o.entry.flags = req.context, req.what
+	o.endpoint, o.route, o.report = e, r, req.Flags&fi.Completion != 0
+	o.entry.Context, o.entry.Flags = req.Context, req.What
 	if o.count(+1); !o.inbound() && !o.report {
 		e.unreported++
 	}
@@ -71,8 +72,8 @@ func (o *operation) count(n int) {
 	}
 }
 
-func (o *operation) inbound() bool  { return o.entry.flags&(fiRecv|fiRemoteWrite) != 0 }
-func (o *operation) isNotice() bool { return o.entry.flags&fiRemoteWrite != 0 }
+func (o *operation) inbound() bool  { return o.entry.Flags&(fi.Recv|fi.RemoteWrite) != 0 }
+func (o *operation) isNotice() bool { return o.entry.Flags&fi.RemoteWrite != 0 }
 func (o *operation) needsKey() bool { return o.op.Kind != fabric.OpSend }
 
 // complete takes the completion of one of the operation's parts.
@@ -105,22 +106,22 @@ func (o *operation) received(m *fabric.Message) {
 	o.describe(m)
 	switch {
 	case o.isNotice():
-		o.entry.len = uintptr(m.Tag & noticeSize)
+		o.entry.Len = uintptr(m.Tag & noticeSize)
 	case o.discard:
 		o.err = nil
 	case truncated:
-		o.entry.len, o.overflow = uintptr(len(o.op.Buf)), m.Len-len(o.op.Buf)
+		o.entry.Len, o.overflow = uintptr(len(o.op.Buf)), m.Len-len(o.op.Buf)
 	}
 }
 
 func (o *operation) describe(m *fabric.Message) {
-	o.from, o.entry.len, o.entry.buf = m.From, uintptr(m.Len), uintptr(addressOf(o.op.Buf))
-	if o.entry.flags&fiTagged != 0 {
-		o.entry.tag = m.Tag & tagMask
+	o.from, o.entry.Len, o.entry.Buf = m.From, uintptr(m.Len), uintptr(fi.AddressOf(o.op.Buf))
+	if o.entry.Flags&fi.Tagged != 0 {
+		o.entry.Tag = m.Tag & tagMask
 	}
 	if m.Tag&tagHasData != 0 {
-		o.entry.flags |= fiRemoteCQData
-		o.entry.data = m.Data
+		o.entry.Flags |= fi.RemoteCQData
+		o.entry.Data = m.Data
 	}
 }
 

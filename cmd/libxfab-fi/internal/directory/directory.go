@@ -1,0 +1,148 @@
+//go:build provider
+
+// Package directory turns libfabric's keys into xfab's.
+//
+// libfabric's keys have 64 bits, which the program may choose, and xfab's have 30
+// bytes. So each side lists its regions in a directory that is itself a region. A
+// peer reads one bucket of it the first time it uses a key, and the owner's
+// program takes no part.
+package directory
+
+import (
+	"context"
+	"encoding/binary"
+	"hash/crc32"
+
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/rma"
+)
+
+// A Region is memory that the program has registered.
+type Region struct {
+	Key uint64
+	// Base is the address by which peers name the first byte.
+	Base   uint64
+	Buf    []byte
+	Access rma.Access // 0 if it is only for local use, which needs nothing
+}
+
+// An entry of the directory is the 64-bit key, the address of the region's first
+// byte, xfab's key, and a checksum that shows an empty or half-written entry.
+const (
+	entryBase = 8
+	entryKey  = 16
+	entrySum  = entryKey + rma.KeySize
+	entrySize = entrySum + 4
+
+	bucketBits = 11
+	bucketSize = 32 * entrySize // four times the mean load at fi.MaxRegions
+)
+
+func bucketOffset(key uint64) int {
+	const goldenRatio = 0x9e3779b97f4a7c15
+	return int(key*goldenRatio>>(64-bucketBits)) * bucketSize
+}
+
+func intact(entry []byte) bool {
+	return crc32.ChecksumIEEE(entry[:entrySum]) == binary.LittleEndian.Uint32(entry[entrySum:])
+}
+
+// A Table opens regions to the peers of one endpoint. A nil one opens none.
+type Table struct {
+	endpoint *fabric.Endpoint
+	table    *rma.Region
+	listed   map[*Region]listing
+}
+
+type listing struct {
+	region *rma.Region
+	entry  []byte
+}
+
+// New returns a Table that lists the given regions.
+func New(ep *fabric.Endpoint, regions map[uint64]*Region) (*Table, error) {
+	table, err := ep.Register(make([]byte, bucketSize<<bucketBits), rma.Read)
+	if err != nil {
+		return nil, err
+	}
+	dir := &Table{endpoint: ep, table: table, listed: map[*Region]listing{}}
+	for _, r := range regions {
+		if err := dir.Add(r); err != nil {
+			dir.Close()
+			return nil, err
+		}
+	}
+	return dir, nil
+}
+
+// Key is what a peer needs for Lookup.
+func (dir *Table) Key() rma.Key { return dir.table.Key() }
+
+// Add opens a region.
+func (dir *Table) Add(r *Region) error {
+	if dir == nil {
+		return nil
+	}
+	bucket := dir.table.Bytes()[bucketOffset(r.Key):][:bucketSize]
+	for len(bucket) > 0 && intact(bucket) {
+		bucket = bucket[entrySize:]
+	}
+	if len(bucket) == 0 {
+		return fi.Errorf(fi.ErrNoKey, "too many keys collide with %#x; request another", r.Key)
+	}
+	opened, err := dir.endpoint.Register(r.Buf, r.Access)
+	if err != nil {
+		return err
+	}
+	entry := binary.LittleEndian.AppendUint64(bucket[:0], r.Key)
+	entry = binary.LittleEndian.AppendUint64(entry, r.Base)
+	entry, _ = opened.Key().AppendBinary(entry)
+	dir.listed[r] = listing{opened, binary.LittleEndian.AppendUint32(entry, crc32.ChecksumIEEE(entry))}
+	return nil
+}
+
+// Remove closes a region.
+func (dir *Table) Remove(r *Region) {
+	if dir != nil {
+		l := dir.listed[r]
+		clear(l.entry)
+		l.region.Close()
+		delete(dir.listed, r)
+	}
+}
+
+// Close closes every region, and the table.
+func (dir *Table) Close() {
+	if dir != nil {
+		for r := range dir.listed {
+			dir.Remove(r)
+		}
+		dir.table.Close()
+	}
+}
+
+// An Entry is what a peer's directory says of a 64-bit key.
+type Entry struct {
+	Key  rma.Key
+	Base uint64
+}
+
+// Lookup looks a key up. It waits for the network.
+func Lookup(p *fabric.Peer, directory rma.Key, key uint64) (found Entry, err error) {
+	if directory == (rma.Key{}) {
+		return found, fi.Errorf(fi.ErrNotSupported, "%v serves no RMA; open its endpoint with FI_RMA or FI_ATOMIC", p)
+	}
+	bucket := make([]byte, bucketSize)
+	if err := p.Read(context.Background(), directory, int64(bucketOffset(key)), bucket); err != nil {
+		return found, err
+	}
+	for entry := bucket; len(entry) > 0; entry = entry[entrySize:] {
+		if binary.LittleEndian.Uint64(entry) == key && intact(entry) {
+			found.Base = binary.LittleEndian.Uint64(entry[entryBase:])
+			err := found.Key.UnmarshalBinary(entry[entryKey:entrySum])
+			return found, err
+		}
+	}
+	return found, fi.Errorf(fi.ErrKeyRejected, "%v has no region with remote access under this key; it is wrong, or its region was closed", p)
+}
