@@ -233,11 +233,11 @@ func (s site) send(to netip.Addr, port uint16, text string) {
 	}))
 }
 
-const testPatience = 30 * time.Second
+const testTimeout = 30 * time.Second
 
 func nextText(l *Lease) string {
 	frames := make([][]byte, 1)
-	for deadline := time.Now().Add(testPatience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		for _, s := range l.Sockets {
 			if s.Receive(frames) == 1 {
 				_, text, _ := bytes.Cut(frames[0], header)
@@ -272,7 +272,7 @@ func (s site) wantByKernel(fd int, to netip.Addr, port uint16, text string) {
 
 func (s site) eventually(what string, ok func() bool) {
 	s.Helper()
-	for deadline := time.Now().Add(testPatience); !ok(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !ok(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			s.Fatalf("never: %s", what)
 		}
@@ -283,7 +283,7 @@ func (s site) await(what string, c <-chan struct{}) {
 	s.Helper()
 	select {
 	case <-c:
-	case <-time.After(testPatience):
+	case <-time.After(testTimeout):
 		s.Fatalf("never: %s", what)
 	}
 }

@@ -83,7 +83,7 @@ func ask(conn *unixsock.Conn, room *atomic.Int64) []Endpoint {
 	case errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET):
 		return nil // it has just closed
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		endpoints = []Endpoint{{Error: fmt.Sprintf("no answer in %v: the process is stopped, in a debugger or starved of CPU", patience)}}
+		endpoints = []Endpoint{{Error: fmt.Sprintf("no answer in %v: the process is stopped, in a debugger or starved of CPU", silenceTimeout)}}
 	case err != nil:
 		endpoints = []Endpoint{{Error: "unreadable answer: " + err.Error()}}
 	}
@@ -108,7 +108,7 @@ func read(conn *unixsock.Conn, room *atomic.Int64) (endpoints []Endpoint, err er
 		}
 	}()
 	for entries, end := 0, time.Now().Add(answerTime); entries < maxEntries; {
-		if err := conn.SetDeadline(time.Now().Add(min(patience, time.Until(end)))); err != nil {
+		if err := conn.SetDeadline(time.Now().Add(min(silenceTimeout, time.Until(end)))); err != nil {
 			return nil, err
 		}
 		var text json.RawMessage

@@ -13,9 +13,9 @@ const (
 	kind = "status/1"
 	// peersPerPart keeps a part within unixsock.MaxMessage.
 	peersPerPart = 32
-	// patience bounds a process's silence, and answerTime its whole answer.
-	patience   = 3 * time.Second
-	answerTime = 30 * time.Second
+	// silenceTimeout bounds a process's silence, and answerTime its whole answer.
+	silenceTimeout = 3 * time.Second
+	answerTime     = 30 * time.Second
 )
 
 // part is one message of an answer: an endpoint without its peers, some peers
