@@ -25,7 +25,7 @@ func (e *Endpoint) Claim(ctx context.Context, m Match) (msg Message, err error) 
 func (e *Endpoint) receive(ctx context.Context, w *waiter, m *Match, found *Message) (err error) {
 	op := &w.op
 	if op.Peer, err = e.own(m.From); err != nil {
-		return opError(op.Kind, m.From, err, false)
+		return w.refuse(m.From, err)
 	}
 	op.Tag, op.Ignore, op.Claim = m.Tag, m.Ignore, m.claim
 	_, err = e.call(ctx, w, m.From, found)
@@ -77,12 +77,20 @@ func newCall(kind engine.Kind, buf []byte) *waiter {
 	return w
 }
 
+// refuse ends a blocking call that was never posted.
+func (w *waiter) refuse(p *Peer, cause error) error {
+	err := opError(w.op.Kind, p, cause, false)
+	w.op.Request = engine.Request{}
+	w.free()
+	return err
+}
+
 // call is a blocking call: a post and a wait. p, which may be nil, is its peer.
 // Only a receive needs found.
 func (e *Endpoint) call(ctx context.Context, w *waiter, p *Peer, found *Message) (value uint64, err error) {
 	op, d := &w.op, e.driver
 	if err := e.check(ctx); err != nil {
-		return 0, opError(op.Kind, p, err, false)
+		return 0, w.refuse(p, err)
 	}
 	w.driver, w.ready = d, false
 	d.enter()

@@ -127,7 +127,7 @@ func newAccess(kind engine.Kind, k *rma.Key, off int64, buf []byte) *waiter {
 
 func (p *Peer) call(ctx context.Context, w *waiter) (uint64, error) {
 	if !p.valid() {
-		return 0, opError(w.op.Kind, nil, engine.ErrNoPeer, false)
+		return 0, w.refuse(nil, engine.ErrNoPeer)
 	}
 	w.op.Peer = p.core
 	return p.endpoint.call(ctx, w, p, nil)

@@ -26,12 +26,13 @@ var (
 // order in which they end. A nil or zero Queue acts as a closed one that takes nothing.
 type Queue struct {
 	endpoint *Endpoint
+	sequence uint64
 
 	// The driver's lock covers the rest.
 	closed  bool
 	pending container.List[posted]
 	byID    *container.Index[posted] // kept from the first Cancel on
-	done    container.Queue[Completion]
+	done    completions
 	waiters container.List[waiter]
 	spare   *posted // those that have ended, until the queue is closed
 }
@@ -50,13 +51,24 @@ func (e *Endpoint) NewQueue() *Queue {
 	if !e.valid() {
 		return &Queue{}
 	}
-	return &Queue{endpoint: e}
+	e.driver.lock()
+	defer e.driver.unlock()
+	return &Queue{endpoint: e, sequence: e.service.NewSequence()}
 }
 
 func (q *Queue) valid() bool { return q != nil && q.endpoint != nil }
 
 // Post starts the operations in order, and never blocks. One batch shares packets
 // and system calls. Each Op gives exactly one Completion, which holds any error.
+//
+// A message fails undelivered, with the write's kind of error, if a write or atomic
+// posted before it on this queue to the same peer fails, unless that one's
+// Completion had been taken by the time of the message's Post.
+//
+// Beyond Limits.MaxQueued, operations complete with ErrLimit. A queue remembers any
+// number of those whose IDs rise by a constant step, and at least MaxQueued others.
+// Past that it refuses all, until Wait or Poll has returned ErrLimit with the number
+// that have no Completion.
 func (q *Queue) Post(ops ...Op) {
 	if !q.valid() {
 		return
@@ -67,7 +79,7 @@ func (q *Queue) Post(ops ...Op) {
 		q.post(&ops[i])
 	}
 	d.unpolled += len(ops)
-	if q.done.Len() > 0 {
+	if q.done.len() > 0 {
 		q.wakeAll()
 	}
 	d.leave()
@@ -83,23 +95,27 @@ func (q *Queue) post(op *Op) {
 	switch {
 	case q.closed:
 		err = errQueueClosed
-	case q.pending.Len()+q.done.Len() >= maxQueued:
+	case q.pending.Len()+q.done.len() >= maxQueued || q.done.overrun > 0:
 		err = errQueueFull
+	case len(q.done.failed) > 0 && peer != nil && engine.Kind(op.Kind).Sends():
+		err = q.done.afterFailedWrite(peer)
 	}
 	if err != nil {
-		q.done.Push(Completion{ID: op.ID, Kind: op.Kind, Err: opError(engine.Kind(op.Kind), target, err, false)})
+		if q.done.refuse(op, target, err); engine.Kind(op.Kind).Writes() && q.done.overrun == 0 {
+			q.done.noteFailedWrite(peer, err)
+		}
 		return
 	}
 	// A fence holds nothing back when no access is pending, which TrySend requires.
 	if op.Kind == OpSend && !op.Sync && peer != nil && peer.TrySend(tag, op.Data, op.Buf) {
-		c := q.done.Extend()
+		c := q.done.ended.Extend()
 		c.ID, c.Kind = op.ID, OpSend
 		return
 	}
 	p := q.spare
 	if p == nil {
 		p = &posted{queue: q}
-		p.op.Done = p.complete
+		p.op.Done, p.op.Sequence = p.complete, q.sequence
 	}
 	p.id, p.nextSpare, q.spare = op.ID, nil, p.nextSpare
 	r := &p.op.Request
@@ -121,13 +137,16 @@ func (q *Queue) index(p *posted) { q.byID.At(container.Key{Value: p.id}).Push(&p
 
 func (p *posted) complete(op *engine.Op) {
 	q, e := p.queue, p.queue.endpoint
-	c := q.done.Extend()
+	c := q.done.ended.Extend()
 	c.ID, c.Kind, c.Value = p.id, OpKind(op.Kind), op.Value
 	if op.Message.From != nil {
 		e.describe(&c.Message, &op.Message)
 	}
 	if op.Err != nil {
 		c.Err = opError(op.Kind, cmp.Or(c.Message.From, e.peer(op.Peer)), op.Err, op.InDoubt)
+		if op.WriteFailed() {
+			q.done.noteFailedWrite(op.Peer, op.Err)
+		}
 	}
 	p.link.Remove()
 	p.idLink.Remove()
@@ -147,14 +166,14 @@ func (q *Queue) wakeAll() {
 // take moves completions to into. It fails if none is there and none can come.
 func (q *Queue) take(into []Completion) (int, error) {
 	switch {
-	case q.done.Len()+q.pending.Len() > 0:
+	case q.done.len()+q.pending.Len() > 0 || q.done.overrun > 0:
 	case q.closed:
-		q.done.Trim()
+		q.done.ended.Trim()
 		return 0, errQueueClosed
 	default:
 		return 0, q.endpoint.service.Err()
 	}
-	return q.done.Drain(into), nil
+	return q.done.take(into)
 }
 
 // Wait waits for at least one completion, fills into with as many as are ready,
@@ -205,7 +224,7 @@ func (q *Queue) Poll(into []Completion) (int, error) {
 	if q.valid() {
 		d := q.endpoint.driver
 		d.lock()
-		if q.done.Len() == 0 {
+		if q.done.len() == 0 {
 			d.pollOnce()
 		}
 		n, err = q.take(into)

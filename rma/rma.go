@@ -12,12 +12,13 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// The ways in which an access is refused. Each fails one operation, which had
-// no effect, and leaves the peer usable. Test for them with errors.Is.
+// The ways in which an access is refused. Each fails one operation, which had no
+// effect unless it is also in doubt, and leaves the peer usable. Test for them with errors.Is.
 var (
 	// ErrBadKey means a key that is zero, malformed, of another endpoint, or of a closed region.
 	ErrBadKey = region.ErrBadKey
-	// ErrDenied means that the region lacks the right that the operation needs.
+	// ErrDenied means that the region lacks the right that the operation needs, or
+	// that its memory faulted.
 	ErrDenied = region.ErrDenied
 	// ErrRange means a range outside the region, or a misaligned atomic.
 	ErrRange = region.ErrRange
@@ -58,7 +59,8 @@ func (a Access) String() string {
 type Region region.Handle
 
 // Bytes returns the region's memory. Memory from Alloc is freed when the region
-// or its endpoint is closed: it must not be used then, and Bytes returns nil.
+// or its endpoint is closed: Bytes then returns nil. After the region's Close a
+// later Alloc may reuse it, so it must not be used.
 func (r *Region) Bytes() []byte {
 	if r == nil {
 		return nil

@@ -101,6 +101,8 @@ func (p *Peer) end(why error) {
 		e.log.Warn("xfab: peer lost", "peer", p.info.Remote, "cause", why)
 	}
 	e.stopTimer(&p.timer)
+	e.stopTimer(&p.watch)
+	p.stallLink.Remove()
 	p.hungUp, p.backlog = true, nil
 	p.stop(why)
 	if s == nil {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -56,16 +57,17 @@ type Op struct {
 	since       mono.Time
 	cancelled   error // why it is to end as soon as it can
 	pendingLink container.Link[Op]
-	queueLink   container.Link[Op] // among posted receives, or in the outbox or the flushes
+	queueLink   container.Link[Op] // among posted receives, or in the outbox, the fetches or the flushes
 
 	Request
 
-	after      uint64 // as an access it waits for those older than this
-	number     uint64 // of its offer or its flush
-	loan       *region.Region
-	fetching   *message
-	rma        transport.RMA
-	accessLink container.Link[Op]
+	after                    uint64 // as an access it waits for those older than this
+	number                   uint64 // of its offer or its flush
+	yielding                 bool   // its fetch is cancelled in favour of another message
+	loan                     *region.Region
+	fetching                 *message
+	rma                      transport.RMA
+	accessLink, sequenceLink container.Link[Op]
 }
 
 // Request is what an Op asks for. The fields are as in fabric.Op.
@@ -82,6 +84,9 @@ type Request struct {
 	Key             region.Key
 	Offset          int64
 	Operand, Expect uint64
+
+	// Sequence is zero, or from NewSequence.
+	Sequence uint64
 }
 
 // stage is what an operation is waiting for.
@@ -162,10 +167,18 @@ func (op *Op) finish(err error) {
 	op.queueLink.Remove()
 	if op.stage != matching {
 		op.rma.Buf, op.Msg = nil, nil
+		op.sequenceLink.Remove()
 	}
 	op.stage, op.Err = idle, err
+	var followers []*Op
+	if op.WriteFailed() {
+		followers = op.takeFollowers()
+	}
 	if op.Done != nil {
 		op.Done(op)
+	}
+	for _, later := range slices.Backward(followers) {
+		later.failFollower(AfterFailedWrite(err))
 	}
 }
 
@@ -175,7 +188,7 @@ func (e *Engine) Cancel(op *Op, err error) {
 	e.settle()
 }
 
-// cancel ends no other operation unless op's peer is open.
+// cancel ends no other operation unless op's peer is open or being admitted.
 func (e *Engine) cancel(op *Op, err error) {
 	if op.stage == idle || op.cancelled != nil {
 		return

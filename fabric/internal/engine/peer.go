@@ -73,6 +73,7 @@ type Peer struct {
 	offers     map[uint64]*message
 	unreported uint64 // messages that no receipt has counted
 	receiveCredit
+	fetchState
 }
 
 func (e *Engine) newPeer() *Peer { return &Peer{engine: e, id: e.next()} }

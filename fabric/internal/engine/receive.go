@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -21,12 +23,12 @@ func (p *Peer) deliver(tag, data uint64, body []byte) {
 	s := p.service
 	op := s.findReceive(p, tag)
 	switch {
-	case op == nil:
-		s.keep(p.newMessage(tag, data, body))
-	case op.Kind == Claim || region.Copy(op.Buf, body) != region.OK:
+	case op == nil || op.Kind == Claim || region.Copy(op.Buf, body) != region.OK:
 		s.place(p.newMessage(tag, data, body))
 	default:
-		s.unpost(op)
+		if s.unpost(op); p.fetches.Len() > 0 {
+			p.pass(op, p.engine.next())
+		}
 		p.refund(len(body) + overhead)
 		op.finish(op.received(p, tag, data, len(body)))
 	}
@@ -37,8 +39,8 @@ func (s *Service) place(m *message) {
 	if op := s.findReceive(m.from, m.tag); op != nil {
 		s.unpost(op)
 		s.give(op, m)
-	} else {
-		s.keep(m)
+	} else if s.keep(m); s.stalled.Len() > 0 && !m.from.stalled() {
+		s.yieldFetches()
 	}
 }
 
@@ -47,6 +49,9 @@ func (s *Service) place(m *message) {
 func (s *Service) look(from *Peer, tag, ignore, claim uint64) (*message, error) {
 	if claim == 0 {
 		if m := s.findMessage(from, tag, ignore); m != nil {
+			if from == nil && m.number != 0 && m.from.stalled() {
+				m = cmp.Or(s.findUnstalled(filter{tag, ignore}), m)
+			}
 			return m, nil
 		}
 	} else if m := s.claims[claim]; m != nil && !m.fetching && (from == nil || from == m.from) {
@@ -138,6 +143,7 @@ func (s *Service) give(op *Op, m *message) {
 			m.claimed, s.claims[m.order] = true, m
 			p.claimed.Push(&m.peerLink, m)
 		}
+		p.pass(op, m.order)
 		found.Claim = m.order
 		op.Message = found
 		op.finish(nil)
@@ -146,6 +152,7 @@ func (s *Service) give(op *Op, m *message) {
 			s.place(m)
 		}
 	case m.number == 0:
+		p.pass(op, m.order)
 		m.discard()
 		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 	case p.state != open:

@@ -73,14 +73,23 @@ func (p *Peer) fetch(op *Op, m *message) {
 	}
 	op.stage, op.fetching, m.fetching = fetching, m, true
 	op.rma = transport.RMA{Verb: transport.Read, Ref: m.ref, Buf: buf, Once: true, Owner: op}
-	p.engine.queued = true
+	if p.engine.queued = true; !m.claimed {
+		p.watchFetch(op)
+	}
 	p.conn.Post(&op.rma)
 }
 
 func (p *Peer) fetched(op *Op) {
 	s, m, err := p.service, op.fetching, op.rma.Err
-	op.fetching, m.fetching, op.rma.Buf = nil, false, nil
+	yielded := op.yielding && op.cancelled == nil
+	op.queueLink.Remove()
+	op.fetching, m.fetching, op.yielding, op.rma.Buf = nil, false, false, nil
+	if s.stalled.Len() > 0 {
+		defer s.yieldFetches()
+	}
 	if err == nil {
+		p.answered()
+		p.pass(op, m.order)
 		found, number := m.describe(), m.number
 		m.discard()
 		p.answer(frame{kind: frameTaken, number: number})
@@ -91,6 +100,9 @@ func (p *Peer) fetched(op *Op) {
 	ours := errors.Is(err, transport.ErrLimit) || errors.Is(err, transport.ErrUnsupported) || errors.Is(err, transport.ErrInvalid)
 	survives := (ours || errors.Is(err, context.Canceled)) && !m.withdrawn && p.state == open
 	switch {
+	case survives && yielded && !ours && p.overtaken(m):
+		p.fetch(op, m)
+		return
 	case survives && m.claimed:
 	case survives:
 		s.place(m)

@@ -36,6 +36,7 @@ func (p *Peer) spend(n int) uint64 {
 
 func (p *Peer) post(op *Op) {
 	p.pending.Push(&op.pendingLink, op)
+	p.follow(op)
 	if op.Fence {
 		p.fence = op.order
 	}

@@ -33,7 +33,9 @@ type Service struct {
 	peers      container.List[Peer] // from the hello until they have ended and left nothing
 	unaccepted container.List[Peer]
 	dials      container.List[Dial]
-	pending    container.List[Op] // receives from any peer
+	pending    container.List[Op]  // receives from any peer
+	followers  container.Index[Op] // messages behind accesses, by sequence and peer
+	stalled    container.List[Peer]
 	matcher
 	counts Counts
 

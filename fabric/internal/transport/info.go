@@ -40,7 +40,8 @@ type ConnInfo struct {
 	// MTU is the largest IP packet known to get through, or zero.
 	MTU int
 	RTT time.Duration
-	// Silence is how long ago the peer was last heard.
+	// Silence is how long ago the peer was last heard, by any path. The engine
+	// takes a long one during a read for a stall.
 	Silence time.Duration
 	Traffic
 }

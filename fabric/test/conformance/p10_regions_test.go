@@ -179,3 +179,18 @@ func TestP10AnyMemoryCanBeARegion(t *testing.T) {
 		}
 	})
 }
+
+func TestP10AllocatedMemoryOutlivesItsEndpoint(t *testing.T) {
+	skipOnHardware(t)
+	play(t, func(s *side) {
+		s.Listen()
+		r, err := s.E.Alloc(64*kib, all)
+		s.Must(err)
+		mem := r.Bytes()
+		copy(mem, pattern(1, len(mem)))
+		s.Close()
+		runtime.GC()
+		s.Same("the memory", mem, pattern(1, len(mem)))
+		clear(mem)
+	})
+}

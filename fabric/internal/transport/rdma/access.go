@@ -114,6 +114,7 @@ func (c *conn) postNext(a *access) (t *Transfer, ok bool, err error) {
 func (l *linkEvents) Done(t *Transfer) {
 	c, a := (*conn)(l), t.of
 	c.inFlight -= t.weight()
+	c.moved = c.e.now
 	a.op.Result = t.Result
 	if t.Err != nil && a.op.Err == nil {
 		c.stop(a, t.Err)

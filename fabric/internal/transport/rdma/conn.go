@@ -35,6 +35,7 @@ type conn struct {
 	state state
 
 	timers
+	moved mono.Time // when a transfer last ended, which takes only the peer's device
 
 	transcript []byte   // Hello and Challenge, which the proofs cover
 	backlog    [][]byte // control frames; messages wait behind them
@@ -276,6 +277,6 @@ func (c *conn) raiseEvents() {
 
 func (c *conn) Info() transport.ConnInfo {
 	info := c.link.Info()
-	info.Silence = c.e.clock().Sub(c.heard)
+	info.Silence = c.e.clock().Sub(max(c.heard, c.moved))
 	return info
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
 )
 
 // shared is the memory that a port shares with the programs of all its devices,
@@ -61,7 +62,7 @@ func (c *claimer) addChunk(size int) ([]byte, error) {
 		}
 		return nil, err
 	}
-	memory, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := region.Map(fd, size)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("map memory for the XDP program: %w", err), unix.Close(fd))
 	}
@@ -132,7 +133,7 @@ func (c *claimer) offerChunks() {
 
 func (s *shared) close() (err error) {
 	for _, c := range s.chunks {
-		err = errors.Join(err, unix.Munmap(c.memory), unix.Close(c.fd))
+		err = errors.Join(err, region.Unmap(c.memory), unix.Close(c.fd))
 	}
 	s.chunks = nil
 	return err

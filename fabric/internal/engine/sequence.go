@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/xfab-io/xfab/fabric/internal/container"
+)
+
+// A message tells its receiver that the writes before it are in place. So within
+// a sequence, which is what one queue posts, a write that fails takes the later
+// messages to its peer with it. None of those has left, as they wait for the write.
+
+// NewSequence returns a value for Request.Sequence.
+func (s *Service) NewSequence() uint64 { return s.engine.next() }
+
+// Writes tells whether k changes the peer's memory.
+func (k Kind) Writes() bool {
+	return k == Write || k == WriteNotify || k == FetchAdd || k == CompareSwap
+}
+
+// Sends tells whether k delivers a message.
+func (k Kind) Sends() bool { return k == Send || k == WriteNotify }
+
+// WriteFailed tells whether the ended op should have changed the peer's memory, and may not have.
+func (op *Op) WriteFailed() bool { return op.Err != nil && op.Kind.Writes() && !op.placed }
+
+type afterWriteError struct{ cause error }
+
+func (e afterWriteError) Error() string {
+	return "not sent, because an earlier write on its queue failed: " + e.cause.Error()
+}
+
+func (e afterWriteError) Unwrap() error { return e.cause }
+
+// AfterFailedWrite returns the error of a message that follows a write that failed with cause.
+func AfterFailedWrite(cause error) error {
+	if errors.As(cause, new(afterWriteError)) {
+		return cause
+	}
+	return afterWriteError{cause}
+}
+
+func (op *Op) sequenceKey() container.Key {
+	return container.Key{Group: op.Sequence, Value: op.Peer.id}
+}
+
+// follow notes the new op, if it is a message that an earlier write may yet fail.
+func (p *Peer) follow(op *Op) {
+	if op.Sequence != 0 && op.Kind.Sends() && p.accesses.Len() > 0 {
+		p.service.followers.At(op.sequenceKey()).Push(&op.sequenceLink, op)
+	}
+}
+
+// takeFollowers returns, newest first, the messages that the failed write takes with it.
+func (op *Op) takeFollowers() (later []*Op) {
+	index := &op.service.followers
+	// The messages of a peer that is ending fail anyway, with a better reason.
+	for op.Peer != nil && op.Peer.state <= open && index.First(op.sequenceKey()) != nil {
+		last := index.At(op.sequenceKey()).Last()
+		if last.order < op.order {
+			break
+		}
+		last.sequenceLink.Remove()
+		later = append(later, last)
+	}
+	return later
+}
+
+// failFollower is cancel without the pump, which would send the next follower.
+func (op *Op) failFollower(err error) {
+	switch p := op.Peer; {
+	case op.cancelled != nil:
+	case op.stage == accessing:
+		op.cancelled = err
+		p.cancelAccess(op)
+	default:
+		p.dropAccess(op)
+		op.InDoubt = op.placed
+		op.finish(err)
+	}
+}
