@@ -8,7 +8,7 @@ import (
 	"github.com/xfab-io/xfab/fabric"
 )
 
-// An answerer is the server's side of one lane.
+// An answerer is the server's side of one flow.
 type answerer interface {
 	// answer serves one pass, up to the client's empty message.
 	answer(ctx context.Context) error
@@ -25,7 +25,7 @@ func (f *findings) verdict() error { return f.first }
 
 // echoer answers a ping-pong.
 type echoer struct {
-	lane
+	flow
 	findings
 	buf []byte
 }
@@ -47,7 +47,7 @@ func (e *echoer) answer(ctx context.Context) error {
 
 // sink receives a stream of messages, with a window of receives always posted.
 type sink struct {
-	lane
+	flow
 	findings
 	queue *fabric.Queue
 	buf   []byte
@@ -59,10 +59,10 @@ type sink struct {
 	order          []uint64
 }
 
-func newSink(l lane) *sink {
+func newSink(l flow) *sink {
 	window := l.spec.Window
 	s := &sink{
-		lane: l, queue: l.ep.NewQueue(), buf: touch(make([]byte, l.spec.laneBytes())),
+		flow: l, queue: l.ep.NewQueue(), buf: touch(make([]byte, l.spec.flowBytes())),
 		ops: make([]fabric.Op, window), ended: make([]fabric.Completion, window), order: make([]uint64, window),
 	}
 	for i := range s.ops {
@@ -117,9 +117,9 @@ func (s *sink) answer(ctx context.Context) error {
 	return nil
 }
 
-// target owns the memory of an RMA lane. It takes no part but to inspect it.
+// target owns the memory of an RMA flow. It takes no part but to inspect it.
 type target struct {
-	lane
+	flow
 	findings
 	memory []byte
 	inbox  [noteSize]byte

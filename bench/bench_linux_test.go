@@ -13,12 +13,12 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-const patience = time.Minute
+const testTimeout = time.Minute
 
-var loopback = fabric.Config{Backend: "udp", Spin: -1, PeerTimeout: patience}
+var loopback = fabric.Config{Backend: "udp", Spin: -1, PeerTimeout: testTimeout}
 
-func patient(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+func testContext(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -47,7 +47,7 @@ func open(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
 }
 
 func dial(t *testing.T, addr string) *Client {
-	c, err := Dial(patient(t), open(t, loopback), addr)
+	c, err := Dial(testContext(t), open(t, loopback), addr)
 	labtest.Must(t, err)
 	return c
 }
@@ -65,7 +65,7 @@ func TestEveryKindOfSpecRuns(t *testing.T) {
 	for _, base := range []Spec{{}, {Verify: true}, {Verify: true, Parallel: 3, Register: true}, {TCP: true}, {TCP: true, Verify: true, Parallel: 3}} {
 		base.Count, base.Window = count, 3
 		for _, spec := range Plan(base, []Test{Latency, Rate}, Ops, []int{1, 70_001}) {
-			r, err := c.Run(patient(t), spec)
+			r, err := c.Run(testContext(t), spec)
 			labtest.Must(t, err)
 			path := map[bool]string{false: "udp", true: "tcp"}[spec.TCP]
 			if r.Ops != count || r.OpsPerS <= 0 || r.Verified != spec.Verify || r.Path != path || r.Backend != path ||
@@ -81,10 +81,10 @@ func TestRatesCountWhatTheServerReceived(t *testing.T) {
 	c := dial(t, s.Addr())
 	spec := Spec{Op: Send, Test: Rate, Duration: 20 * time.Millisecond}.withDefaults()
 	test := &clientTest{Client: c, spec: spec}
-	ready, err := c.call(patient(t), request{Verb: prepare, Spec: spec})
-	labtest.Must(t, errors.Join(err, test.openLanes(patient(t), ready)))
+	ready, err := c.call(testContext(t), request{Verb: prepare, Spec: spec})
+	labtest.Must(t, errors.Join(err, test.openFlows(testContext(t), ready)))
 	before := s.ep.Stats().MessagesReceived
-	p, err := test.pass(patient(t), 0, spec.Duration)
+	p, err := test.pass(testContext(t), 0, spec.Duration)
 	labtest.Must(t, err)
 	const control = 2 // the pass's start and end
 	if got := s.ep.Stats().MessagesReceived - before - control; got != uint64(p.ops) || p.elapsed < spec.Duration {
@@ -101,7 +101,7 @@ func TestVerificationCanFail(t *testing.T) {
 		if spec.Op == Send && spec.Test == Latency {
 			continue // the server does not look: see TestWrongEchoIsNoticed
 		}
-		c, ctx := dial(t, s.Addr()), patient(t)
+		c, ctx := dial(t, s.Addr()), testContext(t)
 		ready, err := c.call(ctx, request{Verb: prepare, Spec: spec, Seed: 1})
 		if err == nil && spec.Op.onWord() {
 			_, err = c.peer.FetchAdd(ctx, ready.Key, 0, 1)
@@ -115,9 +115,9 @@ func TestVerificationCanFail(t *testing.T) {
 }
 
 func TestWrongEchoIsNoticed(t *testing.T) {
-	ep, ctx := open(t, loopback), patient(t)
+	ep, ctx := open(t, loopback), testContext(t)
 	spec := Spec{Op: Send, Test: Latency, Verify: true}.withDefaults()
-	d := newFabricDriver(newLane(ep, ep.Self(), spec, 1, 0), reply{}.Key, 0)
+	d := newFabricDriver(newFlow(ep, ep.Self(), spec, 1, 0), reply{}.Key, 0)
 	labtest.Must(t, ep.Self().Send(ctx, d.tag, make([]byte, spec.Size))) // it comes before the true echo
 	if _, err := timeEach(ctx, d, true, limit{count: 1}, NewTimings()); !errors.Is(err, errMismatch) {
 		t.Errorf("got %v; want a failed verification", err)
@@ -138,7 +138,7 @@ func (idleDriver) stage()                        {}
 func (idleDriver) inspect(context.Context) error { return nil }
 
 func TestClientsShareOneMemoryLimit(t *testing.T) {
-	s, ctx := serve(t, 8<<20), patient(t)
+	s, ctx := serve(t, 8<<20), testContext(t)
 	first, second := dial(t, s.Addr()), dial(t, s.Addr())
 	spec := Spec{Op: Write, Test: Latency, Size: 5 << 20, Count: 1}.withDefaults()
 	_, err := second.Run(ctx, Spec{Op: Write, Test: Bandwidth, Size: MaxSize, Window: MaxWindow, Parallel: MaxParallel, Verify: true})
@@ -158,7 +158,7 @@ func TestClientsShareOneMemoryLimit(t *testing.T) {
 }
 
 func TestServerOutlivesBadRequests(t *testing.T) {
-	s, ctx := serve(t, DefaultMemory), patient(t)
+	s, ctx := serve(t, DefaultMemory), testContext(t)
 	c := dial(t, s.Addr())
 	for _, spec := range []Spec{
 		{},
@@ -181,12 +181,12 @@ func TestServerOutlivesBadRequests(t *testing.T) {
 	labtest.Must(t, err)
 }
 
-func TestBaselineNeedsATicket(t *testing.T) {
+func TestBaselineNeedsAToken(t *testing.T) {
 	s := serve(t, DefaultMemory)
-	conn, err := dialTCP(patient(t), "127.0.0.1", reply{Port: s.baseline.port(), Ticket: strings.Repeat("A", ticketSize)}, 0)
+	conn, err := dialTCP(testContext(t), "127.0.0.1", reply{Port: s.baseline.port(), Token: strings.Repeat("A", tokenSize)}, 0)
 	labtest.Must(t, err)
 	defer conn.Close()
-	labtest.Must(t, conn.SetDeadline(time.Now().Add(patience)))
+	labtest.Must(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("got %v; want the connection closed", err)
 	}
@@ -208,8 +208,8 @@ func TestStrangersAreToldApart(t *testing.T) {
 	cfg := loopback
 	cfg.Listen = "127.0.0.1:0"
 	other := open(t, cfg)
-	_, err := Dial(patient(t), open(t, loopback), other.Addr())
+	_, err := Dial(testContext(t), open(t, loopback), other.Addr())
 	wantError(t, err, "not a benchmark server")
-	_, err = other.Connect(patient(t), serve(t, DefaultMemory).Addr(), []byte("xfab bench 0"))
+	_, err = other.Connect(testContext(t), serve(t, DefaultMemory).Addr(), []byte("xfab bench 0"))
 	wantError(t, err, "same version")
 }

@@ -39,7 +39,7 @@ func Dial(ctx context.Context, ep *fabric.Endpoint, addr string) (*Client, error
 // Close ends the connection.
 func (c *Client) Close() error { return c.peer.Close() }
 
-// A driver makes the traffic of one lane.
+// A driver makes the traffic of one flow.
 type driver interface {
 	// once does one blocking operation. A verified one is framed by stage and
 	// inspect, which are not timed.
@@ -53,7 +53,7 @@ type driver interface {
 	close()
 }
 
-// A limit ends a lane's pass: after count operations, or if that is negative
+// A limit ends a flow's pass: after count operations, or if that is negative
 // at the deadline, though never before the first.
 type limit struct {
 	count    int64
@@ -115,7 +115,7 @@ type clientTest struct {
 	timings []Timings
 }
 
-// pass is the outcome of one run of all lanes.
+// pass is the outcome of one run of all flows.
 type pass struct {
 	ops            int64
 	elapsed        time.Duration
@@ -128,7 +128,7 @@ func (t *clientTest) run(ctx context.Context, ready reply) (Result, error) {
 			d.close()
 		}
 	}()
-	if err := t.openLanes(ctx, ready); err != nil {
+	if err := t.openFlows(ctx, ready); err != nil {
 		return Result{}, err
 	}
 	const longestWarmUp = 200 * time.Millisecond
@@ -146,9 +146,9 @@ func (t *clientTest) run(ctx context.Context, ready reply) (Result, error) {
 	return result, err
 }
 
-func (t *clientTest) openLanes(ctx context.Context, ready reply) error {
+func (t *clientTest) openFlows(ctx context.Context, ready reply) error {
 	for i := range t.spec.Parallel {
-		l := newLane(t.ep, t.peer, t.spec, t.seed, i)
+		l := newFlow(t.ep, t.peer, t.spec, t.seed, i)
 		if t.spec.TCP {
 			conn, err := dialTCP(ctx, t.TCPHost, ready, i)
 			if err != nil {
@@ -177,15 +177,15 @@ func (t *clientTest) pass(ctx context.Context, count int64, duration time.Durati
 		return p, err
 	}
 
-	lanes := int64(len(t.drivers))
-	done := make([]int64, lanes)
+	flows := int64(len(t.drivers))
+	done := make([]int64, flows)
 	p.client, err = meter(func() uint64 { return retransmits(t.peer, t.conns) }, func() error {
 		start := mono.Now()
 		defer func() { p.elapsed = mono.Now().Sub(start) }()
-		return eachLane(ctx, len(t.drivers), func(ctx context.Context, i int) (err error) {
+		return eachFlow(ctx, len(t.drivers), func(ctx context.Context, i int) (err error) {
 			until := limit{count: -1, deadline: start.Add(duration)}
 			if count > 0 {
-				until.count = (count + int64(i)) / lanes
+				until.count = (count + int64(i)) / flows
 			}
 			if done[i], err = t.drive(ctx, i, until); err != nil {
 				return err
@@ -204,10 +204,10 @@ func (t *clientTest) pass(ctx context.Context, count int64, duration time.Durati
 	return p, err
 }
 
-func (t *clientTest) drive(ctx context.Context, lane int, until limit) (int64, error) {
+func (t *clientTest) drive(ctx context.Context, flow int, until limit) (int64, error) {
 	switch t.spec.Test {
 	case Latency:
-		return timeEach(ctx, t.drivers[lane], t.spec.Verify, until, t.timings[lane])
+		return timeEach(ctx, t.drivers[flow], t.spec.Verify, until, t.timings[flow])
 	case Idle:
 		select {
 		case <-time.After(until.deadline.Sub(mono.Now())):
@@ -215,7 +215,7 @@ func (t *clientTest) drive(ctx context.Context, lane int, until limit) (int64, e
 		}
 		return 0, ctx.Err()
 	default:
-		return t.drivers[lane].stream(ctx, until)
+		return t.drivers[flow].stream(ctx, until)
 	}
 }
 

@@ -15,12 +15,12 @@ import (
 
 // A test is this conversation on controlTag, in JSON:
 //
-//	prepare  ->  reply with the key, or the TCP port and ticket
+//	prepare  ->  reply with the key, or the TCP port and token
 //	pass     ->  an empty message on passTag, the traffic, then a reply with the server's usage
 //	pass     ->  the same again, this time measured
 //	release  ->  reply
 //
-// The traffic of lane i has the tag laneTag+i. Each lane ends a pass with an
+// The traffic of flow i has the tag flowTag+i. Each flow ends a pass with an
 // empty message, which the server returns once it has all that came before.
 
 // Greeting is the hello of both sides. Its number changes with the conversation.
@@ -29,7 +29,7 @@ const Greeting = "xfab bench 1"
 const (
 	controlTag = iota + 1
 	passTag
-	laneTag
+	flowTag
 )
 
 const maxControl = 4096
@@ -51,10 +51,10 @@ type request struct {
 type reply struct {
 	Error string  `json:"error,omitzero"`
 	Key   rma.Key `json:"key,omitzero"`
-	// Port takes TCP connections that start with Ticket.
-	Port   int    `json:"port,omitzero"`
-	Ticket string `json:"ticket,omitzero"`
-	Usage  usage  `json:"usage,omitzero"`
+	// Port takes TCP connections that start with Token.
+	Port  int    `json:"port,omitzero"`
+	Token string `json:"ticket,omitzero"`
+	Usage usage  `json:"usage,omitzero"`
 }
 
 func sendJSON(ctx context.Context, p *fabric.Peer, v any) error {
@@ -100,8 +100,8 @@ func meter(retransmits func() uint64, f func() error) (usage, error) {
 
 func (u usage) cpuPercent() float64 { return 100 * float64(u.CPU) / float64(max(u.Wall, 1)) }
 
-// eachLane runs f for n lanes at once. The first failure stops the others, and is returned.
-func eachLane(ctx context.Context, n int, f func(ctx context.Context, lane int) error) error {
+// eachFlow runs f for n flows at once. The first failure stops the others, and is returned.
+func eachFlow(ctx context.Context, n int, f func(ctx context.Context, flow int) error) error {
 	if n == 1 {
 		return f(ctx, 0)
 	}
@@ -119,28 +119,28 @@ func eachLane(ctx context.Context, n int, f func(ctx context.Context, lane int) 
 	return context.Cause(ctx)
 }
 
-// A lane is what one goroutine's traffic has in common on both sides.
-type lane struct {
+// A flow is what one goroutine's traffic has in common on both sides.
+type flow struct {
 	spec Spec
 	ep   *fabric.Endpoint
 	peer *fabric.Peer
 	tag  uint64
 	data *pattern
-	// seq numbers the lane's operations, through all passes.
+	// seq numbers the flow's operations, through all passes.
 	seq uint64
 }
 
-func newLane(ep *fabric.Endpoint, peer *fabric.Peer, spec Spec, seed uint64, index int) lane {
-	return lane{spec: spec, ep: ep, peer: peer, tag: laneTag + uint64(index), data: &pattern{seed: seed + uint64(index)<<48}}
+func newFlow(ep *fabric.Endpoint, peer *fabric.Peer, spec Spec, seed uint64, index int) flow {
+	return flow{spec: spec, ep: ep, peer: peer, tag: flowTag + uint64(index), data: &pattern{seed: seed + uint64(index)<<48}}
 }
 
-func (l *lane) match() fabric.Match { return fabric.Match{From: l.peer, Tag: l.tag} }
+func (l *flow) match() fabric.Match { return fabric.Match{From: l.peer, Tag: l.tag} }
 
 // position is where operation seq's bytes start in the pattern.
-func (l *lane) position(seq uint64) uint64 { return seq * uint64(l.spec.Size) }
+func (l *flow) position(seq uint64) uint64 { return seq * uint64(l.spec.Size) }
 
 // slot returns the i'th operation-sized part of buf.
-func (l *lane) slot(buf []byte, i int) []byte { return buf[i*l.spec.Size:][:l.spec.Size] }
+func (l *flow) slot(buf []byte, i int) []byte { return buf[i*l.spec.Size:][:l.spec.Size] }
 
 var errOutOfStep = errors.New("the other side is out of step; run the same version of xfab on both")
 

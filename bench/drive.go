@@ -13,20 +13,20 @@ var opKinds = map[Op]fabric.OpKind{
 	Send: fabric.OpSend, Write: fabric.OpWrite, Read: fabric.OpRead, Atomic: fabric.OpFetchAdd, Swap: fabric.OpCompareSwap,
 }
 
-// fabricDriver makes a lane's traffic on the fabric.
+// fabricDriver makes a flow's traffic on the fabric.
 //
 // Unverified operations are all alike, so the loops only post them again.
-// Verified ones go in waves of up to a window: staged, run, then inspected.
+// Verified ones go in batches of up to a window: staged, run, then inspected.
 type fabricDriver struct {
-	lane
+	flow
 	queue *fabric.Queue
 	ops   []fabric.Op
 	ended []fabric.Completion
-	// base is where the lane's part of the server's region starts.
+	// base is where the flow's part of the server's region starts.
 	base int64
 	// echo receives the answers of a ping-pong.
 	echo []byte
-	// found holds each atomic's result in a wave, and seen tells them apart.
+	// found holds each atomic's result in a batch, and seen tells them apart.
 	found []uint64
 	seen  []bool
 	// swaps counts the compare-swaps on each slot's word.
@@ -34,17 +34,17 @@ type fabricDriver struct {
 	note  [noteSize]byte
 }
 
-// A note asks the server to inspect its region: the first operation of a wave, and how many there were.
+// A note asks the server to inspect its region: the first operation of a batch, and how many there were.
 const noteSize = 2 * wordSize
 
-func newFabricDriver(l lane, key rma.Key, index int) *fabricDriver {
+func newFabricDriver(l flow, key rma.Key, index int) *fabricDriver {
 	s := l.spec
 	d := &fabricDriver{
-		lane:  l,
+		flow:  l,
 		queue: l.ep.NewQueue(),
 		ops:   make([]fabric.Op, s.Window),
 		ended: make([]fabric.Completion, s.Window),
-		base:  int64(index) * int64(s.laneBytes()),
+		base:  int64(index) * int64(s.flowBytes()),
 		found: make([]uint64, s.Window),
 		seen:  make([]bool, s.Window),
 		swaps: make([]uint64, s.Window),
@@ -97,7 +97,7 @@ func (d *fabricDriver) once(ctx context.Context) (err error) {
 
 func (d *fabricDriver) stream(ctx context.Context, until limit) (int64, error) {
 	if d.spec.Verify {
-		return d.streamWaves(ctx, until)
+		return d.streamBatchs(ctx, until)
 	}
 	var started int64
 	for flying := 0; ; {
@@ -126,13 +126,13 @@ func (d *fabricDriver) wait(ctx context.Context) ([]fabric.Completion, error) {
 	return d.ended[:n], err
 }
 
-func (d *fabricDriver) streamWaves(ctx context.Context, until limit) (done int64, err error) {
+func (d *fabricDriver) streamBatchs(ctx context.Context, until limit) (done int64, err error) {
 	for {
 		n := until.allow(done, len(d.ops), mono.Now())
 		if n == 0 {
 			return done, nil
 		}
-		d.stageWave(n)
+		d.stageBatch(n)
 		d.queue.Post(d.ops[:n]...)
 		for left := n; left > 0; {
 			ended, err := d.wait(ctx)
@@ -144,17 +144,17 @@ func (d *fabricDriver) streamWaves(ctx context.Context, until limit) (done int64
 			}
 			left -= len(ended)
 		}
-		if err := d.inspectWave(ctx, n); err != nil {
+		if err := d.inspectBatch(ctx, n); err != nil {
 			return 0, err
 		}
 		done += int64(n)
 	}
 }
 
-func (d *fabricDriver) stage()                            { d.stageWave(1) }
-func (d *fabricDriver) inspect(ctx context.Context) error { return d.inspectWave(ctx, 1) }
+func (d *fabricDriver) stage()                            { d.stageBatch(1) }
+func (d *fabricDriver) inspect(ctx context.Context) error { return d.inspectBatch(ctx, 1) }
 
-func (d *fabricDriver) stageWave(n int) {
+func (d *fabricDriver) stageBatch(n int) {
 	for i := range n {
 		op, seq := &d.ops[i], d.seq+uint64(i)
 		switch op.Kind {
@@ -169,7 +169,7 @@ func (d *fabricDriver) stageWave(n int) {
 	}
 }
 
-func (d *fabricDriver) inspectWave(ctx context.Context, n int) error {
+func (d *fabricDriver) inspectBatch(ctx context.Context, n int) error {
 	first := d.seq
 	d.seq += uint64(n)
 	switch d.spec.Op {
@@ -215,8 +215,8 @@ func (d *fabricDriver) askInspection(ctx context.Context, first uint64, n int) e
 
 func (d *fabricDriver) finish(ctx context.Context) error { return d.endPass(ctx, d.queue, d.ended) }
 
-// endPass tells the server how many operations the lane has done, and waits until it has them all.
-func (l *lane) endPass(ctx context.Context, queue *fabric.Queue, ended []fabric.Completion) error {
+// endPass tells the server how many operations the flow has done, and waits until it has them all.
+func (l *flow) endPass(ctx context.Context, queue *fabric.Queue, ended []fabric.Completion) error {
 	queue.Post(fabric.Op{Kind: fabric.OpSend, Peer: l.peer, Tag: l.tag, Data: l.seq})
 	if _, err := queue.Wait(ctx, ended); err != nil {
 		return err

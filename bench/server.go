@@ -76,7 +76,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		}
 		wg.Go(func() {
 			s.logf("%s connected", peer)
-			err := s.converse(ctx, peer)
+			err := s.serveClient(ctx, peer)
 			_ = peer.Close() // as above
 			if errors.Is(err, fabric.ErrPeerClosed) {
 				s.logf("%s left", peer)
@@ -93,8 +93,8 @@ func (s *Server) logf(format string, args ...any) {
 	}
 }
 
-// converse answers one client until something fails.
-func (s *Server) converse(ctx context.Context, peer *fabric.Peer) error {
+// serveClient answers one client until something fails.
+func (s *Server) serveClient(ctx context.Context, peer *fabric.Peer) error {
 	t := &serverTest{Server: s, peer: peer}
 	defer t.release()
 	for {
@@ -110,11 +110,11 @@ func (s *Server) converse(ctx context.Context, peer *fabric.Peer) error {
 			if r, refusal = t.prepare(req.Spec, req.Seed); refusal != nil {
 				t.release()
 			}
-		case req.Verb == runPass && t.lanes != nil:
+		case req.Verb == runPass && t.flows != nil:
 			if r.Usage, err = t.pass(ctx); err != nil {
 				return err
 			}
-			for _, l := range t.lanes {
+			for _, l := range t.flows {
 				refusal = cmp.Or(refusal, l.verdict())
 			}
 		case req.Verb == release:
@@ -135,11 +135,11 @@ func (s *Server) converse(ctx context.Context, peer *fabric.Peer) error {
 // serverTest is what the server holds for a client's present Spec.
 type serverTest struct {
 	*Server
-	peer    *fabric.Peer
-	held    int64
-	lanes   []answerer
-	region  *rma.Region
-	tickets *tcpTicket
+	peer   *fabric.Peer
+	held   int64
+	flows  []answerer
+	region *rma.Region
+	tokens *tcpToken
 }
 
 func (t *serverTest) prepare(spec Spec, seed uint64) (r reply, err error) {
@@ -151,8 +151,8 @@ func (t *serverTest) prepare(spec Spec, seed uint64) (r reply, err error) {
 	}
 	switch {
 	case spec.TCP:
-		t.tickets = t.baseline.issue(spec.Parallel)
-		r.Port, r.Ticket = t.baseline.port(), t.tickets.text
+		t.tokens = t.baseline.issue(spec.Parallel)
+		r.Port, r.Token = t.baseline.port(), t.tokens.text
 	case spec.Op != Send:
 		if t.region, err = t.openRegion(spec); err != nil {
 			return r, err
@@ -160,7 +160,7 @@ func (t *serverTest) prepare(spec Spec, seed uint64) (r reply, err error) {
 		r.Key = t.region.Key()
 	}
 	for i := range spec.Parallel {
-		t.lanes = append(t.lanes, t.newAnswerer(newLane(t.ep, t.peer, spec, seed, i), i))
+		t.flows = append(t.flows, t.newAnswerer(newFlow(t.ep, t.peer, spec, seed, i), i))
 	}
 	return r, nil
 }
@@ -184,7 +184,7 @@ func (t *serverTest) reserve(need int64) error {
 }
 
 func (t *serverTest) openRegion(spec Spec) (*rma.Region, error) {
-	size := spec.Parallel * spec.laneBytes()
+	size := spec.Parallel * spec.flowBytes()
 	right := map[Op]rma.Access{Write: rma.Write, Read: rma.Read, Atomic: rma.Atomic, Swap: rma.Atomic}[spec.Op]
 	if spec.Register {
 		return t.ep.Register(make([]byte, size), right)
@@ -192,15 +192,15 @@ func (t *serverTest) openRegion(spec Spec) (*rma.Region, error) {
 	return t.ep.Alloc(size, right)
 }
 
-func (t *serverTest) newAnswerer(l lane, index int) answerer {
-	size := l.spec.laneBytes()
+func (t *serverTest) newAnswerer(l flow, index int) answerer {
+	size := l.spec.flowBytes()
 	switch {
 	case l.spec.TCP:
-		return newTCPAnswerer(l, t.tickets.conns[index])
+		return newTCPAnswerer(l, t.tokens.conns[index])
 	case l.spec.Op == Send && l.spec.streams():
 		return newSink(l)
 	case l.spec.Op == Send:
-		return &echoer{lane: l, buf: touch(make([]byte, l.spec.Size))}
+		return &echoer{flow: l, buf: touch(make([]byte, l.spec.Size))}
 	}
 	memory := t.region.Bytes()[index*size:][:size]
 	switch {
@@ -209,12 +209,12 @@ func (t *serverTest) newAnswerer(l lane, index int) answerer {
 	case !l.spec.Op.onWord():
 		touch(memory)
 	}
-	return &target{lane: l, memory: memory}
+	return &target{flow: l, memory: memory}
 }
 
 func (t *serverTest) pass(ctx context.Context) (usage, error) {
 	var conns []*net.TCPConn
-	for _, l := range t.lanes {
+	for _, l := range t.flows {
 		if l, ok := l.(*tcpAnswerer); ok {
 			if err := l.start(ctx); err != nil {
 				return usage{}, err
@@ -226,21 +226,21 @@ func (t *serverTest) pass(ctx context.Context) (usage, error) {
 		if err := t.peer.Send(ctx, passTag, nil); err != nil {
 			return err
 		}
-		return eachLane(ctx, len(t.lanes), func(ctx context.Context, i int) error {
-			if err := t.lanes[i].answer(ctx); err != nil {
+		return eachFlow(ctx, len(t.flows), func(ctx context.Context, i int) error {
+			if err := t.flows[i].answer(ctx); err != nil {
 				return err
 			}
-			return t.peer.Send(ctx, laneTag+uint64(i), nil)
+			return t.peer.Send(ctx, flowTag+uint64(i), nil)
 		})
 	})
 }
 
 func (t *serverTest) release() {
-	for _, l := range t.lanes {
+	for _, l := range t.flows {
 		l.close()
 	}
 	_ = t.region.Close() // never fails
-	t.baseline.revoke(t.tickets)
+	t.baseline.revoke(t.tokens)
 	held := t.held
 	*t = serverTest{Server: t.Server, peer: t.peer}
 	if held > 32<<20 {

@@ -152,7 +152,7 @@ func (s Spec) check() error {
 
 func (s Spec) streams() bool { return s.Test == Rate || s.Test == Bandwidth }
 
-// slots is how many buffers a lane has. Operations whose bytes nobody looks at
+// slots is how many buffers a flow has. Operations whose bytes nobody looks at
 // share one, as they do in perftest and iperf3.
 func (s Spec) slots() int {
 	if s.Verify {
@@ -165,8 +165,8 @@ func (s Spec) slots() int {
 // or misplaced answer differs from the right one.
 const readShifts = 61
 
-// laneBytes is the memory of one lane, in whole cache lines.
-func (s Spec) laneBytes() int {
+// flowBytes is the memory of one flow, in whole cache lines.
+func (s Spec) flowBytes() int {
 	const line = 64
 	if s.Op == Read {
 		return (s.Size + readShifts + line - 1) / line * line
@@ -176,11 +176,11 @@ func (s Spec) laneBytes() int {
 
 // serverBytes is about what the server must allocate.
 func (s Spec) serverBytes() int64 {
-	const perLane, perOp = 32 << 10, 1 << 10 // a goroutine with its scratch; a posted receive
-	data := s.laneBytes()
+	const perFlow, perOp = 32 << 10, 1 << 10 // a goroutine with its scratch; a posted receive
+	data := s.flowBytes()
 	if s.TCP {
 		request, reply := s.tcpSizes()
 		data = s.tcpBuffer(request) + s.tcpBuffer(reply)
 	}
-	return int64(s.Parallel) * int64(data+perLane+perOp*s.Window)
+	return int64(s.Parallel) * int64(data+perFlow+perOp*s.Window)
 }

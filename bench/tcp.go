@@ -36,7 +36,7 @@ func (s Spec) tcpBuffer(size int) int {
 	return size * min(s.Window, max(batchBytes/max(size, 1), 1))
 }
 
-// tcpStream is one end of a lane's connection. Verified, it carries the lane's pattern both ways.
+// tcpStream is one end of a flow's connection. Verified, it carries the flow's pattern both ways.
 type tcpStream struct {
 	conn           *net.TCPConn
 	check          *pattern // nil if not verified
@@ -44,7 +44,7 @@ type tcpStream struct {
 	received, sent uint64
 }
 
-func newTCPStream(l lane, inSize, outSize int) tcpStream {
+func newTCPStream(l flow, inSize, outSize int) tcpStream {
 	s := tcpStream{in: touch(make([]byte, l.spec.tcpBuffer(inSize))), out: touch(make([]byte, l.spec.tcpBuffer(outSize)))}
 	if l.spec.Verify {
 		s.check = l.data
@@ -79,9 +79,9 @@ func (s *tcpStream) read(size int) error {
 	return err
 }
 
-// tcpDriver makes a lane's traffic over TCP. The passes are still agreed on the fabric.
+// tcpDriver makes a flow's traffic over TCP. The passes are still agreed on the fabric.
 type tcpDriver struct {
-	lane
+	flow
 	tcpStream
 	request, reply int
 	queue          *fabric.Queue
@@ -89,8 +89,8 @@ type tcpDriver struct {
 	closed         chan struct{}
 }
 
-func newTCPDriver(ctx context.Context, l lane, conn *net.TCPConn) *tcpDriver {
-	d := &tcpDriver{lane: l, queue: l.ep.NewQueue(), closed: make(chan struct{})}
+func newTCPDriver(ctx context.Context, l flow, conn *net.TCPConn) *tcpDriver {
+	d := &tcpDriver{flow: l, queue: l.ep.NewQueue(), closed: make(chan struct{})}
 	d.request, d.reply = l.spec.tcpSizes()
 	d.tcpStream = newTCPStream(l, d.reply, d.request)
 	d.conn = conn
@@ -156,9 +156,9 @@ func (d *tcpDriver) explain(err error) error {
 	return fmt.Errorf("the TCP connection ended (%w); see the server's output", err)
 }
 
-// tcpAnswerer is the server's side of a TCP lane.
+// tcpAnswerer is the server's side of a TCP flow.
 type tcpAnswerer struct {
-	lane
+	flow
 	tcpStream
 	arrival <-chan *net.TCPConn
 	// requests counts those that have been read and answered. Once it reaches
@@ -170,15 +170,15 @@ type tcpAnswerer struct {
 	done    chan struct{}
 }
 
-func newTCPAnswerer(l lane, arrival <-chan *net.TCPConn) *tcpAnswerer {
+func newTCPAnswerer(l flow, arrival <-chan *net.TCPConn) *tcpAnswerer {
 	request, reply := l.spec.tcpSizes()
 	return &tcpAnswerer{
-		lane: l, tcpStream: newTCPStream(l, request, reply), arrival: arrival,
+		flow: l, tcpStream: newTCPStream(l, request, reply), arrival: arrival,
 		reached: make(chan struct{}, 1), done: make(chan struct{}),
 	}
 }
 
-// start waits for the lane's connection, if it has none yet.
+// start waits for the flow's connection, if it has none yet.
 func (a *tcpAnswerer) start(ctx context.Context) error {
 	if a.conn != nil {
 		return nil
@@ -191,7 +191,7 @@ func (a *tcpAnswerer) start(ctx context.Context) error {
 			_ = a.conn.Close() // so that the client notices
 		}()
 		return nil
-	case <-time.After(tcpPatience):
+	case <-time.After(tcpTimeout):
 		return errOutOfStep
 	case <-ctx.Done():
 		return ctx.Err()

@@ -14,38 +14,38 @@ import (
 	"time"
 )
 
-// A TCP connection starts with a ticket, which the client got over the fabric,
-// and its lane's number. So the baseline is closed to whoever lacks the Secret.
+// A TCP connection starts with a token, which the client got over the fabric,
+// and its flow's number. So the baseline is closed to whoever lacks the Secret.
 
 const (
-	ticketSize  = 26 // of rand.Text, at least
-	tcpPatience = 10 * time.Second
-	// maxStrangers bounds the connections that have yet to show a ticket. More wait in the kernel.
-	maxStrangers = 256
+	tokenSize  = 26 // of rand.Text, at least
+	tcpTimeout = 10 * time.Second
+	// maxUnverified bounds the connections that have yet to show a token. More wait in the kernel.
+	maxUnverified = 256
 )
 
-func dialTCP(ctx context.Context, host string, ready reply, lane int) (*net.TCPConn, error) {
-	dialer := net.Dialer{Timeout: tcpPatience, Control: tuneTCP}
+func dialTCP(ctx context.Context, host string, ready reply, flow int) (*net.TCPConn, error) {
+	dialer := net.Dialer{Timeout: tcpTimeout, Control: tuneTCP}
 	conn, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(ready.Port)))
 	if err != nil {
 		return nil, fmt.Errorf("%w; let TCP port %d through the firewall, or leave out --baseline", err, ready.Port)
 	}
-	if _, err := conn.Write(binary.LittleEndian.AppendUint16([]byte(ready.Ticket), uint16(lane))); err != nil {
+	if _, err := conn.Write(binary.LittleEndian.AppendUint16([]byte(ready.Token), uint16(flow))); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn.(*net.TCPConn), nil
 }
 
-// tcpListener hands each connection to the lane whose ticket it shows.
+// tcpListener hands each connection to the flow whose token it shows.
 type tcpListener struct {
 	listener *net.TCPListener
 	mu       sync.Mutex
-	tickets  map[string]*tcpTicket
+	tokens   map[string]*tcpToken
 }
 
-type tcpTicket struct {
+type tcpToken struct {
 	text  string
-	conns []chan *net.TCPConn // one for each lane
+	conns []chan *net.TCPConn // one for each flow
 }
 
 // listenTCP listens where the endpoint does. It takes another port if a back
@@ -70,14 +70,14 @@ func listenTCP(asked, dialable string) (*tcpListener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for the TCP baseline: %w", err)
 	}
-	return &tcpListener{listener: l.(*net.TCPListener), tickets: map[string]*tcpTicket{}}, nil
+	return &tcpListener{listener: l.(*net.TCPListener), tokens: map[string]*tcpToken{}}, nil
 }
 
 func (l *tcpListener) port() int { return l.listener.Addr().(*net.TCPAddr).Port }
 func (l *tcpListener) close()    { _ = l.listener.Close() }
 
 func (l *tcpListener) serve(ctx context.Context) {
-	strangers := make(chan struct{}, maxStrangers)
+	strangers := make(chan struct{}, maxUnverified)
 	for {
 		conn, err := l.listener.AcceptTCP()
 		if errors.Is(err, net.ErrClosed) {
@@ -102,8 +102,8 @@ func (l *tcpListener) serve(ctx context.Context) {
 }
 
 func (l *tcpListener) admit(conn *net.TCPConn) bool {
-	var shown [ticketSize + 2]byte
-	_ = conn.SetDeadline(time.Now().Add(tcpPatience)) // fails only if the read will
+	var shown [tokenSize + 2]byte
+	_ = conn.SetDeadline(time.Now().Add(tcpTimeout)) // fails only if the read will
 	if _, err := io.ReadFull(conn, shown[:]); err != nil {
 		return false
 	}
@@ -111,38 +111,38 @@ func (l *tcpListener) admit(conn *net.TCPConn) bool {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	ticket, lane := l.tickets[string(shown[:ticketSize])], int(binary.LittleEndian.Uint16(shown[ticketSize:]))
-	if ticket == nil || lane >= len(ticket.conns) {
+	token, flow := l.tokens[string(shown[:tokenSize])], int(binary.LittleEndian.Uint16(shown[tokenSize:]))
+	if token == nil || flow >= len(token.conns) {
 		return false
 	}
 	select {
-	case ticket.conns[lane] <- conn:
+	case token.conns[flow] <- conn:
 		return true
 	default:
 		return false
 	}
 }
 
-func (l *tcpListener) issue(lanes int) *tcpTicket {
-	ticket := &tcpTicket{text: rand.Text()[:ticketSize]}
-	for range lanes {
-		ticket.conns = append(ticket.conns, make(chan *net.TCPConn, 1))
+func (l *tcpListener) issue(flows int) *tcpToken {
+	token := &tcpToken{text: rand.Text()[:tokenSize]}
+	for range flows {
+		token.conns = append(token.conns, make(chan *net.TCPConn, 1))
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tickets[ticket.text] = ticket
-	return ticket
+	l.tokens[token.text] = token
+	return token
 }
 
-// revoke ends a ticket, which may be nil, and closes the connections that no lane took.
-func (l *tcpListener) revoke(ticket *tcpTicket) {
-	if ticket == nil {
+// revoke ends a token, which may be nil, and closes the connections that no flow took.
+func (l *tcpListener) revoke(token *tcpToken) {
+	if token == nil {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.tickets, ticket.text)
-	for _, arrival := range ticket.conns {
+	delete(l.tokens, token.text)
+	for _, arrival := range token.conns {
 		select {
 		case conn := <-arrival:
 			_ = conn.Close()

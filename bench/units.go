@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/docker/go-units"
 )
 
 var (
@@ -17,13 +19,15 @@ var (
 	groupedDigits = regexp.MustCompile(`[0-9],0[0-9]`)
 )
 
-// Every spelling of a unit is binary, as in perftest and fi_pingpong.
-var sizeUnits = map[string]float64{
-	"": 1, "b": 1, "byte": 1, "bytes": 1,
-	"k": 1 << 10, "kb": 1 << 10, "ki": 1 << 10, "kib": 1 << 10,
-	"m": 1 << 20, "mb": 1 << 20, "mi": 1 << 20, "mib": 1 << 20,
-	"g": 1 << 30, "gb": 1 << 30, "gi": 1 << 30, "gib": 1 << 30,
-	"t": 1 << 40, "tb": 1 << 40, "ti": 1 << 40, "tib": 1 << 40,
+// sizeUnit returns the bytes in a lower-case unit, or 0. Every spelling is binary, as in perftest and fi_pingpong.
+func sizeUnit(name string) float64 {
+	if name == "byte" || name == "bytes" {
+		name = "b"
+	} else if strings.HasSuffix(name, "i") {
+		name += "b"
+	}
+	n, _ := units.RAMInBytes("1" + name) // -1 if it is no unit
+	return float64(max(n, 0))
 }
 
 var timeUnits = map[string]time.Duration{
@@ -40,7 +44,7 @@ var countUnits = map[string]float64{"": 1, "k": 1e3, "m": 1e6, "g": 1e9}
 // IsUnit reports whether word is a unit of size or time, such as "MiB".
 func IsUnit(word string) bool {
 	word = strings.ToLower(word)
-	return word != "" && (sizeUnits[word] != 0 || timeUnits[word] != 0)
+	return word != "" && (sizeUnit(word) != 0 || timeUnits[word] != 0)
 }
 
 // split parts "1.5 MiB" into 1.5 and "mib".
@@ -56,9 +60,9 @@ func split(text string) (number float64, unit string, ok bool) {
 // ParseSize reads a size such as "64", "4k", "4KiB" or "1.5 MiB", of 1 to limit bytes.
 func ParseSize(text string, limit int) (int, error) {
 	number, unit, ok := split(text)
-	size := number * sizeUnits[unit]
+	size := number * sizeUnit(unit)
 	switch {
-	case !ok || sizeUnits[unit] == 0:
+	case !ok || sizeUnit(unit) == 0:
 		return 0, fmt.Errorf("%q is not a size such as 64, 4k or 1MiB", text)
 	case size < 1 || size > float64(limit):
 		return 0, fmt.Errorf("%q is outside 1 B to %s", text, FormatSize(limit))
@@ -136,11 +140,11 @@ var thousands = regexp.MustCompile(`,([0-9]{3})\b`)
 
 // FormatSize writes a size exactly, in the largest unit that divides it.
 func FormatSize(size int) string {
-	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
-	for size > 0 && size%1024 == 0 && len(units) > 1 {
-		size, units = size/1024, units[1:]
+	names := []string{"B", "KiB", "MiB", "GiB", "TiB"}
+	for size > 0 && size%1024 == 0 && len(names) > 1 {
+		size, names = size/1024, names[1:]
 	}
-	return fmt.Sprint(size, " ", units[0])
+	return fmt.Sprint(size, " ", names[0])
 }
 
 // Figure writes a measured number to three significant digits, with no exponent.

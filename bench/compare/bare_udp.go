@@ -11,10 +11,10 @@ import (
 )
 
 // bareUDP is a connected socket, kept from Go's network poller. It sends data
-// as the longest segmentation-offload trains, and receives them whole.
+// as the longest GSO batches, and receives them whole.
 type bareUDP struct {
 	fd, size int
-	train    []byte
+	batch    []byte
 	inbox    [1 << 16]byte
 	outbox   [small]byte
 }
@@ -24,11 +24,11 @@ func openBareUDP(_ context.Context, o task) (bareLink, error) {
 	if err != nil {
 		return nil, err
 	}
-	const maxTrain, maxSegments, socketBuffer = 1<<16 - 1 - 20 - 8, 64, 4 << 20
+	const maxBatch, maxSegments, socketBuffer = 1<<16 - 1 - 20 - 8, 64, 4 << 20
 	size := payloadSize(o)
-	b := &bareUDP{fd: fd, size: size, train: make([]byte, min(maxTrain/size, maxSegments)*size)}
-	for i := countOffset; i < len(b.train); i += size {
-		b.train[i] = 1 // or the kernel would copy from its one page of zeros
+	b := &bareUDP{fd: fd, size: size, batch: make([]byte, min(maxBatch/size, maxSegments)*size)}
+	for i := countOffset; i < len(b.batch); i += size {
+		b.batch[i] = 1 // or the kernel would copy from its one page of zeros
 	}
 	here, there := o.Client, o.Server
 	if o.Serve {
@@ -59,7 +59,7 @@ func (b *bareUDP) ping(number, count uint64) error {
 	return b.send(b.outbox[:])
 }
 
-func (b *bareUDP) flood() error { return b.send(b.train) }
+func (b *bareUDP) flood() error { return b.send(b.batch) }
 
 func (b *bareUDP) poll() (data int, ping []byte) {
 	n, _ := unix.Read(b.fd, b.inbox[:]) // an error is as good as nothing

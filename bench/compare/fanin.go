@@ -127,7 +127,7 @@ func resumeAfter(ctx context.Context, job *lab.Job, pause time.Duration) error {
 	err := await(ctx, "the server to have half of the messages", func() (bool, error) {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", job.Pid()))
 		if err != nil {
-			return false, fmt.Errorf("the server has ended: %s", job.Complaint())
+			return false, fmt.Errorf("the server has ended: %s", job.LastError())
 		}
 		return strings.Contains(string(status), "\nState:\tT"), nil
 	})

@@ -70,7 +70,7 @@ func (m *trial) runWorkers(o task) (result bench.Result, err error) {
 	}
 	_, line, err := m.startWorker(m.client, o)
 	if err != nil {
-		return result, fmt.Errorf("%w %s", err, server.Complaint())
+		return result, fmt.Errorf("%w %s", err, server.LastError())
 	}
 	m.finishProfiles()
 	err = json.Unmarshal([]byte(line), &result)
@@ -176,7 +176,7 @@ func serveXfab(ctx context.Context, o task, ready func()) error {
 	return server.Serve(ctx)
 }
 
-// dialXfab returns a client once its path has settled: AF_XDP joins in after
+// dialXfab returns a client once its path is stable: AF_XDP joins in after
 // the handshake, and later still while the last trial's socket holds the queue.
 func dialXfab(ctx context.Context, ep *fabric.Endpoint, o task) (*bench.Client, error) {
 	client, err := bench.Dial(ctx, ep, o.Server.String())

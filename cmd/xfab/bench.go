@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -35,7 +34,7 @@ whole time to completion. Rates count what the receiver got.`,
   xfab bench HOST --verify --size 1,64,1MiB   check every byte`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := o.settle(cmd, args); err != nil {
+			if err := o.resolve(cmd, args); err != nil {
 				return err
 			}
 			switch {
@@ -50,6 +49,14 @@ whole time to completion. Rates count what the receiver got.`,
 	o.declare(cmd)
 	return cmd
 }
+
+// A childError is how another xfab process failed. The command passes both on as they are.
+type childError struct {
+	message string
+	status  int
+}
+
+func (e childError) Error() string { return e.message }
 
 // listening is the line with which a server with --json says that it is ready.
 type listening struct {
@@ -97,7 +104,7 @@ func benchRun(cmd *cobra.Command, o *benchOptions, addr string) error {
 	return newBenchReport(cmd, o).run(ctx, client.Run)
 }
 
-// blameFlags makes a usage error of the library's complaint about a value, and
+// blameFlags makes a usage error of the library's error about a value, and
 // names the flag that mends a refusal.
 func blameFlags(err error) error {
 	switch {
@@ -107,7 +114,7 @@ func blameFlags(err error) error {
 		return usageError{err}
 	case errors.Is(err, fabric.ErrRefused):
 		return fmt.Errorf("%w ('xfab bench' with no host is the server)", err)
-	case errors.Is(err, fabric.ErrAuth) && !strings.Contains(err.Error(), " --"):
+	case errors.Is(err, fabric.ErrAuth):
 		return fmt.Errorf("%w (see --secret-file and --option)", err)
 	}
 	return err

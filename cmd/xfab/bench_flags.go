@@ -171,8 +171,8 @@ var rebuildWith = map[string]string{
 	"ofi":   "libfabric-dev, and run 'make TAGS=ofi'",
 }
 
-// settle checks the flags against each other, and fills in the defaults.
-func (o *benchOptions) settle(cmd *cobra.Command, args []string) (err error) {
+// resolve checks the flags against each other, and fills in the defaults.
+func (o *benchOptions) resolve(cmd *cobra.Command, args []string) (err error) {
 	if err := o.checkUsage(cmd, args); err != nil {
 		return err
 	}

@@ -69,8 +69,8 @@ func TestBenchLocalLeavesNoProcess(t *testing.T) {
 			t.Fatalf("its children are %v; want two agents, a server and a client", children)
 		}
 		labtest.Must(t, job.Signal(signal))
-		if err := job.Wait(); err == nil || signal == syscall.SIGINT && job.Complaint() != "xfab: interrupted" {
-			t.Errorf("after %v it ended with %v: %s", signal, err, job.Complaint())
+		if err := job.Wait(); err == nil || signal == syscall.SIGINT && job.LastError() != "xfab: interrupted" {
+			t.Errorf("after %v it ended with %v: %s", signal, err, job.LastError())
 		}
 		// The namespaces have no names, so they end with their last process.
 		for deadline := time.Now().Add(patience); len(children) > 0; time.Sleep(time.Millisecond) {
@@ -135,15 +135,15 @@ func TestBenchSurvivesTheOtherSide(t *testing.T) {
 	defer cancel()
 
 	startClient().Kill()
-	for !strings.Contains(server.Complaint(), "dropped") {
+	for !strings.Contains(server.LastError(), "dropped") {
 		if time.Sleep(10 * time.Millisecond); ctx.Err() != nil {
-			t.Fatalf("the server never dropped the dead client: %s", server.Complaint())
+			t.Fatalf("the server never dropped the dead client: %s", server.LastError())
 		}
 	}
 
 	client := startClient()
 	labtest.Must(t, server.Signal(syscall.SIGSTOP))
-	if _, err := client.Output(ctx); err == nil || ctx.Err() != nil || !strings.Contains(client.Complaint(), addr) {
+	if _, err := client.Output(ctx); err == nil || ctx.Err() != nil || !strings.Contains(client.LastError(), addr) {
 		t.Errorf("the client of a stopped server ended with %v", err)
 	}
 }

@@ -151,12 +151,7 @@ func (l *localBench) line(job *lab.Job) (string, error) {
 	if !errors.As(err, &exit) || exit.ExitCode() < 0 {
 		return line, err
 	}
-	complaint := strings.TrimPrefix(job.Complaint(), "xfab: ")
-	if exit.ExitCode() == exitUsage {
-		complaint, _, _ = strings.Cut(complaint, "; see 'xfab ")
-		return "", usageError{errors.New(complaint)}
-	}
-	return "", errors.New(complaint)
+	return "", childError{strings.TrimPrefix(job.LastError(), "xfab: "), exit.ExitCode()}
 }
 
 func (l *localBench) decode(job *lab.Job, v any) error {

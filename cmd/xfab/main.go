@@ -50,6 +50,10 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 
 	cmd, err := root.ExecuteContextC(ctx)
+	if child, ok := errors.AsType[childError](err); ok && child.status == exitUsage {
+		fmt.Fprintf(stderr, "xfab: %s\n", explain(err))
+		return exitUsage
+	}
 	switch {
 	case err == nil:
 		return exitDone

@@ -1,10 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
-	"io"
 	"strings"
 
+	"github.com/cpuguy83/go-md2man/v2/md2man"
 	"github.com/spf13/cobra"
 )
 
@@ -20,42 +21,31 @@ func newManCommand() *cobra.Command {
 
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := io.WriteString(cmd.OutOrStdout(), manual(cmd.Root()))
+			_, err := cmd.OutOrStdout().Write(md2man.Render(manual(cmd.Root())))
 			return err
 		},
 	}
 }
 
-func manual(root *cobra.Command) string {
-	var b strings.Builder
-	fmt.Fprintf(&b, ".TH XFAB 1 \"\" xfab \"User Commands\"\n.SH NAME\nxfab \\- %s\n", roff(root.Short))
-	b.WriteString(".SH SYNOPSIS\n.B xfab\n.I command\n.RI [ flags ]\n.SH DESCRIPTION\n")
-	describeCommand(&b, root)
-	b.WriteString(".SH COMMANDS\n")
+// manual returns the page as Markdown.
+func manual(root *cobra.Command) []byte {
+	page := fmt.Appendf(nil, "# XFAB 1 \"\" xfab \"User Commands\"\n# NAME\nxfab - %s\n# SYNOPSIS\n**xfab** *command* [*flags*]\n", root.Short)
+	page = fmt.Appendf(page, "# DESCRIPTION\n%s# COMMANDS\n", describeCommand(root))
 	for _, cmd := range root.Commands() {
 		if cmd.IsAvailableCommand() {
-			fmt.Fprintf(&b, ".SS %s\n", roff(cmd.UseLine()))
-			describeCommand(&b, cmd)
+			page = fmt.Appendf(page, "### %s\n%s", cmd.UseLine(), describeCommand(cmd))
 		}
 	}
-	return b.String()
+	return page
 }
 
-func describeCommand(b *strings.Builder, cmd *cobra.Command) {
+func describeCommand(cmd *cobra.Command) string {
 	const width = 70
-	text := cmd.Long
-	if text == "" {
-		text = cmd.Short + "."
-	}
-	for paragraph := range strings.SplitSeq(strings.TrimSpace(text), "\n\n") {
-		fmt.Fprintf(b, ".PP\n%s\n", roff(paragraph))
-	}
+	text := cmp.Or(cmd.Long, cmd.Short+".") + "\n\n"
 	for _, table := range []string{cmd.LocalFlags().FlagUsagesWrapped(width), cmd.Example} {
 		if table != "" {
-			fmt.Fprintf(b, ".PP\n.nf\n%s\n.fi\n", roff(strings.TrimRight(table, "\n")))
+			text += "```\n" + strings.TrimRight(table, "\n") + "\n```\n\n"
 		}
 	}
+	return text
 }
-
-// roff keeps text from being read as requests or escapes, and flags fit to paste.
-var roff = strings.NewReplacer(`\`, `\e`, "-", `\-`, "'", `\(aq`, ".", `\&.`, "µ", `\(mc`).Replace

@@ -7,7 +7,7 @@ import (
 )
 
 // UDPCounters counts what the kernel's own UDP has handled, over IPv4 and IPv6.
-// A segmentation-offload train counts once or once a segment, by the kernel's version.
+// A GSO batch counts once or once a segment, by the kernel's version.
 type UDPCounters struct {
 	In, Out  uint64 // datagrams read from sockets, and sent
 	NoPorts  uint64 // datagrams for a closed port

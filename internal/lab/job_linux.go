@@ -61,7 +61,7 @@ func StartJob(n *Namespace, cmd *exec.Cmd, opt StartOptions) (*Job, error) {
 }
 
 // Line waits for the next line of standard output. After the last, it returns
-// how the job ended, with its Complaint; for success that error is an io.EOF.
+// how the job ended, with its LastError; for success that error is an io.EOF.
 func (j *Job) Line(ctx context.Context) (string, error) {
 	select {
 	case line, ok := <-j.lines:
@@ -78,7 +78,7 @@ func (j *Job) Line(ctx context.Context) (string, error) {
 	}
 	name := filepath.Base(j.cmd.Args[0])
 	if err := j.Wait(); err != nil {
-		return "", fmt.Errorf("%s: %w: %s", name, err, j.Complaint())
+		return "", fmt.Errorf("%s: %w: %s", name, err, j.LastError())
 	}
 	return "", fmt.Errorf("%s has ended: %w", name, io.EOF)
 }
@@ -98,20 +98,20 @@ func (j *Job) Output(ctx context.Context) (string, error) {
 	}
 }
 
-// Complaint returns the last line so far of standard error.
-func (j *Job) Complaint() string {
+// LastError returns the last line so far of standard error.
+func (j *Job) LastError() string {
 	j.stderr.mu.Lock()
 	defer j.stderr.mu.Unlock()
 	text := bytes.TrimSpace(j.stderr.kept)
 	return string(text[bytes.LastIndexByte(text, '\n')+1:])
 }
 
-// Stop asks the job to end by SIGTERM, and kills it if it has not within patience.
-func (j *Job) Stop(patience time.Duration) {
+// Stop asks the job to end by SIGTERM, and kills it if it has not within timeout.
+func (j *Job) Stop(timeout time.Duration) {
 	_ = j.Signal(syscall.SIGTERM) // fails only if it has ended
 	select {
 	case <-j.Done():
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	j.Kill()
 }

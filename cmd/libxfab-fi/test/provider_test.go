@@ -21,7 +21,7 @@ import (
 
 var libfabric2 = flag.String("libfabric2", "", "a `folder` with libfabric 2.x, to load in place of the system's")
 
-const patience = 90 * time.Second
+const timeout = 90 * time.Second
 
 // A run is a program on one host.
 type run struct {
@@ -69,8 +69,8 @@ func (r *run) succeed() string {
 	r.t.Helper()
 	select {
 	case <-r.Done():
-	case <-time.After(patience):
-		r.t.Fatalf("%s has not ended after %v", r.name, patience)
+	case <-time.After(timeout):
+		r.t.Fatalf("%s has not ended after %v", r.name, timeout)
 	}
 	if err := r.Wait(); err != nil {
 		r.t.Fatalf("%s: %v", r.name, err)
@@ -150,7 +150,7 @@ func TestCalls(t *testing.T) {
 			case <-sides[0].Done():
 			case <-sides[1].Done():
 				sides[1].succeed()
-			case <-time.After(patience):
+			case <-time.After(timeout):
 			}
 			sides[0].succeed()
 			sides[1].succeed()
@@ -187,7 +187,7 @@ func TestPingpong(t *testing.T) {
 // awaitListener waits for fi_pingpong's control port, 47592, which its client tries only once.
 func awaitListener(t *testing.T, server *run) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		table, err := os.ReadFile(fmt.Sprintf("/proc/%d/net/tcp", server.Pid()))
 		labtest.Must(t, err)
 		if bytes.Contains(table, []byte(":B9E8 00000000:0000 0A")) {

@@ -22,8 +22,8 @@ const (
 	// self names the test binary even for a user who cannot search its directory.
 	self = "/proc/self/exe"
 
-	// patience bounds a wait that only a hang should exhaust.
-	patience = 2 * time.Minute
+	// timeout bounds a wait that only a hang should exhaust.
+	timeout = 2 * time.Minute
 )
 
 // Roles names what a child process can be asked to do.
@@ -83,7 +83,7 @@ func Spawn(t testing.TB, n *lab.Namespace, opt lab.StartOptions, role string, ar
 // ReadLine returns the child's next line of output, without its newline.
 func (c *Child) ReadLine() string {
 	c.t.Helper()
-	Must(c.t, c.stdout.SetReadDeadline(time.Now().Add(patience)))
+	Must(c.t, c.stdout.SetReadDeadline(time.Now().Add(timeout)))
 	line, err := c.lines.ReadString('\n')
 	if err != nil {
 		c.t.Fatalf("read a line from child %d: %v", c.Pid(), err)

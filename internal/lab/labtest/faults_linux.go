@@ -119,7 +119,7 @@ func (im *Impairment) Stop() {
 }
 
 // Segment makes every host send single frames, as on a wire. Otherwise a
-// segmentation-offload train crosses veth whole, and meets each fault as one.
+// GSO batch crosses veth whole, and meets each fault as one.
 func Segment(t testing.TB, nw *lab.Network) {
 	t.Helper()
 	for _, h := range nw.Hosts {

@@ -14,9 +14,9 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-const datagramLen, trainLen = 1000, 20
+const datagramLen, batchLen = 1000, 20
 
-// A flow sends numbered datagrams from one host to another, in offload trains.
+// A flow sends numbered datagrams from one host to another, in GSO batches.
 type flow struct {
 	t        *testing.T
 	from, to *net.UDPConn
@@ -32,7 +32,7 @@ func newFlow(t *testing.T, nw *lab.Network, ip netip.Addr) *flow {
 	f.setOption(f.to, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 64<<20)
 	f.setOption(f.from, unix.SOL_UDP, unix.UDP_SEGMENT, datagramLen)
 	f.send(1) // resolves the neighbour
-	f.receive(trainLen)
+	f.receive(batchLen)
 	return f
 }
 
@@ -42,14 +42,14 @@ func (f *flow) setOption(c *net.UDPConn, level, option, value int) {
 	labtest.Must(f.t, raw.Control(func(fd uintptr) { labtest.Must(f.t, unix.SetsockoptInt(int(fd), level, option, value)) }))
 }
 
-func (f *flow) send(trains int) {
-	for range trains {
-		var train []byte
-		for range trainLen {
+func (f *flow) send(batches int) {
+	for range batches {
+		var batch []byte
+		for range batchLen {
 			f.sent++
-			train = append(train, bytes.Repeat(binary.BigEndian.AppendUint64(nil, f.sent), datagramLen/8)...)
+			batch = append(batch, bytes.Repeat(binary.BigEndian.AppendUint64(nil, f.sent), datagramLen/8)...)
 		}
-		_, err := f.from.Write(train)
+		_, err := f.from.Write(batch)
 		labtest.Must(f.t, err)
 	}
 }
@@ -69,12 +69,12 @@ func (f *flow) receive(count uint64) (numbers []uint64) {
 }
 
 func TestFaultsHitSingleFramesAsCounted(t *testing.T) {
-	const frames = 200 * trainLen
+	const frames = 200 * batchLen
 	bridged, routed := labtest.Bridged(t, 2, lab.LinkOptions{}), labtest.Routed(t, 2, lab.LinkOptions{})
 	for nw, ip := range map[*lab.Network]netip.Addr{bridged: bridged.Hosts[1].IPv4, routed: routed.Hosts[1].IPv6} {
 		f := newFlow(t, nw, ip)
 		im := labtest.Impair(t, nw, labtest.Faults{Loss: 0.1, Duplicate: 0.05, Reorder: 0.05, Corrupt: 0.05})
-		f.send(frames / trainLen)
+		f.send(frames / batchLen)
 
 		// Every frame that was not lost arrives; so do the duplicates, counted as they are made.
 		var got []uint64
@@ -111,21 +111,21 @@ func TestCutDropsUntilMended(t *testing.T) {
 		f.send(1)
 		dropped, next := mend(), f.sent+1
 		f.send(1)
-		if first := f.receive(trainLen)[0]; dropped == 0 || first != next {
+		if first := f.receive(batchLen)[0]; dropped == 0 || first != next {
 			t.Errorf("%s: %d dropped, then datagram %d; want %d", h.Name, dropped, first, next)
 		}
 	}
 }
 
 func TestBottleneckHoldsTrafficBack(t *testing.T) {
-	const rate, trains = 8_000_000, 5
+	const rate, batches = 8_000_000, 5
 	nw := labtest.Bridged(t, 2, lab.LinkOptions{})
 	f := newFlow(t, nw, nw.Hosts[1].IPv4)
 	labtest.Bottleneck(t, nw, nw.Hosts[1], rate, time.Second)
 	start := time.Now()
-	f.send(trains)
-	f.receive(trains * trainLen)
-	if took, least := time.Since(start), time.Second*(trains-1)*trainLen*datagramLen*8/rate; took < least {
+	f.send(batches)
+	f.receive(batches * batchLen)
+	if took, least := time.Since(start), time.Second*(batches-1)*batchLen*datagramLen*8/rate; took < least {
 		t.Errorf("took %v, less than the %v that the rate allows", took, least)
 	}
 }

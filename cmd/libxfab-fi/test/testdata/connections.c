@@ -14,7 +14,7 @@ static struct event await(struct side *s, uint32_t want)
 	struct event ev;
 	struct fi_eq_err_entry error = {0};
 	uint32_t kind;
-	ssize_t n = fi_eq_sread(s->eq, &kind, &ev, offsetof(struct event, len), PATIENCE_MS, 0);
+	ssize_t n = fi_eq_sread(s->eq, &kind, &ev, offsetof(struct event, len), TIMEOUT_MS, 0);
 	if (n == -FI_EAVAIL && fi_eq_readerr(s->eq, &error, 0) > 0)
 		FAIL("%s", fi_eq_strerror(s->eq, error.prov_errno, error.err_data, NULL, 0));
 	CHECK(n > 0);
@@ -26,7 +26,7 @@ static struct event await(struct side *s, uint32_t want)
 static struct fi_eq_err_entry await_error(struct side *s, int err, const char *words)
 {
 	struct fi_eq_err_entry error = {0};
-	EQ(fi_eq_sread(s->eq, &(uint32_t){0}, &(struct event){0}, sizeof(struct event), PATIENCE_MS, 0), -FI_EAVAIL);
+	EQ(fi_eq_sread(s->eq, &(uint32_t){0}, &(struct event){0}, sizeof(struct event), TIMEOUT_MS, 0), -FI_EAVAIL);
 	EQ(fi_eq_readerr(s->eq, &error, 0), sizeof(struct fi_eq_err_entry));
 	const char *sentence = fi_eq_strerror(s->eq, error.prov_errno, error.err_data, NULL, 0);
 	if (error.err != err || !strstr(sentence, words) || error.fid != &s->ep->fid || error.context != s)

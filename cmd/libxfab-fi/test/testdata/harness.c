@@ -104,7 +104,7 @@ struct fi_cq_tagged_entry done_at(struct side *s, void *context, fi_addr_t *from
 {
 	struct fi_cq_tagged_entry entry = {0};
 	struct fi_cq_err_entry error = {0};
-	ssize_t n = fi_cq_sreadfrom(s->cq, &entry, 1, from, NULL, PATIENCE_MS);
+	ssize_t n = fi_cq_sreadfrom(s->cq, &entry, 1, from, NULL, TIMEOUT_MS);
 	if (n == -FI_EAVAIL && fi_cq_readerr(s->cq, &error, 0) == 1)
 		FAIL("%s:%d: %s", file, line, fi_cq_strerror(s->cq, error.prov_errno, error.err_data, NULL, 0));
 	if (n != 1 || entry.op_context != context)
@@ -117,7 +117,7 @@ struct fi_cq_err_entry fails_at(struct side *s, void *context, int err, const ch
 	struct fi_cq_tagged_entry entry;
 	struct fi_cq_err_entry error = {0};
 	char sentence[1024];
-	ssize_t n = fi_cq_sread(s->cq, &entry, 1, NULL, PATIENCE_MS);
+	ssize_t n = fi_cq_sread(s->cq, &entry, 1, NULL, TIMEOUT_MS);
 	if (n != -FI_EAVAIL || fi_cq_readerr(s->cq, &error, 0) != 1)
 		FAIL("%s:%d: read %zd, want an error", file, line, n);
 	fi_cq_strerror(s->cq, error.prov_errno, error.err_data, sentence, sizeof sentence);

@@ -14,7 +14,7 @@
 #include <rdma/fi_tagged.h>
 
 #define VERSION fi_version() // the newest that the loaded library has
-#define PATIENCE_MS 30000
+#define TIMEOUT_MS 30000
 #define EVERYTHING (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define CONTEXT(n) ((void *)(uintptr_t)(n))
 

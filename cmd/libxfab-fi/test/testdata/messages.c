@@ -123,7 +123,7 @@ TEST(err_data_is_always_a_string)
 	size_t shorter = entry.err_data_size;
 	OK(fi_trecv(s.ep, small, 1, NULL, ANY, 2, 0, CONTEXT(2)));
 	OK(fi_tinject(s.ep, "long", 5, s.peer, 2));
-	EQ(fi_cq_sread(s.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, PATIENCE_MS), -FI_EAVAIL);
+	EQ(fi_cq_sread(s.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, TIMEOUT_MS), -FI_EAVAIL);
 	EQ(fi_cq_readerr(s.cq, &entry, 0), 1);
 	EQ(entry.err, FI_ETRUNC);
 	CHECK(entry.err_data_size > shorter);
