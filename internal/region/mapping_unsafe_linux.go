@@ -19,7 +19,7 @@ func Map(fd, size int) ([]byte, error) {
 	page := unix.Getpagesize()
 	room := make([]byte, size+page)
 	mem := room[-uintptr(unsafe.Pointer(&room[0]))%uintptr(page):][:size:size]
-	// A MAP_FIXED that fails may leave a hole in the heap, so try the file elsewhere first.
+	// A MAP_FIXED that fails may leave a hole in the heap, so map the file elsewhere and move it.
 	elsewhere, err := unix.MmapPtr(fd, 0, nil, uintptr(size), readWrite, unix.MAP_SHARED)
 	if err != nil {
 		return nil, err

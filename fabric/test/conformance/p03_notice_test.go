@@ -45,9 +45,10 @@ func notices(p *fabric.Peer, key rma.Key, tag uint64) []fabric.Op {
 func takeNotices(s *side, n int, kind error) {
 	s.Helper()
 	for _, c := range s.Take(n) {
-		if c.ID == rightTag {
+		switch c.ID {
+		case rightTag:
 			s.Must(c.Err)
-		} else if c.ID == wrongTag {
+		case wrongTag:
 			if s.Fails(c.Err, kind, "earlier write").InDoubt && c.Kind == fabric.OpSend {
 				s.Errorf("%q is in doubt", c.Err)
 			}

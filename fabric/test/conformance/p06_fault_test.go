@@ -83,11 +83,11 @@ func TestP06FaultingRegionFailsOneOperation(t *testing.T) {
 	try := func(s *side, p *fabric.Peer) {
 		for _, b := range breakages {
 			key := s.Key(b.name)
-			faulted := func(err error) *fabric.OpError { return s.Fails(err, rma.ErrDenied, "faulted") }
+			faulted := func(err error) (inDoubt bool) { return s.Fails(err, rma.ErrDenied, "faulted").InDoubt }
 			for _, n := range []int{16, 8 * kib, good} {
 				off, buf := int64(good-n/2), make([]byte, n)
-				multiproc.Equal(s, "a cut write's InDoubt", faulted(p.Write(s.Ctx, key, off, buf)).InDoubt, true)
-				multiproc.Equal(s, "a cut write's InDoubt", faulted(p.WriteNotify(s.Ctx, key, off, buf, 1, nil)).InDoubt, true)
+				multiproc.Equal(s, "a cut write's InDoubt", faulted(p.Write(s.Ctx, key, off, buf)), true)
+				multiproc.Equal(s, "a cut write's InDoubt", faulted(p.WriteNotify(s.Ctx, key, off, buf, 1, nil)), true)
 				if err := p.Read(s.Ctx, key, off, buf); b.readable {
 					s.Must(err)
 				} else {
