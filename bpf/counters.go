@@ -9,12 +9,14 @@ type Counters struct {
 	Answered uint64 `json:"answered"`
 	// Foreign frames are not xfab's, or are fragments, tagged or cut short.
 	Foreign uint64 `json:"foreign"`
-	// KernelLane packets were marked for the kernel by their sender.
+	// KernelLane packets are handshakes, or were marked for the kernel by their sender.
 	KernelLane uint64 `json:"kernel_lane"`
-	// OtherHost packets are for an address or a MAC that is not this host's.
+	// OtherHost packets name a leased session, but another address or MAC than its own.
 	OtherHost uint64 `json:"other_host"`
 	// Unclaimed packets arrived on a queue that their port's owner does not hold.
 	Unclaimed uint64 `json:"unclaimed"`
+	// Unleased packets are of no session whose lease runs, or came another way than it says.
+	Unleased uint64 `json:"unleased"`
 	// TooLong packets did not fit the socket's buffers.
 	TooLong uint64 `json:"too_long"`
 }

@@ -1,8 +1,8 @@
 // Package bpf loads xfab's XDP program and fills its tables.
 //
 // The program redirects a packet to the AF_XDP socket of the queue that it
-// arrived on if it is an xfab packet of the AF_XDP lane, is addressed to this
-// host, and is for the address and port that the queue's owner has claimed.
+// arrived on if it is for the address and port that the queue's owner has claimed,
+// and belongs to a session whose lease runs in that owner's session table.
 // It answers a small read or atomic by itself, if that owner has shared the
 // memory with it. Everything else goes on to the kernel.
 //

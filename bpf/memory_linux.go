@@ -14,8 +14,6 @@ const (
 	MaxChunks = 16
 	// ChunkUnit divides the size of every chunk. It is whole pages on any machine.
 	ChunkUnit = 64 << 10
-
-	pageSize = 4096 // PAGE in c/memory.h
 )
 
 // NewChunk returns the descriptor of size bytes of locked, zeroed memory that

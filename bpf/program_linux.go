@@ -4,10 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
-	"net"
 	"net/netip"
-	"slices"
 
 	"github.com/cilium/ebpf"
 )
@@ -17,8 +14,6 @@ const (
 	Name = "xfab"
 	// MaxQueues is how many of a device's queues can be steered.
 	MaxQueues = 256
-	// MaxAddresses is how many of the host's addresses can be steered.
-	MaxAddresses = 4096
 )
 
 // The bits of enum family.
@@ -29,15 +24,11 @@ const (
 
 // Program is the loaded program and its tables, for one interface. Counters, Share
 // and Unshare may be called at any time, and the other methods by one goroutine at a time.
-type Program struct {
-	objects   xdpObjects
-	addresses map[netip.Addr]bool
-	shortcuts [256]xdpShortcut
-}
+type Program struct{ objects xdpObjects }
 
 // Load loads the program, with empty tables. It needs CAP_BPF and CAP_NET_ADMIN.
 func Load() (*Program, error) {
-	p := &Program{addresses: map[netip.Addr]bool{}}
+	p := new(Program)
 	if err := loadXdpObjects(&p.objects, nil); err != nil {
 		return nil, fmt.Errorf("load the XDP program: %w", err)
 	}
@@ -49,69 +40,6 @@ func Load() (*Program, error) {
 
 // Close unloads the program, once no Link holds it either.
 func (p *Program) Close() error { return p.objects.Close() }
-
-// SetHost tells the program the interface's MAC and all the host's addresses.
-// Packets for addresses beyond the first MaxAddresses go to the kernel.
-func (p *Program) SetHost(mac net.HardwareAddr, addrs []netip.Addr) error {
-	if len(mac) != 6 {
-		return fmt.Errorf("%q is not an Ethernet address", mac)
-	}
-	wanted := map[netip.Addr]bool{}
-	for _, addr := range addrs[:min(len(addrs), MaxAddresses)] {
-		wanted[addr.Unmap().WithZone("")] = true
-	}
-	for addr := range p.addresses {
-		if wanted[addr] {
-			continue
-		}
-		if err := p.objects.Addresses.Delete(addr.As16()); err != nil {
-			return fmt.Errorf("stop steering %s: %w", addr, err)
-		}
-		delete(p.addresses, addr)
-	}
-	for addr := range wanted {
-		if err := p.objects.Addresses.Put(addr.As16(), [6]byte(mac)); err != nil {
-			return fmt.Errorf("steer %s: %w", addr, err)
-		}
-		p.addresses[addr] = true
-	}
-	return p.setShortcuts(newMAC(mac))
-}
-
-// setShortcuts gives each last byte to the lowest global address that ends in it.
-func (p *Program) setShortcuts(mac xdpMac) error {
-	var wanted [len(p.shortcuts)]xdpShortcut
-	for _, addr := range slices.SortedFunc(maps.Keys(p.addresses), netip.Addr.Compare) {
-		if last := addr.As16()[15]; wanted[last] == (xdpShortcut{}) && addr.IsGlobalUnicast() {
-			wanted[last] = xdpShortcut{Address: newAddress(addr), Mac: mac}
-		}
-	}
-	for i := range wanted {
-		if wanted[i] == p.shortcuts[i] {
-			continue
-		}
-		if err := p.objects.Shortcuts.Put(uint32(i), &wanted[i]); err != nil {
-			return fmt.Errorf("steer the addresses that end in %d: %w", i, err)
-		}
-		p.shortcuts[i] = wanted[i]
-	}
-	return nil
-}
-
-func newAddress(addr netip.Addr) (a xdpAddress) {
-	bytes := addr.As16()
-	for i := range a.Word {
-		a.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
-	}
-	return a
-}
-
-func newMAC(mac net.HardwareAddr) (m xdpMac) {
-	for i := range m.Word {
-		m.Word[i] = binary.NativeEndian.Uint16(mac[2*i:])
-	}
-	return m
-}
 
 // Binding is what a UDP socket is bound to.
 type Binding struct {
@@ -127,11 +55,14 @@ type Binding struct {
 func (p *Program) Steer(queue, socket int, b Binding, maxFrame int, owner uint32) error {
 	addr := b.Addr.Addr().Unmap()
 	claim := xdpClaim{
-		Address:  newAddress(addr),
 		Port:     binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, b.Addr.Port())),
 		MaxFrame: uint16(min(maxFrame, 1<<16-1)),
 		Families: familyIPv6,
 		Owner:    owner,
+	}
+	bytes := addr.As16()
+	for i := range claim.Address.Word {
+		claim.Address.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
 	}
 	if addr.IsUnspecified() {
 		claim.AnyAddress = 1
@@ -174,6 +105,7 @@ func (p *Program) Counters() (Counters, error) {
 		xdpOutcomeKERNEL_LANE: &c.KernelLane,
 		xdpOutcomeOTHER_HOST:  &c.OtherHost,
 		xdpOutcomeUNCLAIMED:   &c.Unclaimed,
+		xdpOutcomeUNLEASED:    &c.Unleased,
 		xdpOutcomeTOO_LONG:    &c.TooLong,
 	} {
 		var perCPU []uint64

@@ -3,11 +3,16 @@ package bpf
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
 	"testing"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -48,8 +53,20 @@ func frame(to netip.Addr, size int) []byte {
 		f = be.AppendUint16(f, uint16(field))
 	}
 	packet := make([]byte, size)
-	copy(packet, []byte{0xFA, 1, 1, 0})
+	copy(packet, binary.LittleEndian.AppendUint64([]byte{0xFA, 1, 1, 0}, sessionOf(to)))
 	return append(f, packet...)
+}
+
+// sessionOf gives each destination a session. All are in one bucket.
+func sessionOf(to netip.Addr) uint64 { return uint64(to.As16()[15])<<48 | uint64(to.BitLen())<<40 | 1 }
+
+// flowTo is how the tests' frames come. Test runs arrive on the loopback interface.
+func flowTo(to netip.Addr) Flow {
+	f := Flow{Remote: netip.AddrPortFrom(remote6, 50000), Local: to, Ifindex: 1, MAC: [6]byte(mac)}
+	if to.Is4() {
+		f.Remote = netip.AddrPortFrom(remote4, 50000)
+	}
+	return f
 }
 
 func patch(f []byte, at int, b ...byte) []byte {
@@ -61,6 +78,7 @@ func patch(f []byte, at int, b ...byte) []byte {
 type rig struct {
 	*Program
 	socket int
+	table  *SessionTable
 }
 
 func newRig(t *testing.T) rig {
@@ -68,7 +86,17 @@ func newRig(t *testing.T) rig {
 	p, err := Load()
 	must(t, err)
 	t.Cleanup(func() { _ = p.Close() })
-	must(t, p.SetHost(mac, []netip.Addr{host4, second4, host6, second6}))
+	fd, err := NewChunk(SessionTableSize)
+	must(t, err)
+	defer unix.Close(fd)
+	chunk, err := unix.Mmap(fd, 0, SessionTableSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	must(t, err)
+	t.Cleanup(func() { _ = unix.Munmap(chunk) })
+	must(t, p.Share(1, SessionChunk, fd))
+	table := SessionTableAt(chunk)
+	for _, to := range []netip.Addr{host4, second4, host6, second6} {
+		table.Add(sessionOf(to), new(Session)).Lease(flowTo(to), math.MaxInt64)
+	}
 	link, err := host.Netlink.LinkByName(lab.Interface)
 	must(t, err)
 	var s *xsk.Socket
@@ -78,7 +106,7 @@ func newRig(t *testing.T) rig {
 	}))
 	t.Cleanup(func() { _ = s.Close() })
 	must(t, p.Steer(0, s.FD(), everywhere, maxFrame, 1))
-	return rig{p, s.FD()}
+	return rig{p, s.FD(), table}
 }
 
 // run returns the name of the one counter that the frame moved, having checked
@@ -96,6 +124,7 @@ func (r rig) run(t *testing.T, f []byte) string {
 		"redirected": after.Redirected - before.Redirected, "foreign": after.Foreign - before.Foreign,
 		"kernel lane": after.KernelLane - before.KernelLane, "other host": after.OtherHost - before.OtherHost,
 		"unclaimed": after.Unclaimed - before.Unclaimed, "too long": after.TooLong - before.TooLong,
+		"unleased": after.Unleased - before.Unleased,
 	} {
 		if total += n; n > 0 {
 			outcome = name
@@ -130,8 +159,14 @@ func TestOnlyOurPacketsAreRedirected(t *testing.T) {
 		{"kernel lane", "kernel lane", patch(frame(host4, 20), udp4At+11, 1)},
 		{"kernel lane, IPv6", "kernel lane", patch(frame(host6, 20), udp6At+11, 1)},
 		{"another port", "unclaimed", patch(frame(host4, 20), udp4At+3, 0)},
-		{"forwarded", "other host", frame(remote4, 20)},
-		{"forwarded, IPv6", "other host", frame(remote6, 20)},
+		{"handshake", "kernel lane", patch(frame(host4, 20), udp4At+10, 16)},
+		{"no session", "unleased", frame(remote4, 20)},
+		{"session zero", "unleased", patch(frame(host4, 20), udp4At+12, make([]byte, 8)...)},
+		{"from another address", "unleased", patch(frame(host4, 20), ipAt+15, 7)},
+		{"from another address, IPv6", "unleased", patch(frame(host6, 20), ipAt+23, 7)},
+		{"from another port", "unleased", patch(frame(host4, 20), udp4At+1, 7)},
+		{"forwarded", "other host", patch(frame(host4, 20), ipAt+19, 7)},
+		{"forwarded, IPv6", "other host", patch(frame(host6, 20), ipAt+39, 7)},
 		{"bridged", "other host", patch(frame(host4, 20), 5, 7)},
 		{"broadcast", "other host", patch(frame(host4, 20), 0, 255, 255, 255, 255, 255, 255)},
 		{"IPv4 address in IPv6", "foreign", frame(netip.AddrFrom16(host4.As16()), 20)},
@@ -204,24 +239,77 @@ func TestTablesTakeEffect(t *testing.T) {
 	must(t, r.Steer(0, r.socket, everywhere, 16<<10, 1))
 	want("jumbo frame, in several buffers", frame(host4, 8972), "redirected")
 
-	must(t, r.SetHost(mac, []netip.Addr{second4}))
-	want("address removed", frame(host4, 20), "other host")
-	want("address kept", frame(second4, 20), "redirected")
+	s, elsewhere := r.table.Find(sessionOf(host4)), flowTo(host4)
+	elsewhere.Ifindex++
+	s.Lease(elsewhere, math.MaxInt64)
+	want("by another interface", frame(host4, 20), "unleased")
+	s.Lease(flowTo(host4), 1)
+	want("expired", frame(host4, 20), "unleased")
+	s.Lease(flowTo(host4), math.MaxInt64)
+	want("renewed", frame(host4, 20), "redirected")
+	s.Revoke()
+	want("revoked", frame(host4, 20), "unleased")
+	s.Remove()
+	want("an entry before it removed", frame(second4, 20), "redirected")
+
+	must(t, r.Steer(0, r.socket, everywhere, maxFrame, 2))
+	want("in another owner's table", frame(second4, 20), "unleased")
 
 	must(t, r.Unsteer(0))
 	must(t, r.Steer(1, r.socket, everywhere, maxFrame, 1))
 	want("the owner has another queue", frame(second4, 20), "unclaimed")
+}
 
-	must(t, r.SetHost(net.HardwareAddr{2, 0, 0, 0, 0, 2}, []netip.Addr{second4}))
-	want("old MAC", frame(second4, 20), "other host")
+func TestEveryEntryOfABucketIsFound(t *testing.T) {
+	r := newRig(t)
+	for i := range uint64(BucketSessions + 1) {
+		id := i<<40 | 7<<32 | 2
+		s := r.table.Add(id, new(Session))
+		if full := i == BucketSessions; full != (s == nil) {
+			t.Fatalf("session %d got the entry %p", i, s)
+		} else if full {
+			return
+		}
+		s.Lease(flowTo(host4), math.MaxInt64)
+		if got := r.run(t, patch(frame(host4, 20), udp4At+12, binary.LittleEndian.AppendUint64(nil, id)...)); got != "redirected" {
+			t.Errorf("session %d: %s", i, got)
+		}
+	}
+}
+
+func TestHeadersBeyondTheFirstBuffer(t *testing.T) {
+	r := newRig(t)
+	split := func(f []byte, first uint32) uint32 {
+		verdict, err := r.objects.Xfab.Run(&ebpf.RunOptions{Data: f, Context: [6]uint32{1: first}}) // xdp_md's data_end
+		if errors.Is(err, unix.EINVAL) {
+			t.Skip("this kernel's test runs cannot split a frame")
+		}
+		must(t, err)
+		return verdict
+	}
+	if split(frame(host4, 200), ipAt) != xdpPass {
+		t.Error("a socket for frames of one buffer got one of two")
+	}
+	must(t, r.Steer(0, r.socket, everywhere, 16<<10, 1))
+	for _, first := range []uint32{ipAt, udp4At, udp4At + 27} {
+		for to, want := range map[netip.Addr]uint32{host4: xdpRedirect, host6: xdpRedirect, remote4: xdpPass} {
+			for _, size := range []int{20, 200} {
+				if got := split(frame(to, size), first); got != want {
+					t.Errorf("%d bytes to %v, with %d in the first buffer: verdict %d", size, to, first, got)
+				}
+			}
+		}
+		if split(frame(host4, 20)[:udp4At+27], first) != xdpPass {
+			t.Errorf("a frame that is cut short was taken, with %d in the first buffer", first)
+		}
+	}
 }
 
 // However a frame is damaged, it is redirected only if what decides that is intact.
 func TestDamagedFramesAreNeverMistaken(t *testing.T) {
 	r := newRig(t)
-	must(t, r.SetHost(mac, []netip.Addr{host4}))
 	good := frame(host4, 20)
-	deciding := []int{0, 1, 2, 3, 4, 5, 12, 13, ipAt, ipAt + 7, ipAt + 9, 30, 31, 32, 33, udp4At + 2, udp4At + 3, udp4At + 8}
+	deciding := []int{0, 1, 2, 3, 4, 5, 12, 13, ipAt, ipAt + 7, ipAt + 9, 26, 27, 28, 29, 30, 31, 32, 33, udp4At, udp4At + 1, udp4At + 2, udp4At + 3, udp4At + 8, udp4At + 12, udp4At + 19}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 2000 {
 		f := bytes.Clone(good)

@@ -13,11 +13,6 @@ import (
 	"github.com/cilium/ebpf"
 )
 
-type xdpAddress struct {
-	_    structs.HostLayout
-	Word [4]uint32
-}
-
 type xdpChunkKey struct {
 	_     structs.HostLayout
 	Owner uint32
@@ -25,8 +20,11 @@ type xdpChunkKey struct {
 }
 
 type xdpClaim struct {
-	_          structs.HostLayout
-	Address    xdpAddress
+	_       structs.HostLayout
+	Address struct {
+		_    structs.HostLayout
+		Word [4]uint32
+	}
 	Owner      uint32
 	Port       uint16
 	MaxFrame   uint16
@@ -40,11 +38,6 @@ type xdpCrcTable struct {
 	After [8][256]uint32
 }
 
-type xdpMac struct {
-	_    structs.HostLayout
-	Word [3]uint16
-}
-
 type xdpOutcome uint32
 
 const (
@@ -55,26 +48,18 @@ const (
 	xdpOutcomeUNCLAIMED   xdpOutcome = 4
 	xdpOutcomeTOO_LONG    xdpOutcome = 5
 	xdpOutcomeANSWERED    xdpOutcome = 6
-	xdpOutcomeOUTCOMES    xdpOutcome = 7
+	xdpOutcomeUNLEASED    xdpOutcome = 7
+	xdpOutcomeOUTCOMES    xdpOutcome = 8
 )
-
-type xdpShortcut struct {
-	_       structs.HostLayout
-	Address xdpAddress
-	Mac     xdpMac
-	Unused  uint16
-}
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	xdpMapAddresses = "addresses"
 	xdpMapChunks    = "chunks"
 	xdpMapClaims    = "claims"
 	xdpMapCounters  = "counters"
 	xdpMapCrcTables = "crc_tables"
-	xdpMapShortcuts = "shortcuts"
 	xdpMapSockets   = "sockets"
 	xdpProgXfab     = "xfab"
 )
@@ -128,12 +113,10 @@ type xdpProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpMapSpecs struct {
-	Addresses *ebpf.MapSpec `ebpf:"addresses"`
 	Chunks    *ebpf.MapSpec `ebpf:"chunks"`
 	Claims    *ebpf.MapSpec `ebpf:"claims"`
 	Counters  *ebpf.MapSpec `ebpf:"counters"`
 	CrcTables *ebpf.MapSpec `ebpf:"crc_tables"`
-	Shortcuts *ebpf.MapSpec `ebpf:"shortcuts"`
 	Sockets   *ebpf.MapSpec `ebpf:"sockets"`
 }
 
@@ -163,23 +146,19 @@ func (o *xdpObjects) Close() error {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpMaps struct {
-	Addresses *ebpf.Map `ebpf:"addresses"`
 	Chunks    *ebpf.Map `ebpf:"chunks"`
 	Claims    *ebpf.Map `ebpf:"claims"`
 	Counters  *ebpf.Map `ebpf:"counters"`
 	CrcTables *ebpf.Map `ebpf:"crc_tables"`
-	Shortcuts *ebpf.Map `ebpf:"shortcuts"`
 	Sockets   *ebpf.Map `ebpf:"sockets"`
 }
 
 func (m *xdpMaps) Close() error {
 	return _XdpClose(
-		m.Addresses,
 		m.Chunks,
 		m.Claims,
 		m.Counters,
 		m.CrcTables,
-		m.Shortcuts,
 		m.Sockets,
 	)
 }

@@ -16,6 +16,7 @@ enum outcome {
 	UNCLAIMED,
 	TOO_LONG,
 	ANSWERED,
+	UNLEASED,
 	OUTCOMES,
 };
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 //
 // The memory that an endpoint shares with the program. Its first chunk starts
-// with two tables, which fabric/internal/transport/udp/xdprma writes and explains. Whatever
-// they hold, a packet reaches only the chunks of the port's owner.
+// with the table of regions, which the package xdprma writes and explains.
+// Whatever that holds, a packet reaches only the chunks of the port's owner.
 
 #pragma once
 
@@ -11,8 +11,6 @@
 #define PAGE 4096
 #define MAX_CHUNKS 4096 // of all owners together
 #define REGIONS 2048
-#define BUCKETS 1024
-#define BUCKET_SEATS 8
 
 #define REGION_OPEN (1ULL << 63)
 
@@ -24,20 +22,6 @@ struct region {
 	__u64 start, length;
 	__u32 id, rights, chunk;
 	__u32 unused[3];
-};
-
-// A session that may be served.
-struct seat {
-	__u64 lock;
-	__u64 session, expiry;
-	__u64 op, result; // of its latest atomic
-	struct address address;
-	__u16 port;
-	__u16 unused[3];
-};
-
-struct bucket {
-	struct seat seat[BUCKET_SEATS];
 };
 
 struct chunk_key {
@@ -81,31 +65,6 @@ static __always_inline __u64 add(__u64 *word, __u64 delta)
 
 	asm volatile("" : "+r"(old));
 	return old;
-}
-
-static __always_inline void leave_seat(struct seat *s)
-{
-	add(&s->lock, -1);
-}
-
-// take_seat locks a session's seat. It does not wait for one that is locked.
-static __always_inline struct seat *take_seat(void *tables, __u64 session)
-{
-	__u64 at = REGIONS * sizeof(struct region) + (session >> 1) % BUCKETS * sizeof(struct bucket);
-	struct bucket *b = locate(tables, at, sizeof(*b));
-	__u64 found = BUCKET_SEATS;
-	struct seat *s;
-
-	if (!b || !session)
-		return NULL;
-	for (__u64 i = 0; i < BUCKET_SEATS; i++)
-		if (b->seat[i].session == session)
-			found = i;
-	if (found == BUCKET_SEATS)
-		return NULL;
-	// The verifier then follows one path from here on, and not one for each seat.
-	s = locate(tables, at + found * sizeof(*s), sizeof(*s));
-	return s && __sync_val_compare_and_swap(&s->lock, 0, 1) == 0 ? s : NULL;
 }
 
 static __always_inline void leave_region(struct region *r)

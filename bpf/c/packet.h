@@ -18,8 +18,10 @@
 #define VERSION 1
 #define DIRECT_REQUEST 2
 #define DIRECT_REPLY 3
+#define HANDSHAKE 16 // and every type above
 #define FLAG_KERNEL_LANE 0x01
 #define SHORTEST_PACKET 20 // a header and a checksum
+#define LONGEST_HEADERS (ETH_HLEN + sizeof(struct ipv6hdr) + sizeof(struct udphdr) + SHORTEST_PACKET)
 #define IPV4_FRAGMENT 0x3FFF // "more fragments" and the offset
 
 enum family { IPV4 = 1, IPV6 = 2 };
@@ -47,6 +49,7 @@ struct packet {
 	struct address to;
 	enum family family;
 	__u32 frame_len; // by the IP header, so without Ethernet padding
+	__u32 ifindex;
 };
 
 static __always_inline bool same_address(struct address a, struct address b)
@@ -93,12 +96,11 @@ static __always_inline bool parse_ipv6(struct ipv6hdr *ip, void *end, struct pac
 
 // parse accepts whole UDP datagrams, with no VLAN tag or IP option, that start
 // with the magic byte.
-static __always_inline bool parse(struct xdp_md *ctx, struct packet *p)
+static __always_inline bool parse(void *start, void *end, struct packet *p)
 {
-	void *end = (void *)(long)ctx->data_end;
 	bool ok = false;
 
-	p->eth = (void *)(long)ctx->data;
+	p->eth = start;
 	p->end = end;
 	if ((void *)(p->eth + 1) > end)
 		return false;

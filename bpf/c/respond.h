@@ -2,17 +2,17 @@
 //
 // Responding: a direct request is turned into its reply, which has the same
 // length. Whatever is in any way wrong is left untouched for the process, which
-// can say why. Arena.Answer in fabric/internal/transport/udp/xdprma does the same in Go.
+// can say why. xdprma.Answer does the same in Go.
 
 #pragma once
 
 #include "checksum.h"
 #include "memory.h"
 #include "packet.h"
+#include "session.h"
 
 #define MAX_READ 256
 #define REQUEST_WORDS 9 // before the CRC; padding follows that
-#define HOP_LIMIT 64
 
 enum verb { READ = 4, FETCH_ADD = 5, COMPARE_SWAP = 6 };
 
@@ -55,12 +55,6 @@ static __always_inline bool well_formed(const struct packet *p, const struct req
 	return frame_len <= (__u64)(p->end - (void *)p->eth) && q->crc == ~digest_of(t, q, REQUEST_WORDS).crc;
 }
 
-static __always_inline bool seated(const struct seat *s, const struct packet *p)
-{
-	return s->session == p->header->session && s->port == bpf_ntohs(p->udp->source) &&
-	       same_address(s->address, source(p)) && bpf_ktime_get_coarse_ns() < s->expiry;
-}
-
 static __always_inline bool allowed(const struct region *r, const struct request *q)
 {
 	if ((r->token[0] ^ q->token[0]) | (r->token[1] ^ q->token[1]) || r->id != q->region)
@@ -72,8 +66,8 @@ static __always_inline bool allowed(const struct region *r, const struct request
 	return (q->verb == FETCH_ADD || q->verb == COMPARE_SWAP) && r->rights & RIGHT_ATOMIC && q->offset % 8 == 0;
 }
 
-// apply_once leaves an atomic's result in the seat, where a repeat finds it.
-static __always_inline bool apply_once(struct seat *s, const struct request *q, __u64 *word)
+// apply_once leaves an atomic's result in the session's entry, where a repeat finds it.
+static __always_inline bool apply_once(struct session *s, const struct request *q, __u64 *word)
 {
 	if (q->op < s->op)
 		return false;
@@ -151,13 +145,15 @@ static __always_inline __u64 write_reply(const struct packet *p, const struct cr
 
 #define SWAP(a, b) ({ typeof(a) was = (a); (a) = (b); (b) = was; })
 
-// turn_around addresses the frame to its sender. sum is that of the UDP payload.
-static __always_inline void turn_around(const struct packet *p, __u64 sum)
+// turn_around addresses the frame to its sender, as the kernel addressed the
+// session's keepalive. sum is that of the UDP payload.
+static __always_inline void turn_around(const struct packet *p, const struct session *s, __u64 sum)
 {
 	struct mac *mac = (void *)p->eth;
 	__u32 *word;
 
-	SWAP(mac[0], mac[1]);
+	mac[1] = mac[0];
+	mac[0] = s->next_hop;
 	SWAP(p->udp->source, p->udp->dest);
 	p->udp->check = 0; // which IPv4 allows
 	if (p->family == IPV4) {
@@ -165,7 +161,8 @@ static __always_inline void turn_around(const struct packet *p, __u64 sum)
 
 		word = (void *)ip;
 		SWAP(ip->saddr, ip->daddr);
-		ip->ttl = HOP_LIMIT;
+		ip->tos = bpf_ntohl(s->ip_start) >> 16;
+		ip->ttl = s->hop_limit;
 		ip->check = 0;
 		ip->check = sum_finish((__u64)word[0] + word[1] + word[2] + word[3] + word[4]);
 	} else {
@@ -173,15 +170,16 @@ static __always_inline void turn_around(const struct packet *p, __u64 sum)
 
 		word = (void *)ip;
 		SWAP(ip->saddr, ip->daddr);
-		ip->hop_limit = HOP_LIMIT;
+		word[0] = s->ip_start;
+		ip->hop_limit = s->hop_limit;
 		for (int i = 2; i < 12; i++) // the addresses and the UDP header
 			sum += word[i];
 		p->udp->check = sum_finish(sum + p->udp->len + bpf_htons(IPPROTO_UDP));
 	}
 }
 
-// serve carries out a request whose seat and region are held.
-static __always_inline bool serve(const struct packet *p, const struct crc_table *t, void *chunk, struct seat *s,
+// serve carries out a request whose session and region are held.
+static __always_inline bool serve(const struct packet *p, const struct crc_table *t, void *chunk, struct session *s,
 				  const struct region *r)
 {
 	const struct request *q = (void *)p->header;
@@ -198,18 +196,17 @@ static __always_inline bool serve(const struct packet *p, const struct crc_table
 		d.held = s->result;
 	else
 		return false;
-	turn_around(p, write_reply(p, t, &d));
+	turn_around(p, s, write_reply(p, t, &d));
 	return true;
 }
 
 // respond reports whether it has made the packet, which is for owner's port, its reply.
-static __always_inline bool respond(const struct packet *p, __u32 owner)
+static __always_inline bool respond(const struct packet *p, __u32 owner, struct session *s)
 {
 	const struct request *q = (void *)p->header;
 	const struct crc_table *t;
 	bool served = false;
 	struct region *r;
-	struct seat *s;
 	__u32 zero = 0;
 	void *tables;
 
@@ -220,12 +217,13 @@ static __always_inline bool respond(const struct packet *p, __u32 owner)
 		return false;
 	if (!(t = bpf_map_lookup_elem(&crc_tables, &zero)) || !well_formed(p, q, t))
 		return false;
-	if (!(tables = find_chunk(owner, 0)) || !(s = take_seat(tables, q->header.session)))
+	if (!(tables = find_chunk(owner, 0)) || !lock_session(s))
 		return false;
-	if (seated(s, p) && (r = enter_region(tables, q->region))) {
+	// The entry may have changed hands before it was locked.
+	if (s->id == q->header.session && s->answers && leased(s, p) && (r = enter_region(tables, q->region))) {
 		served = serve(p, t, r->chunk ? find_chunk(owner, r->chunk) : tables, s, r);
 		leave_region(r);
 	}
-	leave_seat(s);
+	unlock_session(s);
 	return served;
 }

@@ -9,7 +9,6 @@
 #include "packet.h"
 
 #define MAX_QUEUES 256
-#define MAX_ADDRESSES 4096
 
 // What a queue's owner has bound.
 struct claim {
@@ -20,30 +19,6 @@ struct claim {
 	__u8 families; // none while the queue is free
 	__u8 any_address;
 };
-
-// The host's addresses, each with the MAC that frames for it carry.
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, MAX_ADDRESSES);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, struct address);
-	__type(value, struct mac);
-} addresses SEC(".maps");
-
-// Some of the same, by their last byte, since hashing is half of what steering costs.
-// An entry that is being rewritten may send a frame to the kernel, or to a socket that drops it.
-struct shortcut {
-	struct address address;
-	struct mac mac;
-	__u16 unused;
-};
-
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 256);
-	__type(key, __u32);
-	__type(value, struct shortcut);
-} shortcuts SEC(".maps");
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -58,20 +33,6 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 } sockets SEC(".maps");
-
-// for_this_host is false for what the host would route or bridge.
-static __always_inline bool for_this_host(const struct packet *p)
-{
-	struct address to = p->to;
-	__u32 last = bpf_ntohl(to.word[3]) & 0xFF;
-	const struct shortcut *s = bpf_map_lookup_elem(&shortcuts, &last);
-	const struct mac *ours, *mac = (void *)p->eth->h_dest;
-
-	// An empty entry has the address ::, which parse has turned away.
-	ours = s && same_address(s->address, to) ? &s->mac : bpf_map_lookup_elem(&addresses, &to);
-	return ours && ours->word[0] == mac->word[0] && ours->word[1] == mac->word[1] &&
-	       ours->word[2] == mac->word[2];
-}
 
 static __always_inline bool covers(const struct claim *c, const struct packet *p)
 {

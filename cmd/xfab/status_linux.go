@@ -96,7 +96,7 @@ func frameCounts(s agent.Status) []namedCount {
 	p := s.Packets
 	return []namedCount{
 		{"redirected", p.Redirected}, {"answered", p.Answered}, {"kernel_lane", p.KernelLane}, {"unclaimed", p.Unclaimed},
-		{"too_long", p.TooLong}, {"other_host", p.OtherHost}, {"foreign", p.Foreign},
+		{"unleased", p.Unleased}, {"too_long", p.TooLong}, {"other_host", p.OtherHost}, {"foreign", p.Foreign},
 	}
 }
 

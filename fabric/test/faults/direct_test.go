@@ -28,7 +28,7 @@ func awaitDirect(s *side, p *fabric.Peer, key rma.Key) {
 	})
 }
 
-func TestAStoppedProcessIsServedUntilPeerTimeout(t *testing.T) {
+func TestAStoppedProcessIsServedWhileItsLeaseRuns(t *testing.T) {
 	playOn(t, multiproc.Scene{Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		word := allocate(s).Bytes()[:8]

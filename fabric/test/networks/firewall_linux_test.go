@@ -53,39 +53,6 @@ func TestStatefulFirewall(t *testing.T) {
 	})
 }
 
-// AF_XDP bypasses a host's firewall, so small operations pass while the kernel's
-// lane is dead. Long transfers must then leave that lane.
-func TestFirewallClosesTheKernelsLane(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		onListener bool
-		rules      string
-	}{
-		"listener's input":  {true, chain("filter hook input", "meta l4proto udp drop;")},
-		"listener's output": {true, chain("filter hook output", "meta l4proto udp drop;")},
-		"dialer's input":    {false, chain("filter hook input", "meta l4proto udp drop;")},
-		"long packets only": {true, chain("filter hook input", "udp length > 1000 drop;")},
-		"with a rejection":  {true, chain("filter hook input", "meta l4proto udp reject;")},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			a, b := upAll(t, labtest.Routed(t, 2, lab.LinkOptions{}))
-			server(t, b.Namespace, "auto")
-			client := dial(t, a.Namespace, "auto", b.IPv4)
-			client.expect(both)
-			guarded, after := a, fast
-			if c.onListener {
-				guarded = b
-			}
-			if name != "dialer's input" && name != "listener's output" {
-				after.bulk = "xdp"
-			}
-			client.during(func() { nft(t, guarded.Namespace, c.rules) })
-			client.expect(after)
-		})
-	}
-}
-
 func TestNATBetween(t *testing.T) {
 	families(t, func(t *testing.T, addr func(*lab.Host) netip.Addr) {
 		nw := labtest.Routed(t, 2, lab.LinkOptions{})

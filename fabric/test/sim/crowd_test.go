@@ -9,7 +9,7 @@ import (
 
 // If each session probed as it would alone, a stall would feed itself.
 func TestStalledPeerOfManySessionsIsNotBuriedInProbes(t *testing.T) {
-	const sessions, stall, packetsEach = 500, 100 * time.Millisecond, 6
+	const sessions, stall, packetsEach = 500, 100 * time.Millisecond, 6 + 1 // the probes, and a keepalive for the lease
 	s := newStage(t)
 	client, server := s.start("auto"), s.start("auto")
 	key, _ := s.expose(server, 8)

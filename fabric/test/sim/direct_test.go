@@ -10,6 +10,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -103,20 +104,23 @@ func TestWhatGoesDirect(t *testing.T) {
 	}
 }
 
-func TestAStoppedTargetIsServedUntilPeerTimeout(t *testing.T) {
+func TestAStoppedTargetIsServedWhileItsLeaseRuns(t *testing.T) {
 	d := newDirectStage(newStage(t), "auto", "auto")
 	d.Run(3*peerTimeout, nil)
 	d.to.Pause(time.Hour)
 	stopped, count := d.Now(), uint64(0)
-	for ; d.Now().Sub(stopped) < peerTimeout*3/4; count++ {
+	for ; d.Now().Sub(stopped) < netio.LeaseTerm-netio.RenewEvery-time.Millisecond; count++ {
 		d.add(count)
 		d.Run(time.Millisecond, nil)
 	}
 	op := d.call(d.from, d.addition())
-	for op.Err == nil && d.Now().Sub(stopped) < 2*peerTimeout {
+	for op.Err == nil {
+		if d.Now().Sub(stopped) > netio.LeaseTerm+time.Millisecond {
+			t.Fatal("it is served past its lease")
+		}
 		op = d.call(d.from, d.addition())
 	}
-	if took := d.Now().Sub(stopped); !errors.Is(op.Err, transport.ErrPeerLost) || took > peerTimeout+time.Millisecond {
+	if took := d.Now().Sub(stopped); !errors.Is(op.Err, transport.ErrPeerLost) || took > peerTimeout*9/8 {
 		t.Fatalf("after %v: %v", took, op.Err)
 	}
 }

@@ -83,7 +83,7 @@ func (h *Host) send(to netip.AddrPort, data []byte, via netio.Via) {
 	switch {
 	case p.To == nil, w.Tap != nil && !w.Tap(p):
 		return
-	case via == netio.Frame && h.XDP && h.DropFrames, via == netio.Train && h.DropTrains:
+	case via == netio.Frame && h.XDP && h.DropFrames, via == netio.Batch && h.DropTrains:
 		return
 	case len(data) > p.To.MaxPacket, weather.MaxPacket > 0 && len(data) > weather.MaxPacket, w.Chance(weather.Loss):
 		return
@@ -124,14 +124,26 @@ func (h *Host) queue(size int) (wait time.Duration, fits bool) {
 	return h.drainedAt.Sub(now), true
 }
 
+// leased returns the route of a packet that the host's XDP program takes, or nil.
+func (h *Host) leased(from netip.AddrPort, data []byte) *route {
+	header, err := wire.ParseHeader(data)
+	if h.port == nil || err != nil || header.Lane() != wire.FastLane || header.Type >= wire.Hello {
+		return nil
+	}
+	if r := h.port.routes[uint64(header.Session)]; r != nil && r.remote == from && r.leased() {
+		return r
+	}
+	return nil
+}
+
 // answer is the XDP program, which runs whether or not the process does.
-func (h *Host) answer(from netip.AddrPort, request []byte) bool {
-	if h.world.Chance(h.Unclaimed) {
+func (h *Host) answer(r *route, request []byte) bool {
+	if !r.serves || h.world.Chance(h.Unclaimed) {
 		return false
 	}
-	reply := xdprma.Answer(h.port.chunks, h.port.Epoch(), h.world.now, from, request)
+	reply := xdprma.Answer(h.port.chunks, &r.entry, request)
 	if reply != nil && !h.DropAnswers {
-		h.send(from, reply, netio.Frame)
+		h.send(r.remote, reply, netio.Frame)
 	}
 	return reply != nil
 }
@@ -140,15 +152,15 @@ func (h *Host) answer(from netip.AddrPort, request []byte) bool {
 func (w *World) Deliver(delay time.Duration, p Packet) {
 	data, to := bytes.Clone(p.Data), p.To
 	w.After(delay, func() {
-		header, err := wire.ParseHeader(data)
-		redirected := to.XDP && to.port != nil && err == nil && header.Lane() == wire.FastLane
+		r := to.leased(p.Source, data)
+		redirected := r != nil
 		switch {
 		case to.Deaf[p.From] || to.Firewall && !redirected:
-		case redirected && header.Type == wire.DirectRequest && to.answer(p.Source, data):
+		case redirected && to.answer(r, data):
 		case to.port != nil:
 			to.port.arrive(netio.Arrival{Data: data, Segment: len(data), Remote: p.Source, Local: to.Addr.Addr(), XDP: redirected})
 		case p.From.port != nil && !p.From.Deaf[to]:
-			p.From.port.arrive(netio.Arrival{Data: data, Remote: to.Addr, Bounce: syscall.ECONNREFUSED})
+			p.From.port.arrive(netio.Arrival{Data: data, Remote: to.Addr, ICMP: syscall.ECONNREFUSED, Reporter: to.Addr.Addr()})
 		}
 	})
 }

@@ -2,7 +2,9 @@ package sim
 
 import (
 	"net/netip"
+	"time"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
 	"github.com/xfab-io/xfab/internal/mono"
 )
@@ -22,14 +24,14 @@ type Port struct {
 	host   *Host
 	inbox  []netio.Arrival
 	unread int
-	routes map[*route]bool
+	routes map[uint64]*route
 	chunks [][]byte
 	buffer [1 << 16]byte
 }
 
 // Open binds the host's port, in place of whatever had it.
 func (h *Host) Open() *Port {
-	h.port = &Port{host: h, routes: map[*route]bool{}}
+	h.port = &Port{host: h, routes: map[uint64]*route{}}
 	return h.port
 }
 
@@ -48,14 +50,11 @@ func (p *Port) arrive(a netio.Arrival) {
 
 // joins tells whether the kernel's receive offload would add a to a train.
 func joins(train, a *netio.Arrival) bool {
-	return !train.XDP && !a.XDP && train.Bounce == nil && a.Bounce == nil && train.Remote == a.Remote &&
+	return !train.XDP && !a.XDP && train.ICMP == nil && a.ICMP == nil && train.Remote == a.Remote &&
 		len(train.Data)%train.Segment == 0 && len(a.Data) <= train.Segment && len(train.Data)+len(a.Data) < 1<<16
 }
 
 func (p *Port) Receive(bool) []netio.Arrival {
-	for r := range p.routes {
-		r.settle()
-	}
 	n := min(len(p.inbox), portBatch)
 	batch := p.inbox[:n]
 	p.inbox = p.inbox[n:]
@@ -65,11 +64,18 @@ func (p *Port) Receive(bool) []netio.Arrival {
 	return batch
 }
 
-func (p *Port) Route(remote netip.AddrPort, _ netip.Addr) (netio.Route, error) {
-	r := &route{port: p, remote: remote}
-	r.settle()
-	p.routes[r] = true
+func (p *Port) Route(id uint64, remote netip.AddrPort, _ *netio.Arrival) (netio.Route, error) {
+	r := &route{port: p, id: id, remote: remote}
+	r.resolve()
+	p.routes[id] = r
 	return r, nil
+}
+
+// Expire also applies what a test has changed in the Host.
+func (p *Port) Expire(mono.Time) {
+	for _, r := range p.routes {
+		r.resolve()
+	}
 }
 
 // Routes counts the routes that are open.
@@ -93,7 +99,6 @@ func (p *Port) Share(size int) ([]byte, error) {
 	return p.chunks[len(p.chunks)-1], nil
 }
 
-func (p *Port) Epoch() int64            { return 0 }
 func (p *Port) Addr() netip.AddrPort    { return p.host.Addr }
 func (p *Port) Capacity() int           { return portCapacity }
 func (p *Port) Arm() bool               { return len(p.inbox) == 0 }
@@ -102,20 +107,52 @@ func (p *Port) Drops(map[string]uint64) {}
 func (p *Port) Sleep(mono.Time)         {}
 func (p *Port) Wake()                   {}
 
+// route is leased by any answer through the kernel: a simulated host alters no packet.
 type route struct {
 	port   *Port
+	id     uint64
 	remote netip.AddrPort
 	path   netio.Path
 	via    netio.Via
+	until  mono.Time
+	serves bool
+	entry  bpf.Session
 }
 
-func (r *route) settle() {
+func (r *route) resolve() {
 	h := r.port.host
-	r.path = netio.Path{Device: "sim0", XDP: h.XDP, MaxFrame: h.MaxPacket, MaxKernel: h.MaxPacket}
+	var obstacle netio.Obstacle
 	if !h.XDP {
-		r.path.Why = "the host has no AF_XDP"
+		obstacle = netio.Obstacle{Reason: netio.NoQueue, Why: "the host has no AF_XDP"}
+	} else if !r.leased() {
+		obstacle = netio.Obstacle{Reason: netio.NoLease, Why: "no keepalive has been answered lately"}
+	}
+	on := obstacle.Reason == netio.NoObstacle
+	r.path = netio.Path{
+		Device: "sim0", XDP: on, Obstacle: obstacle, Receives: on, Inbound: obstacle, Leasable: h.XDP,
+		MaxFrame: h.MaxPacket, MaxKernel: h.MaxPacket,
 	}
 }
+
+func (r *route) leased() bool { return r.port.host.XDP && r.port.host.world.now < r.until }
+
+func (r *route) Keepalive(_ mono.Time, data []byte) { r.port.host.send(r.remote, data, netio.Single) }
+
+func (r *route) Renew(sent mono.Time, term time.Duration, answer *netio.Arrival) {
+	if !answer.XDP && answer.Remote == r.remote {
+		r.until = max(r.until, sent.Add(min(term, netio.LeaseTerm)))
+		r.resolve()
+	}
+}
+
+func (r *route) Move(remote netip.AddrPort, _ *netio.Arrival) error {
+	r.remote, r.until = remote, 0
+	r.resolve()
+	return nil
+}
+
+func (r *route) Serve(on bool)       { r.serves = on }
+func (r *route) Entry() *bpf.Session { return &r.entry }
 
 func (r *route) Path() *netio.Path { return &r.path }
 
@@ -127,6 +164,11 @@ func (r *route) Buffer(via netio.Via, size int) []byte {
 	return r.port.buffer[:size:size]
 }
 
-func (r *route) Commit(n int) { r.port.host.send(r.remote, r.port.buffer[:n], r.via) }
+func (r *route) Commit(n int) {
+	if r.via == netio.Frame && !r.path.XDP {
+		r.via = netio.Single
+	}
+	r.port.host.send(r.remote, r.port.buffer[:n], r.via)
+}
 
-func (r *route) Close() { delete(r.port.routes, r) }
+func (r *route) Close() { delete(r.port.routes, r.id) }

@@ -100,18 +100,15 @@ func TestARoundTripIsTwoPackets(t *testing.T) {
 func TestEachLinkDoesWhatItIsBestAt(t *testing.T) {
 	for _, c := range []struct {
 		sender, receiver string
-		firewall         bool
 		want             netio.Via
 	}{
-		{"auto", "auto", false, netio.Train},
-		{"udp", "auto", false, netio.Train},
-		{"xdp", "auto", false, netio.Frame},
-		{"auto", "xdp", false, netio.Frame},
-		{"auto", "auto", true, netio.Frame},
+		{"auto", "auto", netio.Batch},
+		{"udp", "auto", netio.Batch},
+		{"xdp", "auto", netio.Frame},
+		{"auto", "xdp", netio.Frame},
 	} {
 		s := newStage(t)
 		a, b := s.start(c.sender), s.start(c.receiver)
-		b.Host.Firewall = c.firewall
 		peer := s.connect(a, b)
 		key, _ := s.expose(b, 1<<20)
 		s.record()
@@ -143,7 +140,8 @@ func TestAnIdleSessionSendsOnlyKeepalives(t *testing.T) {
 	s.record()
 	const timeouts = 100
 	s.Run(timeouts*peerTimeout, nil)
-	if peer.Err() != nil || len(s.sent) > 48*timeouts {
+	// Three packets for each of 16 probes in a timeout, and five for each of either end's 4 renewals in a second.
+	if peer.Err() != nil || len(s.sent) > (3*16+5*2*4)*timeouts {
 		t.Errorf("%v, and %d packets in %d timeouts", peer.Err(), len(s.sent), timeouts)
 	}
 }

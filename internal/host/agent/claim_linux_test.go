@@ -76,6 +76,10 @@ func TestGroupMemberNeedsNoPrivilege(t *testing.T) {
 	}
 	// Its two sockets lock 12 MiB, far over its limit.
 	c := s.client(as(alice, manyGroups...), "sockets: 2", "7640", "0")
+	c.WriteLine(fmt.Sprint("lease\n", s.peer.IPv4, " ", s.host.IPv4))
+	if got := c.ReadLine(); got != "<nil>" {
+		t.Fatalf("the member's session table: %s", got)
+	}
 	s.send(s.host.IPv4, 7640, "for alice")
 	c.WriteLine("receive")
 	if got := c.ReadLine(); got != "for alice" {
@@ -172,24 +176,14 @@ func TestLeaseEndsWhenTheSocketGivesUpItsPort(t *testing.T) {
 	s.await("the lease ends", l.Gone())
 }
 
-func TestClaimCoversOnlyTheBoundAddressAndFollowsTheHost(t *testing.T) {
+func TestClaimCoversOnlyTheBoundAddress(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{})
 	s.start(Config{})
 	added := netip.MustParseAddr("198.18.0.77")
 	l := s.claim(Request{Socket: s.bind(s.host.IPv4.String() + ":7640")})
-	wild := s.bind("0.0.0.0:7641")
 	must(t, s.host.AddAddr(lab.Interface, netip.PrefixFrom(added, 24)))
 	s.wantByKernel(s.bind("198.18.0.77:7640"), added, 7640, "same port, another address")
 	s.wantByXDP(l, s.host.IPv4, 7640, "bound address")
-	must(t, l.Close())
-
-	l = s.claim(Request{Socket: wild})
-	later := netip.MustParseAddr("198.18.0.78")
-	must(t, s.host.AddAddr(lab.Interface, netip.PrefixFrom(later, 24)))
-	s.eventually("the new address is steered", func() bool {
-		s.send(later, 7641, "new")
-		return l.Sockets[0].Pending()
-	})
 }
 
 func TestLargerMTUEndsTheLeaseAndTheNextCarriesJumboFrames(t *testing.T) {

@@ -3,11 +3,9 @@ package agent
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // retryInterval is how often tables that could not be read are tried again.
@@ -92,11 +90,7 @@ func (a *Agent) refresh() error {
 	}
 	a.rules.TC, a.tcxRead = qdiscs.or(a.tcx), time.Now()
 	a.revokeOutdated()
-	addrs, err := hostAddresses(a.ifindex)
-	if err != nil {
-		return err
-	}
-	return a.program.SetHost(a.device.MAC, addrs)
+	return nil
 }
 
 // revokeOutdated ends the leases whose next claim gets other rules or larger buffers. The caller holds mu.
@@ -130,26 +124,4 @@ func (a *Agent) refreshSoon() {
 	case a.recheck <- struct{}{}:
 	default:
 	}
-}
-
-// hostAddresses lists the addresses at which the host takes packets from the
-// interface, that interface's own first.
-func hostAddresses(ifindex int) ([]netip.Addr, error) {
-	all, err := consistently(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
-	// An interrupted list can only lack addresses, and the change brings another refresh.
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return nil, fmt.Errorf("list the host's addresses: %w", err)
-	}
-	var own, others []netip.Addr
-	for _, a := range all {
-		addr, ok := netip.AddrFromSlice(a.IP)
-		switch addr = addr.Unmap(); {
-		case !ok || addr.IsLoopback() || addr.IsMulticast() || a.Flags&unix.IFA_F_TENTATIVE != 0:
-		case a.LinkIndex == ifindex:
-			own = append(own, addr)
-		case !addr.IsLinkLocalUnicast():
-			others = append(others, addr)
-		}
-	}
-	return append(own, others...), nil
 }

@@ -3,11 +3,14 @@ package agent
 import (
 	"bufio"
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -16,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/internal/host/unixsock"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -35,6 +39,7 @@ func TestMain(m *testing.M) {
 
 // clientRole claims a port and prints the outcome. Then for each line of input
 // it prints the next frame's payload, or for "down", "shortfall" and "owners" what the agent says.
+// After "lease" it reads a source and a destination, and calls leaseFlows.
 func clientRole(args []string) error {
 	port, _ := strconv.Atoi(args[0])
 	queues, _ := strconv.Atoi(args[1])
@@ -60,6 +65,10 @@ func clientRole(args []string) error {
 		case "down":
 			_, err := Down(iface.Index)
 			fmt.Println(err)
+		case "lease":
+			in.Scan()
+			from, to, _ := strings.Cut(in.Text(), " ")
+			fmt.Println(leaseFlows(iface.Index, fd, netip.MustParseAddr(from), netip.MustParseAddr(to)))
 		case "shortfall":
 			fmt.Println(l.Shortfall)
 		case "owners":
@@ -189,6 +198,9 @@ func (s site) claim(req Request) *Lease {
 	s.Helper()
 	l, err := s.tryClaim(req)
 	must(s, err)
+	must(s, s.host.Do(func() error {
+		return leaseFlows(s.ifindex, req.Socket, s.peer.IPv4, s.host.IPv4, s.peer.IPv6, s.host.IPv6)
+	}))
 	return l
 }
 
@@ -219,11 +231,43 @@ func (s site) programID() uint32 {
 // header starts a packet of the AF_XDP lane.
 var header = append([]byte{0xFA, 1, 1, 0}, bytes.Repeat([]byte{0xEE}, 16)...)
 
-// send sends the host a packet that ends in text, from a new port.
+// sessionOf gives each source port of the tests' packets a session of its own.
+func sessionOf(port uint16) uint64 { return uint64(port) << 1 }
+
+// sourcePort is the port that the peer sends from, which differs by family.
+func sourcePort(to netip.Addr) uint16 { return 50000 + uint16(to.BitLen()) }
+
+// leaseFlows shares a session table that lets the peer's packets bypass the kernel
+// for good. pairs are sources, each with its destination.
+func leaseFlows(ifindex, socket int, pairs ...netip.Addr) error {
+	iface, err := net.InterfaceByIndex(ifindex)
+	if err != nil {
+		return err
+	}
+	fd, err := NewChunk(ifindex, bpf.SessionTableSize)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	chunk, err := unix.Mmap(fd, 0, bpf.SessionTableSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return err
+	}
+	for pair := range slices.Chunk(pairs, 2) {
+		port := sourcePort(pair[1])
+		flow := bpf.Flow{Remote: netip.AddrPortFrom(pair[0], port), Local: pair[1], Ifindex: ifindex, MAC: [6]byte(iface.HardwareAddr)}
+		bpf.SessionTableAt(chunk).Add(sessionOf(port), new(bpf.Session)).Lease(flow, math.MaxInt64)
+	}
+	return errors.Join(unix.Munmap(chunk), Share(ifindex, socket, bpf.SessionChunk, fd))
+}
+
+// send sends the host a packet that ends in text.
 func (s site) send(to netip.Addr, port uint16, text string) {
 	s.Helper()
+	header := bytes.Clone(header)
+	binary.LittleEndian.PutUint64(header[4:], sessionOf(sourcePort(to)))
 	must(s, s.peer.Do(func() error {
-		c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, port)))
+		c, err := net.DialUDP("udp", &net.UDPAddr{Port: int(sourcePort(to))}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(to, port)))
 		if err != nil {
 			return err
 		}
@@ -240,7 +284,7 @@ func nextText(l *Lease) string {
 	for deadline := time.Now().Add(testTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		for _, s := range l.Sockets {
 			if s.Receive(frames) == 1 {
-				_, text, _ := bytes.Cut(frames[0], header)
+				_, text, _ := bytes.Cut(frames[0], header[12:])
 				return string(text)
 			}
 		}

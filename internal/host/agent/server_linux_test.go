@@ -104,6 +104,7 @@ func TestAgentTakesOverFromAnEndpoint(t *testing.T) {
 	a := s.start(Config{})
 	endpoint.Wait()
 	must(t, err)
+	must(t, s.host.Do(func() error { return leaseFlows(s.ifindex, req.Socket, s.peer.IPv4, s.host.IPv4) }))
 	s.wantByXDP(l, s.host.IPv4, 7640, "handed over")
 	if got := a.Status().Packets.Redirected; got != 1 {
 		t.Errorf("the new agent redirected %d packets", got)

@@ -97,6 +97,13 @@ func New(cfg transport.Config, port netio.Port, clock func() mono.Time, entropy 
 	return b, nil
 }
 
+// now reads the clock, and ends the leases that have run out by it.
+func (b *Backend) now() mono.Time {
+	now := b.clock()
+	b.port.Expire(now)
+	return now
+}
+
 func (b *Backend) Addr() netip.AddrPort { return b.port.Addr() }
 
 func (b *Backend) Info() transport.Info {
@@ -117,7 +124,7 @@ func (b *Backend) Dial(to netip.AddrPort, ev transport.Events) (transport.Conn, 
 		return nil, transport.Faultf(transport.ErrLimit, "the limit of %d connections is reached", b.maxConns).
 			Try("close some peers, or raise Config.MaxPeers")
 	}
-	s, err := b.host.Dial(b.clock(), netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
+	s, err := b.host.Dial(b.now(), netip.AddrPortFrom(to.Addr().Unmap(), to.Port()))
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +149,7 @@ func (b *Backend) forget(c *conn) {
 	}
 }
 
-func (c *conn) Info() transport.ConnInfo { return c.Describe(c.b.clock()) }
+func (c *conn) Info() transport.ConnInfo { return c.Describe(c.b.now()) }
 
 // Alloc returns plain memory: the process serves any equally fast.
 func (b *Backend) Alloc(size int) (mem []byte, free func(), err error) {
@@ -151,7 +158,7 @@ func (b *Backend) Alloc(size int) (mem []byte, free func(), err error) {
 }
 
 func (b *Backend) Close() error {
-	now := b.clock()
+	now := b.now()
 	for _, c := range b.timers {
 		c.Cut(now)
 	}

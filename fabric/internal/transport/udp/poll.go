@@ -23,7 +23,7 @@ func (b *Backend) Poll() (busy bool, now mono.Time) {
 		b.unread = b.port.Receive(b.host.ExpectsKernel())
 	}
 	// Read afterwards, the clock shows a pause during which these packets waited.
-	now = b.clock()
+	now = b.now()
 	if len(b.unread) > 0 {
 		busy = b.receiveUnread(now)
 	}
@@ -41,12 +41,12 @@ func (b *Backend) receiveUnread(now mono.Time) (work bool) {
 	for limit := b.host.Records + maxRecords; len(b.unread) > 0 && b.host.Records < limit; {
 		a := &b.unread[0]
 		packet := a.Data
-		if a.Bounce == nil && 0 < a.Segment && a.Segment < len(packet) {
+		if a.ICMP == nil && 0 < a.Segment && a.Segment < len(packet) {
 			packet, a.Data = packet[:a.Segment], packet[a.Segment:]
 		} else {
 			a.Data, b.unread = nil, b.unread[1:]
 		}
-		if h, err := wire.ParseHeader(packet); err == nil && a.Bounce == nil && b.find(h.Session) {
+		if h, err := wire.ParseHeader(packet); err == nil && a.ICMP == nil && b.find(h.Session) {
 			work = b.latest.Receive(now, h, packet, a) || work
 		} else {
 			work = b.receiveOther(now, h, err, packet, a) || work
@@ -67,9 +67,9 @@ func (b *Backend) settle() {
 // receiveOther takes what is no packet of a session. h and err are ParseHeader's.
 func (b *Backend) receiveOther(now mono.Time, h wire.Header, err error, packet []byte, a *netio.Arrival) (work bool) {
 	switch {
-	case a.Bounce != nil:
+	case a.ICMP != nil:
 		if err == nil && b.find(h.Session.Other()) {
-			b.latest.Bounced(now, h, a)
+			b.latest.Bounced(now, a)
 		}
 		return true
 	case err == nil:
@@ -140,7 +140,7 @@ func (b *Backend) Transmit() {
 	if b.stirred.Len()+b.backlogged.Len() == 0 {
 		return
 	}
-	now, backlogged := b.clock(), b.backlogged.Len()
+	now, backlogged := b.now(), b.backlogged.Len()
 	if b.stirred.Len() == 1 {
 		(*b.stirred.At(0)).Hurry(now)
 	}

@@ -8,12 +8,12 @@ import (
 )
 
 // newArena returns nil where no XDP program could answer: it has no keys.
-func newArena(cfg transport.Config, port netio.Port) *xdprma.Arena {
+func newArena(cfg transport.Config, port netio.Port) *xdprma.Heap {
 	sharer, ok := port.(netio.Sharer)
 	if !ok || len(cfg.Secret) > 0 || modes[cfg.Name] == netio.UDP {
 		return nil
 	}
-	return xdprma.NewArena(sharer.Share, sharer.Epoch())
+	return xdprma.NewHeap(sharer.Share)
 }
 
 // AllocShared implements transport.Sharer.
@@ -33,12 +33,8 @@ func (b *Backend) AllocShared(size int) (mem []byte, free func()) {
 
 // Register has work only with memory from AllocShared: sessions find a region anew for every packet.
 func (b *Backend) Register(r *region.Region) error {
-	if b.host.Arena != nil && b.host.Arena.Open(r) && !b.host.Sharing {
-		b.host.Sharing = true
-		now := b.clock()
-		for _, c := range b.timers {
-			c.RenewSeat(now)
-		}
+	if b.host.Arena != nil {
+		b.host.Arena.Open(r)
 	}
 	return nil
 }

@@ -61,6 +61,7 @@ type claimer struct {
 	changed func()
 	log     *slog.Logger
 	shared  shared
+	table   sessionTable
 
 	published atomic.Pointer[claims]
 	kick      chan struct{}
@@ -192,7 +193,7 @@ func (c *claimer) ask(i iface, routed bool) claim {
 	request.Ifindex, request.Attach = i.index, request.Attach && routed
 	var lease *agent.Lease
 	err := c.namespace.Do(func() (err error) {
-		lease, err = agent.Claim(request)
+		lease, err = c.table.claim(request)
 		return err
 	})
 	if err != nil {
@@ -257,7 +258,7 @@ func (c *claimer) publish() {
 func (c *claimer) close() error {
 	close(c.stop)
 	c.running.Wait()
-	err := errors.Join(c.watcher.Close(), c.shared.close())
+	err := errors.Join(c.watcher.Close(), c.shared.close(), c.table.close())
 	for _, cl := range c.claims {
 		if cl.device != nil {
 			err = errors.Join(err, cl.device.close())

@@ -25,8 +25,8 @@ type device struct {
 	iface iface
 	// unsent is set while the sender holds frames.
 	unsent bool
-	// local is the last destination that proved to be ours.
-	local netip.Addr
+	// sendErr is why the kernel refused the last flush. Routes use the socket meanwhile.
+	sendErr error
 }
 
 func newDevice(i iface, lease *agent.Lease) *device {
@@ -47,8 +47,8 @@ func (d *device) gone() bool {
 	}
 }
 
-// receiveFrames appends to list, which has the room, the frames that are for us.
-// The kernel's checks were bypassed, so they are made here.
+// receiveFrames appends to list, which has the room, the frames that are well formed.
+// The program has matched their addresses with a lease.
 func (p *port) receiveFrames(list []Arrival, d *device, frames [][]byte) []Arrival {
 	// Another core wrote them. Asking for their cache lines together overlaps the waits.
 	for _, frame := range frames {
@@ -58,14 +58,11 @@ func (p *port) receiveFrames(list []Arrival, d *device, frames [][]byte) []Arriv
 	}
 	for _, frame := range frames {
 		a := &list[:len(list)+1][len(list)]
-		reason := parseFrame(frame, p.socket.bound.Port(), a)
-		if reason == kept && (mac(frame) != d.iface.mac || a.Local != d.local) {
-			reason = p.checkDestination(d, mac(frame), a.Local)
-		}
-		if reason != kept {
+		if reason := parseFrame(frame, p.socket.bound.Port(), a); reason != kept {
 			p.drops[reason]++
 			continue
 		}
+		a.Ifindex = d.index
 		if from := a.Remote.Addr(); from.Is6() && from.IsLinkLocalUnicast() {
 			a.Remote = netip.AddrPortFrom(from.WithZone(d.iface.name), a.Remote.Port())
 		}
@@ -74,19 +71,16 @@ func (p *port) receiveFrames(list []Arrival, d *device, frames [][]byte) []Arriv
 	return list
 }
 
-func (p *port) checkDestination(d *device, to mac, ip netip.Addr) drop {
-	_, ours := p.host.addresses[ip]
-	if !ours || ip.IsLoopback() || to != d.iface.mac || !p.socket.reaches(ip) || !p.socket.wildcard() && ip != p.socket.bound.Addr() {
-		return dropNotOurs
-	}
-	d.local = ip
-	return kept
-}
-
-// flush reports whether the kernel took everything.
-func (d *device) flush() bool {
-	// While the device is down its frames wait, and its routes use the kernel.
+// flush reports whether the kernel took all of a device's frames, or will take none.
+func (p *port) flush(d *device) bool {
 	err := d.sender.Flush()
+	if (err == nil) != (d.sendErr == nil) {
+		if err != nil {
+			p.drops[dropSendFailed] += uint64(d.sender.Unsent())
+		}
+		d.sendErr = err
+		p.attention.Or(updated)
+	}
 	d.unsent = err == nil && d.sender.Unsent() > 0
 	return !d.unsent
 }

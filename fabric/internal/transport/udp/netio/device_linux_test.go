@@ -3,7 +3,6 @@ package netio
 import (
 	"bytes"
 	"log/slog"
-	"net"
 	"net/netip"
 	"os"
 	"runtime"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -27,11 +27,9 @@ func xdpPort(t testing.TB, h *lab.Host) Port {
 	return open(t, h.Namespace, Config{Mode: XDP, Device: lab.Interface})
 }
 
-func xdpRoute(t testing.TB, from Port, ip netip.Addr, to Port) Route {
+func xdpFlow(t testing.TB, from Port, ip netip.Addr, to Port) *flow {
 	t.Helper()
-	r := routeTo(t, from, ip, to)
-	awaitPath(t, from, r, "AF_XDP", byXDP)
-	return r
+	return newFlow(t, from, ip, to).await(t, "AF_XDP", byXDP)
 }
 
 func startAgent(t testing.TB, h *lab.Host, mode string) (a *agent.Agent) {
@@ -61,7 +59,8 @@ func TestEitherLinkTalksToEither(t *testing.T) {
 		from, fast, plain := xdpPort(t, a), xdpPort(t, b), open(t, b.Namespace, Config{Mode: UDP})
 		for ip, source := range map[netip.Addr]netip.Addr{b.IPv4: a.IPv4, b.IPv6: a.IPv6} {
 			for _, to := range []Port{fast, plain} {
-				r := xdpRoute(t, from, ip, to)
+				f := xdpFlow(t, from, ip, to)
+				r := f.routes[0]
 				if path := r.Path(); path.MaxFrame != mtu-overhead(ip) || path.Device != lab.Interface || path.Why != "" {
 					t.Errorf("path %+v", path)
 				}
@@ -71,9 +70,9 @@ func TestEitherLinkTalksToEither(t *testing.T) {
 						t.Errorf("%d bytes to %v came from %v to %v, XDP %v", size, ip, got.Remote, got.Local, got.XDP)
 					}
 				}
-			}
-			if !carry(t, plain, routeTo(t, plain, source, from), from, 100).XDP {
-				t.Error("a kernel's datagram missed AF_XDP")
+				if !f.carry(t, 1, 100).XDP {
+					t.Error("the answer missed AF_XDP")
+				}
 			}
 		}
 	}
@@ -86,10 +85,8 @@ func TestLinkLocalPeers(t *testing.T) {
 	from := open(t, a.Namespace, Config{Mode: XDP})
 	for _, mode := range []Mode{UDP, XDP} {
 		to := open(t, b.Namespace, Config{Mode: mode, Listen: netip.MustParseAddrPort("[fe80::2%lab0]:0")})
-		got := carry(t, from, xdpRoute(t, from, to.Addr().Addr(), to), to, 64)
-		back, err := to.Route(got.Remote, got.Local)
-		labtest.Must(t, err)
-		if answer := carry(t, to, back, from, 64); answer.Remote != to.Addr() || got.XDP != (mode == XDP) {
+		f := xdpFlow(t, from, to.Addr().Addr(), to)
+		if got, answer := f.carry(t, 0, 64), f.carry(t, 1, 64); answer.Remote != to.Addr() || got.XDP != (mode == XDP) {
 			t.Errorf("the answer came from %v, and XDP is %v", answer.Remote, got.XDP)
 		}
 	}
@@ -101,12 +98,12 @@ func TestEveryQueueIsPolled(t *testing.T) {
 	// In native mode a veth delivers to the queue that was sent on.
 	startAgent(t, nw.Hosts[1], agent.Native)
 	from, to := xdpPort(t, nw.Hosts[0]), xdpPort(t, nw.Hosts[1])
-	r := xdpRoute(t, from, nw.Hosts[1].IPv4, to)
+	r := xdpFlow(t, from, nw.Hosts[1].IPv4, to).routes[0]
 	d, used := r.(*route).device, map[int]bool{}
 	for _, d.sender = range d.lease.Sockets {
-		queue(t, r, Frame, packet(64, 0))
+		queue(t, r, Frame, packetOf(r, 64))
 		from.Flush()
-		sockets, deadline := to.(*port).devices[0].lease.Sockets, mono.Now().Add(patience)
+		sockets, deadline := to.(*port).devices[0].lease.Sockets, mono.Now().Add(timeout)
 		for !slices.ContainsFunc(sockets, (*xsk.Socket).Pending) && mono.Now() < deadline {
 			to.Sleep(deadline)
 		}
@@ -120,22 +117,66 @@ func TestEveryQueueIsPolled(t *testing.T) {
 	}
 }
 
-func TestFramesForOthersAreCounted(t *testing.T) {
+func TestOnlyTheKernelsAnswerGrantsALease(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
-	a, b := nw.Hosts[0], nw.Hosts[1]
-	p := xdpPort(t, b).(*port)
-	frame := func(to netip.Addr, toMAC mac) []byte {
-		f := frameOf(netip.AddrPortFrom(a.IPv4, 1), netip.AddrPortFrom(to, p.Addr().Port()), packet(20, 0))
-		copy(f, toMAC[:])
-		return f
+	f := xdpFlow(t, xdpPort(t, nw.Hosts[0]), nw.Hosts[1].IPv4, xdpPort(t, nw.Hosts[1]))
+	p, r := f.ports[0], f.routes[0]
+	bypassed := f.carry(t, 1, 64)
+	p.Expire(mono.Now().Add(LeaseTerm))
+	answer := f.carry(t, 1, 64)
+	if path := r.Path(); !bypassed.XDP || answer.XDP || path.XDP || path.Receives || path.Reason != NoLease || !path.Leasable {
+		t.Fatalf("once the lease has run out, the path is %+v and XDP is %v", path, answer.XDP)
 	}
-	own := mac(interfaceOf(t, b).Attrs().HardwareAddr)
-	got := p.receiveFrames(p.arrivals, p.devices[0], [][]byte{
-		frame(b.IPv4, own), frame(b.IPv4, mac{2}), frame(b.IPv4.Next(), own), frame(localhost, own), frame(b.IPv4, own)[:50],
-	})
-	if counts := drops(p); len(got) != 1 || counts["frame_not_ours"] != 3 || counts["frame_malformed"] != 1 {
-		t.Errorf("%d arrivals, drops %v", len(got), counts)
+	sent := keepalive(p, r)
+	datagrams(t, f.ports[1], 1)
+	p.Receive(false)
+	stranger := answer
+	stranger.Remote = netip.AddrPortFrom(answer.Remote.Addr(), 1)
+	for name, a := range map[string]*Arrival{"AF_XDP": &bypassed, "a stranger": &stranger} {
+		if r.Renew(sent, LeaseTerm, a); r.Path().XDP {
+			t.Errorf("an answer by %s granted a lease", name)
+		}
 	}
+	r.Renew(sent, time.Hour, &answer)
+	if p.Expire(sent.Add(LeaseTerm / 2)); !r.Path().XDP {
+		t.Errorf("the answer granted no lease: %+v", r.Path())
+	}
+	if p.Expire(sent.Add(LeaseTerm)); r.Path().XDP {
+		t.Error("the lease outlasts its term")
+	}
+}
+
+func TestAFullBucketLeavesPacketsToTheKernel(t *testing.T) {
+	nw := labtest.Pair(t, lab.LinkOptions{})
+	p, peer := xdpPort(t, nw.Hosts[0]), open(t, nw.Hosts[1].Namespace, Config{Mode: UDP})
+	f := newFlow(t, p, nw.Hosts[1].IPv4, peer)
+	var last *bpf.Session
+	for i := range uint64(bpf.BucketSessions) {
+		last = p.(*port).table.Add(f.routes[0].(*route).id|(i+1)<<40, new(bpf.Session))
+	}
+	f.await(t, "the reason", func(path *Path) bool { return path.Inbound.Reason == TableFull })
+	if f.carry(t, 1, 64).XDP {
+		t.Error("a packet came by AF_XDP")
+	}
+	last.Remove()
+	f.await(t, "the free entry", func(path *Path) bool { return path.Receives })
+}
+
+func TestARefusedFlushIsShownAndCounted(t *testing.T) {
+	nw := labtest.Pair(t, lab.LinkOptions{})
+	a := nw.Hosts[0]
+	f := xdpFlow(t, xdpPort(t, a), nw.Hosts[1].IPv4, open(t, nw.Hosts[1].Namespace, Config{Mode: UDP}))
+	p, r := f.ports[0], f.routes[0]
+	queue(t, r, Frame, packet(64, 0))
+	labtest.Must(t, a.SetUp(lab.Interface, false))
+	p.Flush()
+	labtest.Must(t, a.SetUp(lab.Interface, true))
+	awaitPath(t, p, r, "the refusal", func(path *Path) bool { return path.Reason == SendFailed })
+	if drops(p)["send_failed"] != 1 {
+		t.Errorf("drops %v", drops(p))
+	}
+	keepalive(p, r)
+	awaitPath(t, p, r, "the recovery", func(path *Path) bool { return path.Reason != SendFailed })
 }
 
 func TestAgentsComeAndGo(t *testing.T) {
@@ -144,15 +185,15 @@ func TestAgentsComeAndGo(t *testing.T) {
 	var log bytes.Buffer
 	p := open(t, a.Namespace, Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	peer := open(t, b.Namespace, Config{Mode: UDP})
-	r, second, back := routeTo(t, p, b.IPv4, peer), routeTo(t, p, b.IPv6, peer), routeTo(t, peer, a.IPv4, p)
+	flows := []*flow{newFlow(t, p, b.IPv4, peer), newFlow(t, p, b.IPv6, peer)}
+	r := flows[0].routes[0]
 	check := func(xdp bool) {
 		t.Helper()
-		for _, r := range []Route{r, second} {
-			awaitPath(t, p, r, "a change of link", func(path *Path) bool { return path.XDP == xdp && !path.Pending })
-			carry(t, p, r, peer, 64)
-		}
-		if carry(t, peer, back, p, 64).XDP != xdp {
-			t.Errorf("the arrival's XDP is not %v", xdp)
+		for _, f := range flows {
+			f.await(t, "a change of link", func(path *Path) bool { return path.XDP == xdp && !path.Pending() })
+			if f.carry(t, 0, 64); f.carry(t, 1, 64).XDP != xdp {
+				t.Errorf("the arrival's XDP is not %v", xdp)
+			}
 		}
 	}
 	check(false)
@@ -172,18 +213,18 @@ func TestAFreedQueueIsTaken(t *testing.T) {
 	a, b := nw.Hosts[0], nw.Hosts[1]
 	first, peer := xdpPort(t, a), open(t, b.Namespace, Config{Mode: UDP})
 	second := open(t, a.Namespace, Config{Mode: XDP})
-	r := routeTo(t, second, b.IPv4, peer)
-	awaitPath(t, second, r, "a refusal", byKernel)
+	f := newFlow(t, second, b.IPv4, peer).await(t, "a refusal", byKernel)
+	r := f.routes[0]
 	if !strings.Contains(r.Path().Why, "queue") {
 		t.Errorf("why: %s", r.Path().Why)
 	}
 	carry(t, second, r, peer, 64)
 	labtest.Must(t, first.Close())
-	awaitPath(t, second, r, "the queue", byXDP)
+	f.await(t, "the queue", byXDP)
 	carry(t, second, r, peer, 64)
 }
 
-func TestNextHopIsCheckedWithoutKernelTraffic(t *testing.T) {
+func TestKeepalivesFindTheNextHopsNewAddress(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
 	a, b := nw.Hosts[0], nw.Hosts[1]
 	for _, family := range []string{"ipv4", "ipv6"} {
@@ -193,27 +234,31 @@ func TestNextHopIsCheckedWithoutKernelTraffic(t *testing.T) {
 	}
 	from, to := xdpPort(t, a), open(t, b.Namespace, Config{Mode: UDP})
 	for i, ip := range []netip.Addr{b.IPv4, b.IPv6} {
-		r := xdpRoute(t, from, ip, to)
+		r := xdpFlow(t, from, ip, to).routes[0]
 		// Nothing announces the new address.
 		moved := mac{2, 0, 0, 0, 7, byte(i)}
 		labtest.Must(t, b.Netlink.LinkSetHardwareAddr(interfaceOf(t, b), moved[:]))
 		// Once the kernel gives the old one up, it waits for the next datagram.
-		for deadline := mono.Now().Add(patience); !r.Path().XDP || r.(*route).way.next.mac != moved; from.Sleep(mono.Now().Add(10 * time.Millisecond)) {
+		for deadline := mono.Now().Add(timeout); r.(*route).template.nextHop() != moved; from.Sleep(mono.Now().Add(10 * time.Millisecond)) {
 			if from.Receive(false); mono.Now() > deadline {
 				t.Fatalf("the new address was not learnt: %+v", r.Path())
 			}
-			queue(t, r, Frame, packet(64, 64))
-			from.Flush()
+			keepalive(from, r)
 		}
-		carry(t, from, r, to, 64)
+		if r.Path().XDP {
+			t.Error("the new next hop is used before it has answered")
+		}
+		for len(to.Receive(true)) > 0 {
+		}
 	}
 }
 
-func TestPathFollowsTheTables(t *testing.T) {
+func TestPathFollowsTheInterface(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
 	a, b := nw.Hosts[0], nw.Hosts[1]
 	from, to := xdpPort(t, a), open(t, b.Namespace, Config{Mode: UDP})
-	r, l := xdpRoute(t, from, b.IPv4, to), interfaceOf(t, a)
+	f, l := xdpFlow(t, from, b.IPv4, to), interfaceOf(t, a)
+	r := f.routes[0]
 	follow := func(what string, err error, ok func(*Path) bool) {
 		t.Helper()
 		labtest.Must(t, err)
@@ -226,72 +271,44 @@ func TestPathFollowsTheTables(t *testing.T) {
 		return func(p *Path) bool { return byKernel(p) && p.Err != nil && strings.Contains(p.Err.Error(), words) }
 	}
 	follow("the interface's MTU", a.SetMTU(lab.Interface, 1400), sized(1400))
-	narrow := &netlink.Route{LinkIndex: l.Attrs().Index, Dst: &net.IPNet{IP: b.IPv4.AsSlice(), Mask: net.CIDRMask(32, 32)}, MTU: 1300}
-	follow("the route's MTU", a.Netlink.RouteAdd(narrow), sized(1300))
-	follow("the route's end", a.Netlink.RouteDel(narrow), sized(1400))
 	follow("a lost carrier", b.SetUp(lab.Interface, false), failing("no carrier"))
 	follow("the carrier", b.SetUp(lab.Interface, true), sized(1400))
 	follow("a larger MTU", a.SetMTU(lab.Interface, 1500), sized(1500))
 	carry(t, from, r, to, 1472)
-	follow("the interface's end", a.Netlink.LinkDel(l), func(p *Path) bool { return p.Err != nil })
+	follow("the link's going down", a.SetUp(lab.Interface, false), failing(`"lab0", which leads to 198.18.0.2, is down`))
+	fresh := routeTo(t, from, b.IPv4, to)
+	if keepalive(from, fresh); !failing("is down")(fresh.Path()) {
+		t.Errorf("a new route's path is %+v", fresh.Path())
+	}
+	labtest.Must(t, a.Netlink.LinkDel(l))
 	await(t, from, "the sockets to go", func([]Arrival) bool { return len(from.(*port).devices) == 0 })
+	before := drops(from)["send_no_route"]
 	queue(t, r, Frame, packet(64, 0))
-	if from.Flush(); drops(from)["send_no_route"] == 0 {
+	if from.Flush(); drops(from)["send_no_route"] == before {
 		t.Errorf("drops %v", drops(from))
 	}
 }
 
-func TestAThousandRoutesFollowOneChange(t *testing.T) {
-	nw := labtest.Routed(t, 2, lab.LinkOptions{})
-	a := nw.Hosts[0]
-	p := xdpPort(t, a)
-	var routes []Route
-	for ip := netip.MustParseAddr("198.19.0.1"); len(routes) < 1000; ip = ip.Next() {
-		routes = append(routes, routeTo(t, p, ip, p))
+// newEcho returns a flow between two ports that this goroutine drives.
+func newEcho(t testing.TB, mode Mode, v6 bool) *flow {
+	nw := labtest.Pair(t, lab.LinkOptions{})
+	a, b, ip := nw.Hosts[0], nw.Hosts[1], nw.Hosts[1].IPv4
+	if v6 {
+		ip = b.IPv6
 	}
-	for _, mtu := range []int{1500, 1300} {
-		labtest.Must(t, a.SetMTU(lab.Interface, mtu))
-		for _, r := range routes {
-			awaitPath(t, p, r, "every route", func(path *Path) bool { return path.XDP && path.MaxFrame == mtu-28 })
-		}
-	}
-	// They share a gateway, which needs one nudge and not one each.
-	if counters, err := a.UDPCounters(); err != nil || counters.Out > 100 {
-		t.Errorf("the kernel sent %d datagrams (%v)", counters.Out, err)
-	}
+	return newFlow(t, open(t, a.Namespace, Config{Mode: mode}), ip, open(t, b.Namespace, Config{Mode: mode})).
+		await(t, "the path", func(path *Path) bool { return !path.Pending() && path.XDP == (mode == XDP) })
 }
 
-// echo bounces one packet between two ports that this goroutine drives.
-type echo struct {
-	ports  [2]Port
-	routes [2]Route
-}
-
-func newEcho(t testing.TB, mode Mode, v6 bool) *echo {
-	nw, e := labtest.Pair(t, lab.LinkOptions{}), &echo{}
-	for i, h := range nw.Hosts {
-		e.ports[i] = open(t, h.Namespace, Config{Mode: mode})
-	}
-	for i, p := range e.ports {
-		ip := nw.Hosts[1-i].IPv4
-		if v6 {
-			ip = nw.Hosts[1-i].IPv6
-		}
-		e.routes[i] = routeTo(t, p, ip, e.ports[1-i])
-		awaitPath(t, p, e.routes[i], "the path", func(path *Path) bool { return !path.Pending && path.XDP == (mode == XDP) })
-	}
-	return e
-}
-
-func (e *echo) roundTrip(t testing.TB, via Via, data []byte, count int) {
-	for i, r := range e.routes {
+func (f *flow) roundTrip(t testing.TB, via Via, data []byte, count int) {
+	for i, r := range f.routes {
 		for range count {
 			r.Commit(copy(r.Buffer(via, len(data)), data))
 		}
-		e.ports[i].Flush()
+		f.ports[i].Flush()
 		var deadline mono.Time
 		for left := count * len(data); left > 0; {
-			list := e.ports[1-i].Receive(via != Frame)
+			list := f.ports[1-i].Receive(via != Frame)
 			for k := range list {
 				left -= len(list[k].Data)
 			}
@@ -299,7 +316,7 @@ func (e *echo) roundTrip(t testing.TB, via Via, data []byte, count int) {
 				continue
 			}
 			if deadline == 0 {
-				deadline = mono.Now().Add(patience)
+				deadline = mono.Now().Add(timeout)
 			} else if mono.Now() > deadline {
 				t.Fatal("a packet was lost")
 			}
@@ -310,8 +327,9 @@ func (e *echo) roundTrip(t testing.TB, via Via, data []byte, count int) {
 func TestNoAllocation(t *testing.T) {
 	for _, v6 := range []bool{false, true} {
 		e := newEcho(t, XDP, v6)
-		for via := range Train + 1 {
-			data := packet(1000, 0)
+		for via := range Batch + 1 {
+			e.renew(t)
+			data := packetOf(e.routes[0], 1000)
 			data[3] = byte(min(via, 1)) // the kernel's lane
 			if n := testing.AllocsPerRun(500, func() { e.roundTrip(t, via, data, 3) }); n > 0 {
 				t.Errorf("via %d, IPv6 %v: %v allocations", via, v6, n)
@@ -336,15 +354,15 @@ func TestCloseLeavesNothing(t *testing.T) {
 	for i := range 12 {
 		p := open(t, a.Namespace, Config{Mode: Mode(i % 3), Accepts: true, Listen: netip.AddrPortFrom(netip.Addr{}, 7640)})
 		// Every other one is closed while it still attaches.
-		if r := routeTo(t, p, b.IPv4, peer); i%2 == 0 {
-			awaitPath(t, p, r, "the path", func(path *Path) bool { return !path.Pending && path.XDP == (Mode(i%3) == XDP) })
+		if f := newFlow(t, p, b.IPv4, peer); i%2 == 0 {
+			f.await(t, "the path", func(path *Path) bool { return !path.Pending() && path.XDP == (Mode(i%3) == XDP) })
 		}
 		if _, err := tryOpen(a.Namespace, Config{Listen: p.Addr()}); err == nil {
 			t.Fatal("the port was not reserved")
 		}
 		labtest.Must(t, p.Close())
 	}
-	for deadline := time.Now().Add(patience); held()[0] > before[0] || held()[1] > before[1]; time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); held()[0] > before[0] || held()[1] > before[1]; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("descriptors and goroutines went from %v to %v", before, held())
 		}
@@ -372,9 +390,14 @@ func BenchmarkRoundTrip(b *testing.B) {
 		mode        Mode
 		via         Via
 		size, count int
-	}{{"xdp", XDP, Frame, 96, 1}, {"udp", UDP, Single, 96, 1}, {"frames", XDP, Frame, 1472, 64}, {"trains", UDP, Train, 1472, 176}} {
+	}{{"xdp", XDP, Frame, 96, 1}, {"udp", UDP, Single, 96, 1}, {"frames", XDP, Frame, 1472, 64}, {"batches", UDP, Batch, 1472, 176}} {
 		b.Run(c.name, func(b *testing.B) {
-			e, data := newEcho(b, c.mode, false), packet(c.size, 0)
+			e := newEcho(b, c.mode, false)
+			data := packetOf(e.routes[0], c.size)
+			for _, r := range e.routes {
+				r.(*route).until = mono.Now().Add(time.Hour)
+				r.(*route).resolve()
+			}
 			b.SetBytes(int64(2 * c.size * c.count))
 			for b.Loop() {
 				e.roundTrip(b, c.via, data, c.count)

@@ -20,8 +20,7 @@ const (
 	dontFragment = 0x4000
 	// fragmentBits are the offset and the more-fragments flag.
 	fragmentBits = 0x3FFF
-	hopLimit     = 64
-	// maxDatagram is the longest UDP payload, or train of them, in either family.
+	// maxDatagram is the longest UDP payload, or GSO batch of them, in either family.
 	maxDatagram = 0xFFFF - ipv6Size - udpSize
 )
 
@@ -45,28 +44,40 @@ type template struct {
 	sum uint64
 }
 
-func newTemplate(fromMAC, toMAC mac, from, to netip.AddrPort) template {
-	t := template{size: ethernetSize + overhead(to.Addr())}
-	copy(t.bytes[0:], toMAC[:])
-	copy(t.bytes[6:], fromMAC[:])
-	ip, udp := t.bytes[ethernetSize:t.size], t.bytes[t.size-udpSize:]
-	be.PutUint16(udp[0:], from.Port())
-	be.PutUint16(udp[2:], to.Port())
-	if to.Addr().Is4() {
-		be.PutUint16(t.bytes[12:], etherTypeIPv4)
-		ip[0], ip[8], ip[9] = 4<<4|ipv4Size/4, hopLimit, protocolUDP
-		be.PutUint16(ip[6:], dontFragment)
-		copy(ip[12:], from.Addr().AsSlice())
-		copy(ip[16:], to.Addr().AsSlice())
-		t.sum = uint64(checksum(ip[:ipv4Size]))
-	} else {
-		be.PutUint16(t.bytes[12:], etherTypeIPv6)
-		ip[0], ip[6], ip[7] = 6<<4, protocolUDP, hopLimit
-		copy(ip[8:], from.Addr().AsSlice())
-		copy(ip[24:], to.Addr().AsSlice())
-		t.sum = uint64(checksum(ip[8:])) + protocolUDP
+// newTemplate takes the headers of a frame as the kernel sent it, and returns its
+// addresses. It reports false unless it has just Ethernet, IP and UDP before size bytes.
+func newTemplate(frame []byte, size int) (t template, from, to netip.AddrPort, ok bool) {
+	if t.size = len(frame) - size; t.size < ethernetSize+ipv4Size+udpSize || t.size > len(t.bytes) {
+		return template{}, from, to, false
 	}
-	return t
+	copy(t.bytes[:], frame[:t.size])
+	ip, udp := t.bytes[ethernetSize:t.size], t.bytes[t.size-udpSize:t.size]
+	clear(udp[4:])
+	var addresses []byte
+	switch kind := be.Uint16(frame[12:]); {
+	case kind == etherTypeIPv4 && len(ip) == ipv4Size+udpSize && ip[0] == 4<<4|ipv4Size/4 && ip[9] == protocolUDP:
+		clear(ip[2:6]) // the length, and the id, which only fragments need
+		clear(ip[10:12])
+		be.PutUint16(ip[6:], dontFragment)
+		addresses, t.sum = ip[12:ipv4Size], uint64(checksum(ip[:ipv4Size]))
+	case kind == etherTypeIPv6 && len(ip) == ipv6Size+udpSize && ip[6] == protocolUDP:
+		clear(ip[4:6])
+		addresses, t.sum = ip[8:ipv6Size], uint64(checksum(ip[8:]))+protocolUDP
+	default:
+		return template{}, from, to, false
+	}
+	source, _ := netip.AddrFromSlice(addresses[:len(addresses)/2])
+	destination, _ := netip.AddrFromSlice(addresses[len(addresses)/2:])
+	return t, netip.AddrPortFrom(source, be.Uint16(udp)), netip.AddrPortFrom(destination, be.Uint16(udp[2:])), true
+}
+
+func (t *template) nextHop() mac { return mac(t.bytes[:]) }
+
+func (t *template) hopLimit() uint8 {
+	if t.size == len(t.bytes) {
+		return t.bytes[ethernetSize+7]
+	}
+	return t.bytes[ethernetSize+8]
 }
 
 // finish writes the headers in front of the payload that frame already holds.
@@ -134,7 +145,7 @@ func parseFrame(frame []byte, port uint16, a *Arrival) drop {
 		return dropNotOurs
 	}
 	a.Data, a.Segment = udp[udpSize:length:length], length-udpSize
-	a.Remote, a.XDP, a.Bounce = netip.AddrPortFrom(from, fromPort), true, nil
+	a.Remote, a.XDP, a.ICMP = netip.AddrPortFrom(from, fromPort), true, nil
 	return kept
 }
 

@@ -27,8 +27,43 @@ var (
 	from6, to6 = netip.MustParseAddrPort("[2001:2::1]:50000"), netip.MustParseAddrPort("[2001:2::2]:7640")
 )
 
+// kernelFrame is a frame as the kernel might send it, with two bytes of payload.
+func kernelFrame(from, to netip.AddrPort) []byte {
+	ip := []byte{0x08, 0x00, 0x45, 0xB8, 0, 30, 0x12, 0x34, 0x40, 0, 33, protocolUDP, 0x56, 0x78}
+	if to.Addr().Is6() {
+		ip = []byte{0x86, 0xDD, 0x6B, 0x81, 0x23, 0x45, 0, 10, protocolUDP, 33}
+	}
+	ports := be.AppendUint16(be.AppendUint16(nil, from.Port()), to.Port())
+	return slices.Concat([]byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1}, ip, from.Addr().AsSlice(), to.Addr().AsSlice(), ports, []byte{0, 10, 0x9A, 0xBC, 1, 2})
+}
+
+func templateOf(from, to netip.AddrPort) template {
+	t, _, _, _ := newTemplate(kernelFrame(from, to), 2)
+	return t
+}
+
+func TestATemplateRepeatsOnlyAPlainFrame(t *testing.T) {
+	for from, to := range map[netip.AddrPort]netip.AddrPort{from4: to4, from6: to6} {
+		frame := kernelFrame(from, to)
+		got, gotFrom, gotTo, ok := newTemplate(frame, 2)
+		if !ok || gotFrom != from || gotTo != to || got.hopLimit() != 33 || !bytes.Equal(got.bytes[:ethernetSize+2], frame[:ethernetSize+2]) {
+			t.Errorf("%x became %x, from %v to %v", frame, got.bytes, gotFrom, gotTo)
+		}
+		for name, other := range map[string][]byte{
+			"no Ethernet header": frame[ethernetSize:],
+			"a label":            slices.Concat(frame[:12], []byte{0x88, 0x47, 0, 1, 1, 64}, frame[ethernetSize:]),
+			"IP in IP":           slices.Concat(frame[:ethernetSize+ipv4Size], frame[ethernetSize:]),
+			"cut short":          frame[:1],
+		} {
+			if _, _, _, ok := newTemplate(other, 2); ok {
+				t.Errorf("to %v, with %s: taken", to, name)
+			}
+		}
+	}
+}
+
 func frameOf(from, to netip.AddrPort, payload []byte) []byte {
-	t := newTemplate(mac{2, 0, 0, 0, 0, 1}, mac{2, 0, 0, 0, 0, 2}, from, to)
+	t := templateOf(from, to)
 	frame := append(make([]byte, t.size), payload...)
 	t.finish(frame)
 	return frame
@@ -124,7 +159,7 @@ func FuzzParseFrame(f *testing.F) {
 func BenchmarkFrame(b *testing.B) {
 	for _, c := range [][2]netip.AddrPort{{from4, to4}, {from6, to6}} {
 		for _, size := range []int{96, 1452} {
-			t, frame := newTemplate(mac{}, mac{}, c[0], c[1]), frameOf(c[0], c[1], make([]byte, size))
+			t, frame := templateOf(c[0], c[1]), frameOf(c[0], c[1], make([]byte, size))
 			b.Run(fmt.Sprint("finish/", c[1].Addr(), "/", size), func(b *testing.B) {
 				for b.Loop() {
 					t.finish(frame)

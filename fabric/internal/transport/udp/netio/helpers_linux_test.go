@@ -2,8 +2,10 @@ package netio
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,8 +14,8 @@ import (
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-// patience bounds every wait. Only a failing test spends it.
-const patience = 30 * time.Second
+// timeout bounds every wait. Only a failing test spends it.
+const timeout = 30 * time.Second
 
 // tryOpen opens a port in n, or in this namespace if n is nil.
 func tryOpen(n *lab.Namespace, cfg Config) (p Port, err error) {
@@ -40,18 +42,77 @@ func loopback(t testing.TB, ip string) Port {
 	return open(t, nil, Config{Mode: UDP, Listen: netip.AddrPortFrom(netip.MustParseAddr(ip), 0)})
 }
 
+// sessions numbers the tests' sessions, and keepalives their keepalives.
+var sessions, keepalives atomic.Uint64
+
+// routeTo opens a route.
 func routeTo(t testing.TB, from Port, ip netip.Addr, to Port) Route {
 	t.Helper()
-	r, err := from.Route(netip.AddrPortFrom(ip, to.Addr().Port()), netip.Addr{})
+	r, err := from.Route(sessions.Add(2), netip.AddrPortFrom(ip, to.Addr().Port()), nil)
 	labtest.Must(t, err)
 	return r
+}
+
+// keepalive sends one, and returns when.
+func keepalive(p Port, r Route) mono.Time {
+	now := mono.Now()
+	p.Expire(now)
+	r.Keepalive(now, be.AppendUint64(nil, keepalives.Add(1)))
+	return now
+}
+
+// A flow is the two routes of one session.
+type flow struct {
+	ports  [2]Port
+	routes [2]Route
+}
+
+func newFlow(t testing.TB, from Port, ip netip.Addr, to Port) *flow {
+	t.Helper()
+	r := routeTo(t, from, ip, to)
+	keepalive(from, r)
+	hello := datagrams(t, to, 1)[0]
+	back, err := to.Route(r.(*route).id, hello.Remote, &hello)
+	labtest.Must(t, err)
+	return &flow{[2]Port{from, to}, [2]Route{r, back}}
+}
+
+// renew has each end's keepalive answered.
+func (f *flow) renew(t testing.TB) {
+	t.Helper()
+	for i, p := range f.ports {
+		sent, other := keepalive(p, f.routes[i]), f.ports[1-i]
+		datagrams(t, other, 1)
+		queue(t, f.routes[1-i], Single, []byte("answer"))
+		other.Flush()
+		f.routes[i].Renew(sent, LeaseTerm, &datagrams(t, p, 1)[0])
+	}
+}
+
+// await renews until the dialer's path is as wanted, and the other's is decided.
+func (f *flow) await(t testing.TB, what string, ok func(*Path) bool) *flow {
+	t.Helper()
+	for deadline := time.Now().Add(timeout); ; time.Sleep(time.Millisecond) {
+		if f.renew(t); ok(f.routes[0].Path()) && !f.routes[1].Path().Pending() {
+			return f
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waiting for %s, the paths are %+v and %+v", what, *f.routes[0].Path(), *f.routes[1].Path())
+		}
+	}
+}
+
+// carry sends a frame from end i to the other.
+func (f *flow) carry(t testing.TB, i, size int) Arrival {
+	t.Helper()
+	return carry(t, f.ports[i], f.routes[i], f.ports[1-i], size)
 }
 
 // await gives p's arrivals to done, also when there are none, until it is content.
 func await(t testing.TB, p Port, what string, done func([]Arrival) bool) {
 	t.Helper()
 	// Sleeping to the deadline proves that whatever we wait for wakes the port.
-	deadline := mono.Now().Add(patience)
+	deadline := mono.Now().Add(timeout)
 	for !done(p.Receive(false)) {
 		if p.Arm() {
 			p.Sleep(deadline)
@@ -75,9 +136,9 @@ func awaitPath(t testing.TB, p Port, r Route, what string, ok func(*Path) bool) 
 }
 
 func byXDP(p *Path) bool    { return p.XDP }
-func byKernel(p *Path) bool { return !p.XDP && !p.Pending }
+func byKernel(p *Path) bool { return !p.XDP && !p.Pending() }
 
-// datagrams collects n of them, splitting trains.
+// datagrams collects n of them, splitting batches.
 func datagrams(t testing.TB, p Port, n int) (got []Arrival) {
 	t.Helper()
 	await(t, p, fmt.Sprint(n, " datagrams"), func(list []Arrival) bool {
@@ -92,13 +153,20 @@ func datagrams(t testing.TB, p Port, n int) (got []Arrival) {
 	return got
 }
 
-// packet makes a payload that the XDP program redirects.
+// packet makes a payload with xfab's header.
 func packet(size, seed int) []byte {
 	b := make([]byte, size)
 	for i := range b {
 		b[i] = byte(i*7 + seed + i>>8)
 	}
 	copy(b, []byte{0xFA, 1, 1, 0})
+	return b
+}
+
+// packetOf is a packet of r's session.
+func packetOf(r Route, size int) []byte {
+	b := packet(size, size)
+	binary.LittleEndian.PutUint64(b[4:], r.(*route).id)
 	return b
 }
 
@@ -114,7 +182,7 @@ func queue(t testing.TB, r Route, via Via, data []byte) {
 // carry sends one frame and checks that it arrives whole.
 func carry(t testing.TB, from Port, r Route, to Port, size int) Arrival {
 	t.Helper()
-	want := packet(size, size)
+	want := packetOf(r, size)
 	queue(t, r, Frame, want)
 	from.Flush()
 	got := datagrams(t, to, 1)[0]

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net"
 	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -20,18 +22,24 @@ type host struct {
 	interfaces map[int]iface
 	// addresses gives an interface of each usable address.
 	addresses map[netip.Addr]int
+	// subnets gives an interface of each address's prefix.
+	subnets map[netip.Prefix]int
+	// broadcasts holds the IPv4 broadcast addresses.
+	broadcasts map[netip.Addr]bool
 }
 
 type iface struct {
 	index, mtu int
 	name       string
-	// kind is the driver's class, such as "veth" or "bridge"; empty for hardware.
+	// kind is the driver's class, such as "veth" or "bridge"; "device" for hardware.
 	kind string
 	// member is the kind of the device that this one is a port of.
-	member   string
-	flags    uint32
-	ethernet bool
-	mac      mac
+	member string
+	// uplink is whether a bridge has a port that is not a container's or a guest's, and ports whether it has any.
+	uplink, ports bool
+	flags         uint32
+	ethernet      bool
+	mac           mac
 }
 
 func (i iface) up() bool { return i.flags&unix.IFF_UP != 0 }
@@ -54,6 +62,37 @@ func (i iface) unfit() string {
 		return fmt.Sprintf("%q is a port of a %s, which AF_XDP would bypass; for AF_XDP, use a device of its own", i.name, i.member)
 	}
 	return ""
+}
+
+// owns is whether ip is this host's. A whole prefix can be local, as 127/8 is.
+// It asks the kernel, in the calling thread's namespace.
+func (h *host) owns(ip netip.Addr) bool {
+	if _, ok := h.addresses[ip]; ok {
+		return true
+	}
+	routes, err := netlink.RouteGet(ip.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}
+
+// onLink returns the interface with the narrowest subnet that holds ip, or zero.
+func (h *host) onLink(ip netip.Addr) (index int) {
+	bits := -1
+	for subnet, i := range h.subnets {
+		if subnet.Bits() > bits && subnet.Contains(ip) {
+			index, bits = i, subnet.Bits()
+		}
+	}
+	return index
+}
+
+// anyDown returns an interface that has an address and is down, if there is one.
+func (h *host) anyDown() (down iface) {
+	for _, index := range h.addresses {
+		if i := h.interfaces[index]; !i.up() && index > down.index {
+			down = i
+		}
+	}
+	return down
 }
 
 // zone names an interface as an IPv6 zone.
@@ -100,13 +139,23 @@ func (h *host) scope(ip netip.Addr, device int) (int, error) {
 }
 
 // dialable picks the address that peers most likely can reach, among those that
-// usable accepts. outward are the sources of the default routes.
-func (h *host) dialable(usable func(netip.Addr, iface) bool, outward []netip.Addr) netip.Addr {
+// usable accepts. It asks the kernel, in the calling thread's namespace.
+func (h *host) dialable(device int, usable func(netip.Addr, iface) bool) netip.Addr {
+	var outward []netip.Addr
+	// Only a default route leads to these, which are reserved for documentation. Nothing is sent.
+	for _, far := range []string{"203.0.113.255", "2001:db8:ffff::ffff"} {
+		if routes, err := netlink.RouteGetWithOptions(net.ParseIP(far), &netlink.RouteGetOptions{OifIndex: device}); err == nil && len(routes) > 0 {
+			source, _ := netip.AddrFromSlice(routes[0].Src)
+			outward = append(outward, source.Unmap())
+		}
+	}
 	// Lower is better, and the first test weighs most.
 	rank := func(ip netip.Addr) (r int) {
 		i := h.interfaces[h.addresses[ip]]
+		bridge := i.kind == "bridge" // such as docker0, which leads to no other host
 		for _, bad := range []bool{
-			ip.IsLoopback(), !i.up(), ip.IsLinkLocalUnicast(), !slices.Contains(outward, ip), !i.carrier(), i.loopback(), ip.Is6(),
+			ip.IsLoopback(), !i.up(), ip.IsLinkLocalUnicast(), !slices.Contains(outward, ip),
+			bridge && !i.ports, !i.carrier(), bridge && !i.uplink, i.loopback(), ip.Is6(),
 		} {
 			if r *= 2; bad {
 				r++
@@ -124,5 +173,5 @@ func (h *host) dialable(usable func(netip.Addr, iface) bool, outward []netip.Add
 	if best.Is6() && best.IsLinkLocalUnicast() {
 		return best.WithZone(h.zone(h.addresses[best]))
 	}
-	return best
+	return cmp.Or(best, netip.AddrFrom4([4]byte{127, 0, 0, 1}))
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/poller"
@@ -30,7 +31,7 @@ func Open(cfg Config) (Port, error) {
 		return nil, err
 	}
 	p := &port{
-		arrivals: make([]Arrival, 0, receiveBatch), claims: &claims{},
+		arrivals: make([]Arrival, 0, receiveBatch+errorBatch), claims: &claims{}, awaiting: map[uint64]*route{},
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), logged: map[string]bool{},
 		noClaimer: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
 	}
@@ -41,8 +42,8 @@ func Open(cfg Config) (Port, error) {
 		_ = p.release() // the first error is the one that matters
 		return nil, err
 	}
-	p.follower.start(func(newHost bool) {
-		if newHost && p.claimer != nil {
+	p.monitor.start(func() {
+		if p.claimer != nil {
 			p.claimer.wake()
 		}
 		p.notify()
@@ -66,13 +67,10 @@ func parseOptions(options map[string]string) (queues int, err error) {
 }
 
 func (p *port) open(cfg Config) (err error) {
-	if p.follower, err = newFollower(cfg.Mode != UDP); err != nil {
+	if p.monitor, err = newMonitor(); err != nil {
 		return err
 	}
-	if p.tables, err = openTables(); err != nil {
-		return err
-	}
-	p.host = p.follower.host.Load()
+	p.host = p.monitor.host.Load()
 	if cfg.Device != "" {
 		i, err := p.host.find(cfg.Device)
 		if err != nil {
@@ -84,9 +82,16 @@ func (p *port) open(cfg Config) (err error) {
 	if p.only, err = p.host.scope(ip, p.only); err != nil {
 		return err
 	}
+	if p.only != 0 {
+		p.onlyName = p.host.interfaces[p.only].name
+		// Where the namespace cannot be held, as without /proc, the process's own must do.
+		if namespace, err := agent.CurrentNamespace(); err == nil {
+			p.namespace = &namespace
+		}
+	}
 	// The kernel would also bind a multicast or broadcast address.
 	listen := netip.AddrPortFrom(ip.WithZone(""), cfg.Listen.Port())
-	if ip.IsValid() && !ip.IsUnspecified() && !p.tables.ours(listen, p.host) {
+	if ip.IsValid() && !ip.IsUnspecified() && !p.host.owns(ip.WithZone("")) {
 		return notOurAddress(ip)
 	}
 	if p.socket, err = openSocket(listen, p.only, &p.drops); err != nil {
@@ -110,18 +115,13 @@ func (p *port) open(cfg Config) (err error) {
 // dialable is the address to tell peers, for a socket that takes them all.
 func (p *port) dialable() netip.Addr {
 	usable := func(ip netip.Addr, i iface) bool { return p.socket.reaches(ip) && (p.only == 0 || p.only == i.index) }
-	return p.tables.dialable(p.host, p.only, usable)
+	return p.host.dialable(p.only, usable)
 }
 
 // Dialable is the address to tell peers, for a listener of another back end that
 // takes every address, or every one of IPv4. device, if not empty, is their interface.
 func Dialable(device string, onlyIPv4 bool) (netip.Addr, error) {
-	t, err := openTables()
-	if err != nil {
-		return netip.Addr{}, err
-	}
-	defer t.close()
-	h, err := t.host()
+	h, err := readHost(new(netlink.Handle))
 	var only iface
 	if err == nil && device != "" {
 		only, err = h.find(device)
@@ -129,34 +129,24 @@ func Dialable(device string, onlyIPv4 bool) (netip.Addr, error) {
 	if err != nil {
 		return netip.Addr{}, err
 	}
-	return t.dialable(h, only.index, func(ip netip.Addr, i iface) bool {
+	return h.dialable(only.index, func(ip netip.Addr, i iface) bool {
 		return (ip.Is4() || !onlyIPv4) && (device == "" || i.index == only.index)
 	}), nil
 }
 
-func (t *tables) dialable(h *host, device int, usable func(netip.Addr, iface) bool) netip.Addr {
-	var outward []netip.Addr
-	// Only a default route leads to these, which are reserved for documentation. Nothing is sent.
-	for _, far := range []string{"203.0.113.255:9", "[2001:db8:ffff::ffff]:9"} {
-		if entry, err := t.route(netip.AddrPort{}, netip.MustParseAddrPort(far), device); err == nil {
-			outward = append(outward, entry.source)
-		}
-	}
-	return cmp.Or(h.dialable(usable, outward), netip.AddrFrom4([4]byte{127, 0, 0, 1}))
-}
-
 // startXDP makes the claims that the Config already calls for, and leaves the rest to the claimer.
 func (p *port) startXDP(cfg Config, queues int) (err error) {
-	named := func(h *host) int { return cmp.Or(p.only, h.addresses[p.socket.bound.Addr()]) }
+	p.listensOn.Store(int64(p.only))
+	named := func(h *host) int { return cmp.Or(int(p.listensOn.Load()), h.addresses[p.socket.bound.Addr()]) }
 	everywhere := p.only == 0 && p.socket.wildcard()
 	listens := func(i iface, h *host) bool { return cfg.Accepts && i.up() && (everywhere || i.index == named(h)) }
 	request := agent.Request{Socket: p.socket.fd, Queues: queues, Attach: cfg.Mode == XDP}
-	if p.claimer, err = newClaimer(request, &p.follower.host, listens, p.notify); err != nil {
+	if p.claimer, err = newClaimer(request, &p.monitor.host, listens, p.notify); err != nil {
 		if cfg.Mode == XDP {
 			return transport.Faultf(transport.ErrUnsupported, "%v", err).Try(`use the back end "auto"`)
 		}
 		p.noClaimer = err.Error()
-		p.logFallback(&Path{Why: p.noClaimer})
+		p.logFallback("", p.noClaimer)
 		return nil
 	}
 	p.claimer.log = p.log

@@ -8,8 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/poller"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -31,12 +33,12 @@ const (
 
 // The bits of port.attention.
 const (
-	updated uint32 = 1 << iota // the follower or the claimer has news
+	updated uint32 = 1 << iota // the monitor, the claimer or a device has news
 	slept                      // Sleep has returned
 )
 
 // port implements Port. Its fields are under the endpoint's lock, so the
-// follower and the claimer only leave news for Receive to take.
+// monitor and the claimer only leave news for Receive to take.
 type port struct {
 	attention atomic.Uint32
 	socket    *socket
@@ -50,15 +52,26 @@ type port struct {
 	// backlog is whether the last Flush left something unsent.
 	backlog atomic.Bool
 
+	// now is the time of the last Expire, and no lease ends before nextExpiry.
+	now, nextExpiry mono.Time
+	// awaiting holds the routes whose keepalive's copy has not come, by its last bytes.
+	awaiting map[uint64]*route
+	// table is nil until a device has been claimed.
+	table *bpf.SessionTable
+
 	addr netip.AddrPort
-	// only is the one interface to use, or zero.
+	// only is the one interface to use, or zero. Another that gets its name takes its place.
 	only     int
-	routes   container.List[route]
-	host     *host
-	claims   *claims
-	tables   *tables
-	follower *follower
-	sleeper  *poller.Set
+	onlyName string
+	// namespace, if not nil, is where to make the socket for that one.
+	namespace *agent.Namespace
+	// listensOn is only, for the claimer.
+	listensOn atomic.Int64
+	routes    container.List[route]
+	host      *host
+	claims    *claims
+	monitor   *monitor
+	sleeper   *poller.Set
 	// claimer is nil if AF_XDP is never used, for the reason in noClaimer.
 	claimer   *claimer
 	noClaimer string
@@ -72,12 +85,12 @@ type port struct {
 func (p *port) Addr() netip.AddrPort { return p.addr }
 
 func (p *port) Reply(remote netip.AddrPort, local netip.Addr, data []byte) {
-	e, err := p.endsOf(remote, local)
+	t, err := p.targetOf(remote, local)
 	if err != nil {
 		p.drops[dropNoRoute]++
 		return
 	}
-	p.socket.sendOnce(p.socket.target(e.remote, e.local.Addr(), e.scope), data)
+	p.socket.sendOnce(t, data)
 }
 
 func (p *port) Flush() {
@@ -86,7 +99,7 @@ func (p *port) Flush() {
 	}
 	done := true
 	for _, d := range p.devices {
-		if d.unsent && !d.flush() {
+		if d.unsent && !p.flush(d) {
 			done = false
 		}
 	}
@@ -102,12 +115,13 @@ func (p *port) Receive(expectKernel bool) []Arrival {
 	if p.closed {
 		return nil
 	}
+	woken := false
 	if p.attention.Load() != 0 {
 		bits := p.attention.Swap(0)
 		if bits&updated != 0 {
 			p.update()
 		}
-		expectKernel = expectKernel || bits&slept != 0
+		woken = bits&slept != 0
 	}
 	if p.backlog.Load() {
 		p.Flush()
@@ -120,10 +134,16 @@ func (p *port) Receive(expectKernel bool) []Arrival {
 			}
 		}
 	}
-	if expectKernel || len(p.devices) == 0 || p.socket.bounced || p.kernelDue() {
+	if expectKernel || woken || len(p.devices) == 0 || p.socket.errors || p.kernelDue() {
 		frames := len(list)
-		if list = p.socket.receive(list, p.host); len(list) > frames {
+		list = p.socket.receive(list, p.host)
+		got := len(list) > frames
+		if got {
 			p.asksOwed = lively
+		}
+		// A copy that waited for the next hop's address comes unannounced, but before its answer.
+		if p.socket.errors || got && len(p.awaiting) > 0 || woken && len(list) == 0 {
+			list = p.socket.receiveErrors(list, p.host, p.copied)
 		}
 	}
 	return list
@@ -153,52 +173,69 @@ func (p *port) kernelDue() bool {
 	return true
 }
 
-// notify is how the follower and the claimer say that they have news.
+// notify is how the monitor and the claimer say that they have news.
 func (p *port) notify() {
 	p.attention.Or(updated)
 	p.sleeper.Wake()
 }
 
-// update takes the news of the follower and the claimer.
+// update takes the news of the monitor and the claimer.
 func (p *port) update() {
-	newClaims := p.claimer != nil && p.claimer.published.Load() != p.claims
-	if newClaims {
+	if p.claimer != nil && p.claimer.published.Load() != p.claims {
 		p.claims = p.claimer.take(p.dropDevice)
 		p.addDevices()
 	}
-	p.host = p.follower.host.Load()
+	if h := p.monitor.host.Load(); h != p.host {
+		p.host = h
+		p.followDevice()
+	}
 	for _, d := range p.devices {
-		d.iface, d.local = p.host.interfaces[d.index], netip.Addr{}
+		d.iface = p.host.interfaces[d.index]
 	}
-
-	var nudged map[hop]bool
-	settle := func(r *route) {
-		r.settle()
-		// An empty datagram makes the kernel learn or check the next hop's address.
-		if next := r.way.hop(r.ends); r.neglected() && !nudged[next] {
-			if nudged == nil {
-				nudged = map[hop]bool{}
-			}
-			nudged[next] = true
-			p.socket.sendOnce(r.target, nil)
-		}
-	}
-	for r, w := range p.follower.take() {
-		if r.open.Linked() {
-			if r.way = w; !newClaims {
-				settle(r)
-			}
-		}
-	}
-	if newClaims {
-		for r := range p.routes.All {
-			settle(r)
-		}
+	for r := range p.routes.All {
+		r.resolve()
 	}
 }
 
+// followDevice moves the socket to an interface that has taken the place of its own.
+func (p *port) followDevice() {
+	if p.only == 0 {
+		return
+	}
+	if i, exists := p.host.interfaces[p.only]; exists {
+		p.onlyName = i.name
+		return
+	}
+	i, err := p.host.find(p.onlyName)
+	if err == nil {
+		err = p.rebind(i.index) // fails until it has the socket's address, which is a change too
+	}
+	if err != nil {
+		if why := err.Error(); p.firstTime(why) {
+			p.log.Warn("the endpoint's device is gone, and nothing reaches it until that is back", "device", p.onlyName, "why", why)
+		}
+		return
+	}
+	p.only = i.index
+	p.log.Info("the endpoint's device is back", "device", i.name)
+	if p.claimer != nil {
+		p.listensOn.Store(int64(p.only))
+		p.claimer.wake()
+	}
+}
+
+func (p *port) rebind(index int) (err error) {
+	p.sleeper.Remove(p.socket.fd)
+	if p.namespace != nil {
+		err = p.namespace.Do(func() error { return p.socket.rebind(index) })
+	} else {
+		err = p.socket.rebind(index)
+	}
+	return errors.Join(err, p.sleeper.Add(p.socket.fd))
+}
+
 func (p *port) addDevices() {
-	room := receiveBatch
+	room := receiveBatch + errorBatch
 	for _, cl := range *p.claims {
 		d := cl.device
 		if d == nil {
@@ -208,7 +245,7 @@ func (p *port) addDevices() {
 		if slices.Contains(p.devices, d) {
 			continue
 		}
-		p.devices = append(p.devices, d)
+		p.devices, p.table = append(p.devices, d), p.claimer.table.entries
 		for _, s := range d.lease.Sockets {
 			if err := p.sleeper.Add(s.FD()); err != nil {
 				p.log.Error("frames will not wake this endpoint", "device", d.iface.name, "queue", s.Queue(), "error", err)
@@ -223,22 +260,34 @@ func (p *port) addDevices() {
 
 func (p *port) dropDevice(d *device) {
 	d.countDrops(&p.drops)
+	// The next claim may forbid what this one allowed.
+	for r := range p.routes.All {
+		if r.entry != nil && r.ingress == d.index {
+			r.entry.Revoke()
+		}
+	}
 	for _, s := range d.lease.Sockets {
 		p.sleeper.Remove(s.FD())
 	}
 	p.devices = slices.DeleteFunc(p.devices, func(other *device) bool { return other == d })
 }
 
-// logFallback logs each cause once, however many routes meet it.
-func (p *port) logFallback(path *Path) {
-	if p.logged[path.Why] {
-		return
+// firstTime lets each cause be logged once, however many routes meet it.
+func (p *port) firstTime(why string) bool {
+	if p.logged[why] {
+		return false
 	}
 	if len(p.logged) == maxLogged {
 		clear(p.logged)
 	}
-	p.logged[path.Why] = true
-	p.log.Info("using kernel UDP instead of AF_XDP", "device", path.Device, "why", path.Why)
+	p.logged[why] = true
+	return true
+}
+
+func (p *port) logFallback(device, why string) {
+	if p.firstTime(why) {
+		p.log.Info("using kernel UDP instead of AF_XDP", "device", device, "why", why)
+	}
 }
 
 func (p *port) Capacity() int {
@@ -280,7 +329,7 @@ func (p *port) Arm() bool {
 			}
 		}
 	}
-	return p.attention.Load()&updated == 0 && !p.socket.bounced
+	return p.attention.Load()&updated == 0 && !p.socket.errors
 }
 
 func (p *port) Sleep(until mono.Time) {
@@ -300,8 +349,7 @@ func (p *port) Close() error {
 	p.Flush()
 	p.drops, p.closed, p.devices = p.counts(), true, nil
 	for r := range p.routes.All {
-		r.device = nil
-		r.open.Remove()
+		r.Close()
 	}
 	return p.release()
 }
@@ -312,14 +360,14 @@ func (p *port) release() (err error) {
 	if p.sleeper != nil {
 		err = p.sleeper.Close()
 	}
-	if p.follower != nil {
-		p.follower.close()
+	if p.monitor != nil {
+		p.monitor.close()
 	}
 	if p.claimer != nil {
 		err = errors.Join(err, p.claimer.close())
 	}
-	if p.tables != nil {
-		p.tables.close()
+	if p.namespace != nil {
+		p.namespace.Close()
 	}
 	if p.socket != nil {
 		err = errors.Join(err, p.socket.close())

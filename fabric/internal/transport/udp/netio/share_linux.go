@@ -139,10 +139,8 @@ func (s *shared) close() (err error) {
 	return err
 }
 
-// Epoch implements Sharer.
-func (p *port) Epoch() int64 { return epoch() }
-
-// The program reads the host's monotonic clock, from which a time namespace's differs.
+// epoch is what the program's clock reads at the mono.Time zero, in nanoseconds.
+// That is the host's monotonic clock, from which a time namespace's differs.
 var epoch = sync.OnceValue(func() int64 {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // which cannot fail

@@ -25,19 +25,43 @@ type socket struct {
 	bound netip.AddrPort
 	// capacity is how many bytes of payload the receive buffer holds.
 	capacity int
-	// trains is whether the kernel has segmentation offload for UDP.
-	trains bool
-	// bounced is set while the error queue may hold something.
-	bounced bool
+	// gso is whether the kernel has segmentation offload for UDP.
+	gso bool
+	// copies is whether it can be asked for a copy of a datagram as it left.
+	copies bool
+	// errors is set while the error queue may hold something.
+	errors  bool
 	drops   *dropCounts
 	out     outbox
 	in      inbox
+	reports errorQueue
 }
 
 // openSocket binds listen, which has no zone, and on device alone unless that is zero.
 func openSocket(listen netip.AddrPort, device int, drops *dropCounts) (*socket, error) {
-	s := &socket{family: unix.AF_INET6, drops: drops}
+	s := &socket{drops: drops}
+	if err := s.open(listen, device); err != nil {
+		return nil, err
+	}
+	s.out.init()
+	s.in.init()
+	s.reports.init()
+	return s, nil
+}
+
+// rebind moves the socket to another device. Only a privileged process may change
+// that of a socket, so a new one takes the place of the old, under the same number.
+func (s *socket) rebind(device int) error {
+	fresh := new(socket)
+	if err := fresh.open(s.bound, device); err != nil {
+		return err
+	}
+	return errors.Join(unix.Dup3(fresh.fd, s.fd, unix.O_CLOEXEC), fresh.close())
+}
+
+func (s *socket) open(listen netip.AddrPort, device int) error {
 	ip := listen.Addr()
+	s.family = unix.AF_INET6
 	if ip.Is4() {
 		s.family = unix.AF_INET
 	}
@@ -52,7 +76,7 @@ func openSocket(listen netip.AddrPort, device int, drops *dropCounts) (*socket, 
 		}
 	}
 	if err != nil {
-		return nil, systemFault("open a UDP socket", err)
+		return systemFault("open a UDP socket", err)
 	}
 	s.bound = netip.AddrPortFrom(ip, listen.Port())
 	if err = s.configure(device); err == nil {
@@ -60,11 +84,8 @@ func openSocket(listen netip.AddrPort, device int, drops *dropCounts) (*socket, 
 	}
 	if err != nil {
 		_ = s.close()
-		return nil, err
 	}
-	s.out.init()
-	s.in.init()
-	return s, nil
+	return err
 }
 
 func (s *socket) configure(device int) error {
@@ -81,11 +102,10 @@ func (s *socket) configure(device int) error {
 			option{unix.SOL_IPV6, unix.IPV6_DONTFRAG, 1},
 			option{unix.SOL_IPV6, unix.IPV6_RECVERR, 1})
 	}
-	switch {
-	case !s.wildcard():
-	case s.family == unix.AF_INET6:
+	// An arrival's interface, like that of a keepalive's copy, comes with its addresses.
+	if s.family == unix.AF_INET6 {
 		options = append(options, option{unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1})
-	default:
+	} else {
 		options = append(options, option{unix.SOL_IP, unix.IP_PKTINFO, 1})
 	}
 	if device != 0 {
@@ -98,7 +118,8 @@ func (s *socket) configure(device int) error {
 	}
 
 	// The rest only makes it faster.
-	s.trains = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_SEGMENT, 0) == nil
+	s.copies = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_OPT_CMSG) == nil
+	s.gso = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_SEGMENT, 0) == nil
 	_ = unix.SetsockoptInt(s.fd, unix.SOL_UDP, unix.UDP_GRO, 1)
 	for forced, plain := range map[int]int{unix.SO_RCVBUFFORCE: unix.SO_RCVBUF, unix.SO_SNDBUFFORCE: unix.SO_SNDBUF} {
 		if unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, forced, socketBuffer) != nil {

@@ -35,7 +35,7 @@ func TestReplyComesFromTheAddressDialled(t *testing.T) {
 			t.Errorf("%v: arrived as %+v", c, got)
 		}
 		server.Reply(got.Remote, got.Local, []byte("reply"))
-		back, err := server.Route(got.Remote, got.Local)
+		back, err := server.Route(1, got.Remote, &got)
 		labtest.Must(t, err)
 		for _, a := range []Arrival{datagrams(t, client, 1)[0], carry(t, server, back, client, 64)} {
 			if want := netip.AddrPortFrom(ip, server.Addr().Port()); a.Remote != want {
@@ -71,15 +71,15 @@ func TestAnyMixOfDatagramsKeepsItsBoundsAndOrder(t *testing.T) {
 	})
 }
 
-func TestTrainTravelsWhole(t *testing.T) {
+func TestBatchTravelsWhole(t *testing.T) {
 	from, to := loopback(t, "127.0.0.1"), loopback(t, "127.0.0.1")
 	r := routeTo(t, from, localhost, to)
 	for i := range 40 {
-		queue(t, r, Train, packet(1400, i))
+		queue(t, r, Batch, packet(1400, i))
 	}
-	queue(t, r, Train, packet(100, 0))
+	queue(t, r, Batch, packet(100, 0))
 	from.Flush()
-	await(t, to, "the train", func(list []Arrival) bool {
+	await(t, to, "the batch", func(list []Arrival) bool {
 		if len(list) > 0 && (len(list[0].Data) != 40*1400+100 || list[0].Segment != 1400) {
 			t.Errorf("%d bytes arrived in segments of %d", len(list[0].Data), list[0].Segment)
 		}
@@ -87,14 +87,14 @@ func TestTrainTravelsWhole(t *testing.T) {
 	})
 }
 
-func TestRefusedTrainGoesAsSingleDatagrams(t *testing.T) {
+func TestRefusedBatchGoesAsSingleDatagrams(t *testing.T) {
 	from, to := loopback(t, "127.0.0.1"), loopback(t, "127.0.0.1")
 	// The kernel refuses to segment for a socket without checksums.
 	labtest.Must(t, unix.SetsockoptInt(from.(*port).socket.fd, unix.SOL_SOCKET, unix.SO_NO_CHECK, 1))
 	r := routeTo(t, from, localhost, to)
 	for range 2 {
 		for i := range 10 {
-			queue(t, r, Train, packet(1000, i))
+			queue(t, r, Batch, packet(1000, i))
 		}
 		from.Flush()
 		for i, a := range datagrams(t, to, 10) {
@@ -102,7 +102,7 @@ func TestRefusedTrainGoesAsSingleDatagrams(t *testing.T) {
 				t.Fatalf("datagram %d differs", i)
 			}
 		}
-		if !r.(*route).target.noTrains || len(drops(from)) > 0 {
+		if !r.(*route).target.noGSO || len(drops(from)) > 0 {
 			t.Fatalf("the refusal was not remembered, or cost packets: %v", drops(from))
 		}
 	}
@@ -123,7 +123,7 @@ func TestClosedPortBouncesAndHarmsNoOtherPeer(t *testing.T) {
 		from.Flush()
 		datagrams(t, to, 3)
 		for _, got := range datagrams(t, from, 3) {
-			if !errors.Is(got.Bounce, unix.ECONNREFUSED) || got.Remote != netip.AddrPortFrom(ip, gone.Addr().Port()) || !bytes.Equal(got.Data, packet(64, 1)) {
+			if !errors.Is(got.ICMP, unix.ECONNREFUSED) || got.Remote != netip.AddrPortFrom(ip, gone.Addr().Port()) || got.Reporter != ip || !bytes.Equal(got.Data, packet(64, 1)) {
 				t.Errorf("got %+v", got)
 			}
 		}
@@ -136,13 +136,14 @@ func TestNothingIsFragmented(t *testing.T) {
 	labtest.Must(t, nw.Middle.SetMTU(b.Port, 1300))
 	from, to := open(t, a.Namespace, Config{Mode: UDP}), open(t, b.Namespace, Config{Mode: UDP})
 	for _, ip := range []netip.Addr{b.IPv4, b.IPv6} {
-		r := routeTo(t, from, ip, to)
+		r := newFlow(t, from, ip, to).routes[0]
+		from.Receive(false) // the copy, which names the interface
 		// The second one shows that what the kernel learnt does not stop a probe.
 		for range 2 {
 			queue(t, r, Single, packet(1500-overhead(ip), 0))
 			from.Flush()
-			if got := datagrams(t, from, 1)[0]; !errors.Is(got.Bounce, unix.EMSGSIZE) {
-				t.Fatalf("got %v, want a bounce for its size", got.Bounce)
+			if got := datagrams(t, from, 1)[0]; !errors.Is(got.ICMP, unix.EMSGSIZE) {
+				t.Fatalf("got %v, want a bounce for its size", got.ICMP)
 			}
 		}
 		queue(t, r, Single, packet(r.Path().MaxKernel+1, 0))
@@ -212,7 +213,11 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 		{anywhere, "[fe80::1%none]:1", `no interface "none"`, transport.ErrInvalid},
 		{p, "[::1]:1", "other IP version", transport.ErrUnreachable},
 	} {
-		_, err := c.from.Route(at(c.to), netip.Addr{})
+		r, err := c.from.Route(1, at(c.to), nil)
+		if err == nil {
+			keepalive(c.from, r)
+			err = r.Path().Err
+		}
 		wantFault(t, err, c.kind, c.words)
 	}
 }
@@ -226,6 +231,17 @@ func TestAddrIsDialable(t *testing.T) {
 		}
 	}
 	check(Config{}, h.IPv4)
+	// Docker's bridge may well come first. It has a carrier before its first container, and with one.
+	for _, commands := range []string{"", "; link add in0 master docker0 up type veth peer in1; link set in1 up"} {
+		host := labtest.Namespace(t, "docker")
+		for command := range strings.SplitSeq("link add docker0 type bridge; addr add 172.17.0.1/16 dev docker0; link set docker0 up;"+
+			"link add eth0 up type veth peer far0; link set far0 up; addr add 192.168.7.1/24 dev eth0"+commands, ";") {
+			labtest.Run(t, host, "ip", strings.Fields(command)...)
+		}
+		if got := open(t, host, Config{}).Addr().Addr().String(); got != "192.168.7.1" {
+			t.Errorf("beside docker0%s: got %v", commands, got)
+		}
+	}
 	labtest.Must(t, lab.Veth(h.Namespace, "out0", labtest.Namespace(t, "outside"), "out1", lab.LinkOptions{}))
 	outer := netip.MustParsePrefix("192.168.9.1/24")
 	labtest.Must(t, h.AddAddr("out0", outer))

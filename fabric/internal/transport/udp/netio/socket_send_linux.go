@@ -7,13 +7,15 @@ import (
 )
 
 const (
-	// sendBatch is the most datagrams and trains in one system call.
+	// sendBatch is the most datagrams and GSO batches in one system call.
 	sendBatch = 64
-	// sendSpace holds a full train behind whatever came before it, and is small
+	// sendSpace holds a full GSO batch behind whatever came before it, and is small
 	// enough to stay in the processor's cache.
 	sendSpace = 128 << 10
-	// maxSegments is the longest train that every kernel takes.
+	// maxSegments is the longest GSO batch that every kernel takes.
 	maxSegments = 64
+	// maxSendTries bounds the errors of other datagrams that one send sits out.
+	maxSendTries = 5
 )
 
 // A target is a destination and a source, as the kernel wants them.
@@ -21,13 +23,13 @@ type target struct {
 	name        sockaddr
 	control     [40]byte // the source address
 	controlSize int
-	// noTrains is set once the way there has refused segmentation offload.
-	noTrains bool
+	// noGSO is set once the way there has refused segmentation offload.
+	noGSO bool
 }
 
 // target addresses remote, from source if that is valid. scope is the interface of a link-local remote.
 func (s *socket) target(remote netip.AddrPort, source netip.Addr, scope int) target {
-	t := target{name: newSockaddr(s.family, remote, scope), noTrains: !s.trains}
+	t := target{name: newSockaddr(s.family, remote, scope), noGSO: !s.gso}
 	var info []byte
 	switch {
 	case !s.wildcard() || !source.IsValid():
@@ -42,7 +44,7 @@ func (s *socket) target(remote netip.AddrPort, source netip.Addr, scope int) tar
 	return t
 }
 
-// A parcel is a datagram or a train, waiting in the outbox's space.
+// A parcel is a datagram or a GSO batch, waiting in the outbox's space.
 type parcel struct {
 	to         *target
 	start, end int
@@ -82,24 +84,24 @@ func (s *socket) buffer(size int) []byte {
 }
 
 // commit queues the first n bytes of the last buffer.
-func (s *socket) commit(to *target, n int, train bool) {
+func (s *socket) commit(to *target, n int, batch bool) {
 	o := &s.out
 	start := o.used
 	o.used += n
-	if train && o.count > 0 {
+	if batch && o.count > 0 {
 		if p := &o.parcels[o.count-1]; p.room > 0 && p.to == to && n <= p.segment {
 			p.end = o.used
 			if p.room--; n < p.segment {
 				p.room = 0
 			} else if p.room == 0 {
-				// The receiver can work on this train while the next is built.
+				// The receiver can work on this GSO batch while the next is built.
 				s.flush()
 			}
 			return
 		}
 	}
 	p := parcel{to: to, start: start, end: o.used, segment: n}
-	if train && !to.noTrains && n > 0 {
+	if batch && !to.noGSO && n > 0 {
 		p.room = min(maxSegments, maxDatagram/n) - 1
 	}
 	o.parcels[o.count] = p
@@ -122,6 +124,38 @@ func (s *socket) sendOnce(to target, data []byte) {
 	s.flush()
 }
 
+// sendCopied sends one datagram, after all that waits, and has the kernel put the
+// frame on the error queue as it enters the device's queue. confirm tells the
+// kernel that the next hop is known to work.
+func (s *socket) sendCopied(to *target, data []byte, confirm bool) (errno unix.Errno) {
+	if s.out.count > 0 && !s.flush() {
+		s.drops[dropQueueFull]++
+		return unix.EAGAIN
+	}
+	o, flags := &s.out, 0
+	o.parcels[0] = parcel{to: to, end: copy(o.space, data), segment: len(data)}
+	o.address(0, len(data))
+	if s.copies {
+		request, used := putControl(o.envelopes[0].control[to.controlSize:], unix.SOL_SOCKET, unix.SO_TIMESTAMPING, 4)
+		native.PutUint32(request, unix.SOF_TIMESTAMPING_TX_SCHED)
+		o.messages[0].SetControllen(to.controlSize + used)
+	}
+	if confirm {
+		flags = unix.MSG_CONFIRM
+	}
+	s.errors = true
+	for range maxSendTries { // as in flush
+		previous := errno
+		if _, errno = transfer(unix.SYS_SENDMMSG, s.fd, o.messages[:1], flags); errno == 0 || errno == previous {
+			break
+		}
+	}
+	if errno != 0 {
+		s.drops[sendDrop(errno)]++
+	}
+	return errno
+}
+
 // flush reports whether the outbox is empty afterwards.
 func (s *socket) flush() bool {
 	o := &s.out
@@ -139,10 +173,10 @@ func (s *socket) flush() bool {
 		if errno == unix.EAGAIN {
 			return false
 		}
-		s.bounced = true
+		s.errors = true
 		if tries++; n > 0 {
 			previous, tries = 0, 0
-		} else if errno == previous || tries > 4 {
+		} else if errno == previous || tries >= maxSendTries {
 			s.refused(o.sent, errno)
 			o.sent++
 			previous, tries = 0, 0
@@ -185,7 +219,7 @@ func (s *socket) refused(i int, errno unix.Errno) {
 		if _, errno := transfer(unix.SYS_SENDMMSG, s.fd, o.messages[i:i+1], 0); errno != 0 {
 			s.drops[sendDrop(errno)]++
 		} else if end-p.start == p.segment {
-			p.to.noTrains = true
+			p.to.noGSO = true
 		}
 	}
 }

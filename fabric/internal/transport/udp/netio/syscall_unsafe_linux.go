@@ -22,7 +22,7 @@ type envelope struct {
 	control [controlSpace]byte
 }
 
-// controlSpace fits the most that comes at once: a packet's addresses and an ICMP error.
+// controlSpace fits the most that comes at once: a packet's addresses and an error.
 const controlSpace = 160
 
 func (m *message) attach(e *envelope) {

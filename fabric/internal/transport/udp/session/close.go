@@ -108,6 +108,7 @@ func (s *Session) dismantle(now mono.Time) {
 		s.sendSignals(now, s.small)
 	}
 	s.state = ended
+	s.host.sessions--
 	s.host.Port.Flush()
 	s.route.Close()
 	s.out.free(s.host)

@@ -1,9 +1,7 @@
 package session
 
 import (
-	"errors"
 	"net/netip"
-	"syscall"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -12,18 +10,13 @@ import (
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-const (
-	firstRetry = 10 * time.Millisecond
-	// kernelTries is how often the kernel lane is tried before the lanes take turns.
-	kernelTries = 3
-)
+const firstRetry = 10 * time.Millisecond
 
 // dialer is the dialing end of a handshake: Hello until a Cookie comes, then
 // Connect until an Accept does.
 type dialer struct {
 	exchange        *exchange
 	cookie, message []byte
-	lane            wire.Lane
 	// tries counts the packets sent since the last answer, and sentAt dates the first.
 	tries                     int
 	sentAt, retryAt, deadline mono.Time
@@ -32,7 +25,7 @@ type dialer struct {
 // Dial returns a session that starts its handshake at the first Tick.
 func (h *Host) Dial(now mono.Time, to netip.AddrPort) (*Session, error) {
 	id := wire.SessionID(h.random()) &^ 1
-	d := &dialer{lane: wire.KernelLane, retryAt: now, deadline: now.Add(h.PeerTimeout)}
+	d := &dialer{retryAt: now, deadline: now.Add(h.PeerTimeout)}
 	var err error
 	if d.exchange, err = h.newExchange(id); err != nil {
 		return nil, err
@@ -40,7 +33,7 @@ func (h *Host) Dial(now mono.Time, to netip.AddrPort) (*Session, error) {
 	if d.message, err = d.exchange.write(h.params()); err != nil {
 		return nil, err
 	}
-	route, err := h.openRoute(to, netip.Addr{})
+	route, err := h.openRoute(id, to, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -51,12 +44,12 @@ func (h *Host) Dial(now mono.Time, to netip.AddrPort) (*Session, error) {
 }
 
 // openRoute opens a route that this host's back end accepts.
-func (h *Host) openRoute(remote netip.AddrPort, local netip.Addr) (netio.Route, error) {
-	route, err := h.Port.Route(remote, local)
+func (h *Host) openRoute(id wire.SessionID, remote netip.AddrPort, from *netio.Arrival) (netio.Route, error) {
+	route, err := h.Port.Route(uint64(id), remote, from)
 	if err != nil {
 		return nil, err
 	}
-	if p := route.Path(); h.Strict && !p.XDP && !p.Pending && !p.SameHost {
+	if p := route.Path(); h.Strict && from != nil && !p.XDP && !p.Pending() && !p.SameHost {
 		defer route.Close()
 		if p.Err != nil {
 			return nil, p.Err
@@ -69,7 +62,7 @@ func (h *Host) openRoute(remote netip.AddrPort, local netip.Addr) (netio.Route, 
 // xdpRefused is whether a strict session will never start: the refusal came
 // only after its route was opened.
 func (s *Session) xdpRefused() bool {
-	return !s.mayCarryData() && s.traffic.SentXDP == 0 && !s.path.Pending && s.path.Err == nil
+	return !s.mayCarryData() && s.traffic.SentXDP == 0 && !s.path.Pending() && s.path.Err == nil
 }
 
 func noXDP(remote netip.AddrPort, p *netio.Path) error {
@@ -81,15 +74,12 @@ func (d *dialer) due() mono.Time { return min(d.retryAt, d.deadline) }
 func (s *Session) tickDialing(now mono.Time) {
 	d, timeout := s.dial, s.host.PeerTimeout
 	switch {
-	case s.xdpRefused():
+	case d.sentAt != 0 && s.xdpRefused(): // the first packet shows the interface
 		s.end(noXDP(s.remote, s.path), 0)
 	case now >= d.deadline:
 		s.end(transport.Faultf(transport.ErrUnreachable, "no answer from %s in %v%s", s.remote, timeout, s.networkSays(nil)).
 			Try("check that the server runs there, and that firewalls pass UDP port %d", s.remote.Port()), 0)
 	case now >= d.retryAt:
-		if d.tries >= kernelTries {
-			d.lane ^= 1
-		}
 		s.sendHandshake(now)
 	}
 }
@@ -100,12 +90,8 @@ func (s *Session) sendHandshake(now mono.Time) {
 		d.sentAt = now
 	}
 	d.retryAt = now.Add(min(max(firstRetry, now.Sub(d.sentAt)/2), s.host.PeerTimeout/25))
-	via := s.lanes[d.lane].via()
-	b := s.route.Buffer(via, floorPacket)
-	if b == nil {
-		return
-	}
-	h := wire.Header{Type: wire.Connect, Flags: d.lane.Flag(), Session: s.id.Other()}
+	b := make([]byte, 0, floorPacket)
+	h := wire.Header{Type: wire.Connect, Flags: wire.OnKernelLane, Session: s.id.Other()}
 	if d.cookie != nil {
 		b = append(append(h.Append(b[:0]), d.cookie...), d.message...)
 	} else {
@@ -115,8 +101,11 @@ func (s *Session) sendHandshake(now mono.Time) {
 			b[wire.HeaderSize] = wire.HasSecret
 		}
 	}
-	s.route.Commit(len(wire.AppendChecksum(b)))
-	s.countSent(via, 1)
+	s.route.Keepalive(now, wire.AppendChecksum(b))
+	s.countSent(netio.Single, 1)
+	if s.path.Reason == netio.NoRoute {
+		s.end(s.path.Err, 0)
+	}
 }
 
 func (s *Session) receiveDialing(now mono.Time, h wire.Header, packet []byte) {
@@ -125,11 +114,11 @@ func (s *Session) receiveDialing(now mono.Time, h wire.Header, packet []byte) {
 	switch {
 	case ok && h.Type == wire.Cookie && len(body) == wire.CookieSize:
 		if string(body) != string(d.cookie) {
-			d.cookie, d.lane, d.tries = append(d.cookie[:0], body...), h.Lane(), 0
+			d.cookie, d.tries = append(d.cookie[:0], body...), 0
 			s.sendHandshake(now)
 		}
 	case ok && h.Type == wire.Accept:
-		s.accepted(now, h, body)
+		s.accepted(now, body)
 	case ok && h.Type == wire.Refuse && len(body) > 0:
 		s.end(refusal(wire.Refusal(body[0]), s.remote), 0)
 	case h.Type != wire.Data: // which may well overtake its Accept
@@ -137,15 +126,19 @@ func (s *Session) receiveDialing(now mono.Time, h wire.Header, packet []byte) {
 	}
 }
 
-func (s *Session) accepted(now mono.Time, h wire.Header, message []byte) {
+func (s *Session) accepted(now mono.Time, message []byte) {
 	d := s.dial
 	peer, err := d.exchange.read(message)
 	if err != nil {
 		s.host.Drops[DropAuth]++
 		return
 	}
+	if s.xdpRefused() {
+		s.end(noXDP(s.remote, s.path), 0)
+		return
+	}
 	s.stopDialing()
-	s.establish(now, peer, d.exchange.keys, h.Lane())
+	s.establish(now, peer, d.exchange.keys)
 	s.Events.Connected()
 }
 
@@ -155,12 +148,12 @@ func (s *Session) stopDialing() {
 }
 
 // dialBounced believes ICMP, since a forger on the path could as well refuse.
-func (s *Session) dialBounced(bounce error) {
-	if errors.Is(bounce, syscall.ECONNREFUSED) {
+func (s *Session) dialBounced(a *netio.Arrival) {
+	if s.refusedByPeer(a) {
 		s.end(refusal(0, s.remote), 0)
 		return
 	}
-	s.end(transport.Faultf(transport.ErrUnreachable, "cannot reach %s: %v", s.remote, bounce).
+	s.end(transport.Faultf(transport.ErrUnreachable, "cannot reach %s: %v reports: %v", s.remote, a.Reporter, a.ICMP).
 		Try("check the address, that the host is up, and that firewalls pass UDP port %d", s.remote.Port()), 0)
 }
 

@@ -15,6 +15,7 @@ const (
 	DropNoRoom
 	DropPaused
 	DropHandshake
+	DropUnleased
 	drops
 )
 
@@ -29,6 +30,7 @@ var dropNames = [drops]string{
 	DropNoRoom:         "no_room",
 	DropPaused:         "after_pause",
 	DropHandshake:      "stray_handshake",
+	DropUnleased:       "no_lease",
 }
 
 // Drops counts discarded packets by reason.

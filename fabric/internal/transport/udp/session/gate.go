@@ -42,6 +42,10 @@ type epoch struct {
 // makes, if any. room is whether there may be one more.
 func (g *Gate) Receive(now mono.Time, h wire.Header, packet []byte, a *netio.Arrival, room bool) *Session {
 	host := g.Host
+	if a.XDP {
+		host.Drops[DropUnleased]++
+		return nil
+	}
 	if h.Type == wire.Data {
 		g.reset(h, packet, a)
 		return nil
@@ -67,7 +71,7 @@ func (g *Gate) Receive(now mono.Time, h wire.Header, packet []byte, a *netio.Arr
 // RefuseVersion answers a Hello of a version that is not known here.
 func (g *Gate) RefuseVersion(h wire.Header, packet []byte, a *netio.Arrival) {
 	g.Host.Drops[DropVersion]++
-	if _, ok := wire.Checked(packet); ok && h.Type == wire.Hello && len(packet) >= wire.HelloSize {
+	if _, ok := wire.Checked(packet); ok && !a.XDP && h.Type == wire.Hello && len(packet) >= wire.HelloSize {
 		g.refuse(a, h, wire.RefuseVersion)
 	}
 }
@@ -142,7 +146,7 @@ func (h *Host) acceptDialer(now mono.Time, header wire.Header, message []byte, a
 		h.Drops[DropAuth]++
 		return nil, wire.RefuseSecretWrong
 	}
-	route, err := h.openRoute(a.Remote, a.Local)
+	route, err := h.openRoute(header.Session, a.Remote, a)
 	if err != nil {
 		h.Logger.Warn("xfab: refused a dialer", "peer", a.Remote, "err", err)
 		if errors.Is(err, transport.ErrUnsupported) {
@@ -152,7 +156,7 @@ func (h *Host) acceptDialer(now mono.Time, header wire.Header, message []byte, a
 	}
 	s := newSession(h, header.Session, a.Remote, route)
 	s.accept = accept
-	s.establish(now, peer, e.keys, header.Lane())
+	s.establish(now, peer, e.keys)
 	return s, 0
 }
 
@@ -160,9 +164,9 @@ func (g *Gate) refuse(a *netio.Arrival, h wire.Header, code wire.Refusal) {
 	g.Host.answer(a, h, wire.Refuse, []byte{byte(code)})
 }
 
-// answer replies to a handshake packet, on the lane that it came by.
+// answer replies to a handshake packet, through the kernel.
 func (h *Host) answer(a *netio.Arrival, to wire.Header, kind wire.Type, body []byte) {
-	header := wire.Header{Type: kind, Flags: to.Lane().Flag(), Session: to.Session.Other()}
+	header := wire.Header{Type: kind, Flags: wire.OnKernelLane, Session: to.Session.Other()}
 	h.reply(a, wire.AppendChecksum(append(header.Append(nil), body...)))
 }
 

@@ -15,7 +15,7 @@ func (s *Session) Describe(now mono.Time) transport.ConnInfo {
 		return info
 	}
 	sendXDP := s.small.id == wire.FastLane && s.path.XDP
-	receiveXDP := s.peerFlags&wire.PrefersFast != 0 && s.heardByXDP
+	receiveXDP := s.peerFlags&wire.PrefersFast != 0 && s.heardByXDP && s.path.Receives
 	info.Send, info.Receive = linkName(sendXDP), linkName(receiveXDP)
 	info.Bulk = linkName(sendXDP && !s.useTrains(now))
 	info.RTT, info.Silence = s.small.rtt.smoothed, now.Sub(s.life.heardAt)
@@ -28,10 +28,18 @@ func (s *Session) Describe(now mono.Time) transport.ConnInfo {
 	if !s.path.XDP && s.path.Why != "" {
 		why = append(why, s.path.Why)
 	}
-	if trouble := s.laneTrouble(); trouble != "" {
-		why = append(why, trouble)
-	} else if sendXDP && !receiveXDP {
-		why = append(why, "the peer's packets reach this side through the kernel: on a queue that another process owns, or because its fast lane is blocked")
+	switch inbound := s.path.Inbound.Why; {
+	case s.laneTrouble() != "":
+		why = append(why, s.laneTrouble())
+	case s.path.XDP && !sendXDP:
+		why = append(why, "the first packet sent by AF_XDP has not been answered yet")
+	case !sendXDP || receiveXDP:
+	case inbound != "":
+		why = append(why, "the peer's packets come through the kernel: "+inbound)
+	case s.peerFlags&wire.PrefersFast == 0:
+		why = append(why, "the peer marks its packets for the kernel until its others are answered")
+	default:
+		why = append(why, "no packet of the peer has come by AF_XDP yet")
 	}
 	if now < s.trains.after {
 		why = append(why, "trains of packets were being lost, so long transfers go packet by packet for now")
@@ -53,10 +61,10 @@ func linkName(xdp bool) string {
 // laneTrouble says which lane does not deliver, if one does not.
 func (s *Session) laneTrouble() string {
 	switch {
-	case !s.lanes[wire.FastLane].usable && s.path.XDP:
-		return "packets sent by AF_XDP have had no answer, though the kernel's have: this host's NAT, tunnel or policy rules may be needed to reach the peer"
-	case !s.lanes[wire.KernelLane].usable:
-		return "packets through the kernel's socket have had no answer, so long transfers take the fast lane: a host's firewall may drop the UDP port"
+	case s.lanes[wire.FastLane].silent() && s.path.XDP:
+		return "packets sent by AF_XDP have had no answer, though the kernel's have"
+	case s.lanes[wire.KernelLane].silent():
+		return "packets through the kernel's socket have had no answer: a firewall may drop them"
 	}
 	return ""
 }

@@ -63,6 +63,9 @@ func (l *lane) oldest() uint64 { return l.next - uint64(l.sent.Len()) }
 
 func (l *lane) restless() bool { return l.ping || l.answer || l.mtu.unsettled }
 
+// silent is whether the lane has been found not to deliver, and is not merely untried.
+func (l *lane) silent() bool { return !l.usable && l.sentAt.Sub(l.waitingSince) >= laneSilence }
+
 // via is the link of the lane's single packets.
 func (l *lane) via() netio.Via {
 	if l.id == wire.FastLane {
@@ -133,7 +136,7 @@ const probeGap = 250 * time.Microsecond
 // thousand sessions stalls, their probes would otherwise keep it from catching up.
 func (h *Host) nextProbe(now mono.Time, wait time.Duration) mono.Time {
 	const burst = 32
-	h.probeTurn = min(max(h.probeTurn, now.Add(-burst*probeGap)).Add(probeGap), now.Add(h.PeerTimeout/keepalives))
+	h.probeTurn = min(max(h.probeTurn, now.Add(-burst*probeGap)).Add(probeGap), now.Add(h.PeerTimeout/8))
 	return max(now.Add(wait), h.probeTurn)
 }
 

@@ -2,6 +2,8 @@ package session
 
 import (
 	"errors"
+	"fmt"
+	"net/netip"
 	"syscall"
 	"time"
 
@@ -12,13 +14,11 @@ import (
 )
 
 const (
-	// keepalives is how many pings a silent peer is sent in one PeerTimeout, at least.
-	keepalives = 8
-	// kernelRefresh keeps the kernel lane known to stateful firewalls, which
-	// see nothing of the fast one.
-	kernelRefresh = 10 * time.Second
-	// refusalGrace is how long a peer has to belie ICMP's word that its port is closed.
-	refusalGrace = 250 * time.Millisecond
+	// probesPerTimeout is how many pings a silent peer is sent in one PeerTimeout, at least.
+	probesPerTimeout = 16
+	// A peer has these times to belie ICMP's word that its port is closed. On another
+	// host a firewall may have said it, behind which the peer lives and is soon heard.
+	localRefusalGrace, minRefusalGrace = 250 * time.Millisecond, time.Second
 	// trimAfter is how long a session keeps its buffers without data.
 	trimAfter = 100 * time.Millisecond
 	// strictRecheck is how often a strict session looks whether AF_XDP is back.
@@ -34,10 +34,13 @@ type liveness struct {
 	unansweredSince, stalledSince, offXDPSince mono.Time
 	// closingSince dates Close.
 	closingSince mono.Time
-	// refusedAt dates ICMP's first word that the peer's port is closed.
+	// lastCallAt dates the first probe past the deadline.
+	lastCallAt mono.Time
+	// refusedAt dates the first word of the peer's own host that its port is closed.
 	refusedAt mono.Time
 	// bounce is the network's latest complaint since the peer was heard.
-	bounce error
+	bounce   error
+	reporter netip.Addr
 
 	// pause is how long this end can have said nothing before the peer may have given up.
 	pause time.Duration
@@ -56,7 +59,7 @@ type liveness struct {
 
 func newLiveness(now mono.Time, timeout, peerTimeout time.Duration) liveness {
 	pause := max(min(timeout, peerTimeout)/2, time.Millisecond)
-	return liveness{heardAt: now, sentAt: now, pause: pause, choreAt: now.Add(min(timeout/keepalives, trimAfter))}
+	return liveness{heardAt: now, sentAt: now, pause: pause, choreAt: now.Add(min(timeout/probesPerTimeout, trimAfter))}
 }
 
 func (v *liveness) heard(now mono.Time) {
@@ -87,31 +90,50 @@ func (s *Session) wakeFromPause(now mono.Time) {
 	for i := range s.lanes {
 		v.challenge[i] = s.lanes[i].next
 	}
-	if now.Sub(v.choreAt) > s.host.PeerTimeout/keepalives {
+	if now.Sub(v.choreAt) > s.host.PeerTimeout/8 {
 		v.graceUntil = now.Add(s.host.PeerTimeout / 2)
 		v.choreAt = now
 	}
 }
 
-// deadline is when the session ends unless the peer shows more life.
+// deadline is when the session ends unless the peer shows more life. It counts from
+// the first packet that went unanswered, since the peer was not asked before that.
 func (s *Session) deadline() mono.Time {
-	v := &s.life
-	since := v.heardAt
-	for _, t := range [...]mono.Time{v.unansweredSince, v.stalledSince, v.offXDPSince, v.closingSince} {
-		if t != 0 {
-			since = min(since, t)
+	v, deadline := &s.life, mono.Never
+	for _, since := range [...]mono.Time{v.unansweredSince, v.stalledSince, v.offXDPSince, v.closingSince} {
+		if since != 0 {
+			deadline = min(deadline, max(since.Add(s.host.PeerTimeout), v.graceUntil))
 		}
 	}
-	deadline := max(since.Add(s.host.PeerTimeout), v.graceUntil)
 	if v.refusedAt != 0 {
-		grace := refusalGrace
-		if s.id.Listener() {
-			// A NAT that has forgotten the dialer refuses too, until its next keepalive.
-			grace += 2 * s.peer.PeerTimeout / keepalives
-		}
-		return min(deadline, v.refusedAt.Add(grace))
+		return min(deadline, v.refusedAt.Add(s.refusalGrace()))
 	}
 	return deadline
+}
+
+func (s *Session) refusalGrace() time.Duration {
+	if s.path.SameHost {
+		return localRefusalGrace
+	}
+	return max(3*s.peer.PeerTimeout/probesPerTimeout, minRefusalGrace)
+}
+
+// lastCall probes a peer whose deadline has passed, since an outage may have ended
+// after the probe before. It returns when to look again, or now if the peer is lost.
+func (s *Session) lastCall(now mono.Time) mono.Time {
+	const probes = 4
+	v := &s.life
+	if v.lastCallAt == 0 {
+		v.lastCallAt = now
+	}
+	wait := max(s.host.PeerTimeout/32, min(2*s.small.rtt.patience(), s.host.PeerTimeout/16))
+	if now.Sub(v.lastCallAt) >= wait {
+		return now
+	}
+	for i := range s.lanes {
+		s.lanes[i].ping = true
+	}
+	return now.Add(wait/probes + 1)
 }
 
 // giveUp ends a session that has passed its deadline, and says which.
@@ -124,8 +146,11 @@ func (s *Session) giveUp(now mono.Time) {
 	var why *transport.Fault
 	reason := wire.AbortSilence
 	switch {
-	case v.refusedAt != 0:
+	case v.refusedAt != 0 && s.path.SameHost:
 		why = lost("nothing listens at %s any more", s.remote).Try("its process has ended: see why, then connect again")
+	case v.refusedAt != 0:
+		why = lost("%s is silent, and its host says that the port is closed", s.remote).
+			Try("either its process has ended, or its firewall rejects UDP port %d", s.remote.Port())
 	case past(v.heardAt):
 		why = lost("nothing was heard from %s for %v%s", s.remote, timeout, s.networkSays(v.bounce)).
 			Try("check that its process is running and not stopped, and that the network is up")
@@ -148,32 +173,34 @@ func (s *Session) networkSays(bounce error) string {
 	case s.path.Err != nil:
 		return " (" + s.path.Err.Error() + ")"
 	case bounce != nil:
-		return " (the network says: " + bounce.Error() + ")"
+		return fmt.Sprintf(" (%v reports: %v)", s.life.reporter, bounce)
 	}
 	return ""
 }
 
-// Bounced takes the network's complaint a about our packet with the header h.
+// Bounced takes the network's complaint a about a packet of ours.
 // Anyone on the path can forge one, so an open session takes it only as a hint.
-func (s *Session) Bounced(now mono.Time, h wire.Header, a *netio.Arrival) {
+func (s *Session) Bounced(now mono.Time, a *netio.Arrival) {
 	v := &s.life
 	switch {
-	case a.Remote != s.remote || s.state >= ending || errors.Is(a.Bounce, syscall.EMSGSIZE):
+	case a.Remote != s.remote || s.state >= ending || errors.Is(a.ICMP, syscall.EMSGSIZE):
 		return
 	case s.state == dialing:
-		s.dialBounced(a.Bounce)
-	case !errors.Is(a.Bounce, syscall.ECONNREFUSED):
-		v.bounce = a.Bounce
-	case h.Lane() != s.small.id:
-		// A firewall may refuse the kernel lane alone.
-		s.small.ping = true
-	case s.state == closing:
+		s.dialBounced(a)
+	case !s.refusedByPeer(a):
+		v.bounce, v.reporter = a.ICMP, a.Reporter
+	case s.state == closing && s.path.SameHost:
 		s.end(nil, 0)
 	case v.refusedAt == 0:
 		v.refusedAt = now
 		v.choreAt = min(v.choreAt, s.deadline())
 	}
 	s.Stir()
+}
+
+// refusedByPeer is whether the peer's own host, and no router, says that its port is closed.
+func (s *Session) refusedByPeer(a *netio.Arrival) bool {
+	return errors.Is(a.ICMP, syscall.ECONNREFUSED) && (s.path.SameHost || a.Reporter == s.remote.Addr().WithZone(""))
 }
 
 // mayCarryData is false while a strict session waits for AF_XDP.

@@ -48,22 +48,16 @@ func (s *Session) follow(now mono.Time, a *netio.Arrival, response uint64) {
 }
 
 func (s *Session) moveTo(a *netio.Arrival) {
-	local := a.Local
+	from := a
 	if !s.id.Listener() {
-		local = netip.Addr{}
+		from = nil
 	}
-	route, err := s.host.Port.Route(a.Remote, local)
-	if err != nil {
+	if err := s.route.Move(a.Remote, from); err != nil {
 		s.host.Logger.Warn("xfab: cannot follow a peer to its new address", "peer", s.remote, "to", a.Remote, "err", err)
 		return
 	}
 	s.host.Logger.Info("xfab: a peer's address changed", "peer", s.remote, "to", a.Remote)
-	s.host.Port.Flush()
-	s.route.Close()
-	s.remote, s.route, s.path = a.Remote, route, route.Path()
-	if s.seat != nil {
-		s.seat.Move(s.remote)
-	}
+	s.remote, s.lease = a.Remote, keepalives{}
 	s.move.candidate = netip.AddrPort{}
 	for i := range s.lanes {
 		s.lanes[i].ping = true

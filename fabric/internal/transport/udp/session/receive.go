@@ -14,6 +14,9 @@ func (s *Session) Receive(now mono.Time, h wire.Header, packet []byte, a *netio.
 	switch {
 	case s.state >= ending:
 		return false
+	case a.XDP && !s.mayBypass(h):
+		s.host.Drops[DropUnleased]++
+		return false
 	case s.state == dialing:
 		s.receiveDialing(now, h, packet)
 		work = true
@@ -75,6 +78,9 @@ func (s *Session) receiveData(now mono.Time, h wire.Header, number uint64, opene
 		if ack != nil {
 			s.acknowledged(now, &s.lanes[i], ack)
 		}
+	}
+	if ack := body.Acks[wire.KernelLane]; ack != nil && l.id == wire.KernelLane && s.state < ending {
+		s.renew(ack, a)
 	}
 	if body.Received > s.out.acked {
 		s.delivered(body.Received)

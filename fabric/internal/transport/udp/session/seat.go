@@ -11,28 +11,6 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// RenewSeat lets the XDP program serve the peer for another PeerTimeout, which
-// is how long it goes on if this process is stopped.
-func (s *Session) RenewSeat(now mono.Time) {
-	if !s.host.Sharing || !s.admitted || s.state != open || s.peer.Features&wire.Direct == 0 {
-		return
-	}
-	if s.seat == nil {
-		s.seat = s.host.Arena.Seat(s.id, s.remote)
-	}
-	// After a pause the peer may have given up, and must first answer the challenge.
-	if s.seat != nil && !s.life.challenging && now.Sub(s.life.sentAt) <= s.life.pause {
-		s.host.Arena.Renew(s.seat, now.Add(s.host.PeerTimeout))
-	}
-}
-
-func (s *Session) leaveSeat() {
-	if s.seat != nil {
-		s.seat.Free()
-		s.seat = nil
-	}
-}
-
 // receiveDirectRequest answers what the XDP program has not: a request that is
 // refused, or that came by another queue or without the program.
 func (s *Session) receiveDirectRequest(now mono.Time, packet []byte, a *netio.Arrival) (work bool) {
@@ -51,7 +29,9 @@ func (s *Session) receiveDirectRequest(now mono.Time, packet []byte, a *netio.Ar
 		return false
 	}
 	s.countReceived(a)
-	s.RenewSeat(now)
+	if s.life.worked = true; s.lease.dormant {
+		s.Stir()
+	}
 	var word [region.WordSize]byte
 	answer := wire.DirectAnswer{Reply: s.serveOnce(&r, &word)}
 	l := s.small
@@ -84,11 +64,8 @@ func (s *Session) serveOnce(r *wire.Request, word *[region.WordSize]byte) wire.R
 	if r.Kind == wire.Read {
 		return wire.Reply{Op: r.Op, Verdict: verdict, Data: memory}
 	}
-	if s.seat == nil {
-		s.seat = new(xdprma.Seat)
-	}
 	found, ok := uint64(0), false
-	verdict = max(verdict, region.Guard(func() { found, ok = s.seat.Once(r, memory) }))
+	verdict = max(verdict, region.Guard(func() { found, ok = xdprma.Once(s.route.Entry(), r, memory) }))
 	if !ok {
 		// If the key is good, the operation is long over and nobody reads this.
 		return wire.Reply{Op: r.Op, Verdict: max(verdict, region.BadKey)}

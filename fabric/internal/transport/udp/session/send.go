@@ -52,9 +52,10 @@ func (s *Session) Transmit(now mono.Time) (more bool) {
 	}
 	if s.mayCarryData() {
 		more = s.sendData(now)
-	} else {
+	} else if s.path.Reason != netio.NoLease { // whose end is an arrival
 		s.life.choreAt = min(s.life.choreAt, now.Add(strictRecheck))
 	}
+	s.resumeKeepalives(now)
 	return s.sendControl(now) || more
 }
 
@@ -71,7 +72,7 @@ func (s *Session) sendData(now mono.Time) (more bool) {
 	}
 	if waiting >= train && s.useTrains(now) {
 		l := &s.lanes[wire.KernelLane]
-		t = turn{now: now, lane: l, via: netio.Train, size: s.packetSize(l)}
+		t = turn{now: now, lane: l, via: netio.Batch, size: s.packetSize(l)}
 		t.packets = min(maxTrainPackets, maxTrainBytes/t.size)
 	}
 	return s.sendBurst(&t)
@@ -232,9 +233,12 @@ func (s *Session) sendControl(now mono.Time) (more bool) {
 
 // sendSignals sends a packet without data on l.
 func (s *Session) sendSignals(now mono.Time, l *lane) bool {
-	b := s.route.Buffer(l.via(), floorPacket)
-	if b == nil {
-		return false
+	keepalive := l.ping && l.id == wire.KernelLane
+	b := s.host.keepalive[:]
+	if !keepalive {
+		if b = s.route.Buffer(l.via(), floorPacket); b == nil {
+			return false
+		}
 	}
 	// An answer may be asked for because the last was lost, so it says all again.
 	for i := range s.lanes {
@@ -255,7 +259,11 @@ func (s *Session) sendSignals(now mono.Time, l *lane) bool {
 		awaited = uint16(len(b) + l.sealer.Overhead())
 	}
 	l.ping, l.answer = false, false
-	s.commit(l, b)
+	if keepalive {
+		s.sendKeepalive(now, l.sealer.Seal(b, l.next))
+	} else {
+		s.commit(l, b)
+	}
 	s.remember(now, l, awaited)
 	return true
 }

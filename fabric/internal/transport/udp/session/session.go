@@ -50,20 +50,21 @@ type Host struct {
 	Logger  *slog.Logger
 	// Budget bounds Buffered, beyond a floor for each session.
 	Budget, Buffered int
-	// Arena is the memory shared with the XDP program, or nil. Sharing is set
-	// once it has held a region, from when on sessions take seats in it.
-	Arena   *xdprma.Arena
-	Sharing bool
+	// Arena is the memory shared with the XDP program, or nil.
+	Arena *xdprma.Heap
 
 	Traffic transport.Traffic
 	Drops   Drops
 	// Records counts the messages, requests and answers that have arrived.
 	Records uint64
 
+	sessions int
 	// awaited counts the handshakes and long transfers that are due by the kernel's socket.
 	awaited int
 	// probeTurn is the last time that nextProbe has handed out.
 	probeTurn mono.Time
+	// keepalive is room for building one.
+	keepalive [floorPacket]byte
 }
 
 // ExpectsKernel tells whether packets are about to come through the kernel.
@@ -136,11 +137,10 @@ type Session struct {
 	served []service
 	// admitted is whether the peer may reach memory.
 	admitted bool
-	// seat is nil until the peer can make direct requests.
-	seat *xdprma.Seat
 
-	life liveness
-	move migration
+	life  liveness
+	lease keepalives
+	move  migration
 	// why and abort are what this end and the peer are told of the ending.
 	why   error
 	abort wire.AbortReason
@@ -157,11 +157,12 @@ func newSession(h *Host, id wire.SessionID, remote netip.AddrPort, route netio.R
 		s.lanes[i] = newLane(wire.Lane(i))
 	}
 	s.small = &s.lanes[wire.KernelLane]
+	h.sessions++
 	return s
 }
 
-// establish opens the session after a handshake that took the lane proven.
-func (s *Session) establish(now mono.Time, peer wire.Params, keys *keyPair, proven wire.Lane) {
+// establish opens the session after a handshake, which has proved the kernel lane.
+func (s *Session) establish(now mono.Time, peer wire.Params, keys *keyPair) {
 	s.state, s.peer = open, peer
 	s.window = newCongestion(peer.Capacity)
 	s.life = newLiveness(now, s.host.PeerTimeout, peer.PeerTimeout)
@@ -170,8 +171,8 @@ func (s *Session) establish(now mono.Time, peer wire.Params, keys *keyPair, prov
 		if keys != nil {
 			l.sealer, l.opener = wire.NewGuard(keys.send, l.id), wire.NewGuard(keys.receive, l.id)
 		}
-		l.usable = l.id == proven
-		l.ping = !l.usable
+		l.usable = l.id == wire.KernelLane
+		l.ping = true
 		l.sentAt = now
 	}
 	s.chooseLane()

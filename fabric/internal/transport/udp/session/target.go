@@ -22,7 +22,7 @@ type service struct {
 // Admit implements transport.Conn.
 func (s *Session) Admit() {
 	s.admitted = true
-	s.RenewSeat(s.life.heardAt)
+	s.route.Serve(s.state == open && s.host.Secret == nil && s.peer.Features&wire.Direct != 0)
 }
 
 // resolve returns the memory that a request names, if the peer may have it.
@@ -153,7 +153,7 @@ func (s *Session) serveCancel(op uint64) {
 
 // stopServing drops every transfer, and stops the XDP program.
 func (s *Session) stopServing() {
-	s.leaveSeat()
+	s.route.Serve(false)
 	for i := range s.served {
 		s.endService(&s.served[i])
 	}

@@ -81,28 +81,26 @@ func (s *Session) doChores(now mono.Time) {
 		v.stalledSince = 0 // What was lost was no longer wanted.
 	}
 	deadline := s.deadline()
-	if deadline <= now {
+	if deadline > now {
+		v.lastCallAt = 0
+	} else if deadline = s.lastCall(now); deadline <= now {
 		s.giveUp(now)
 		return
 	}
 
-	s.RenewSeat(now)
 	s.call.paused = s.call.paused && now < s.call.resumeAt
 
 	// Rounding to a grid lets one waking serve many idle sessions.
-	interval := s.host.PeerTimeout / keepalives
+	interval := s.host.PeerTimeout / probesPerTimeout
 	grid := max(mono.Time(interval/4), 1)
 	pingAt := min(v.heardAt, v.sentAt).Add(interval) / grid * grid
 	if pingAt <= now {
 		s.small.ping = true
 		pingAt = now.Add(interval) / grid * grid
 	}
-	v.choreAt = min(deadline, pingAt)
+	v.choreAt = min(deadline, pingAt, s.keepAlive(now))
 	for i := range s.lanes {
 		s.lanes[i].mtu.forgive(now)
-	}
-	if kernel := &s.lanes[wire.KernelLane]; now.Sub(kernel.sentAt) > kernelRefresh {
-		kernel.ping = true
 	}
 
 	if v.worked {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -19,22 +20,22 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
-	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 	"github.com/xfab-io/xfab/xsk"
 )
 
 const (
-	xdpTX = 3
-	owner = 7
-	// In these tests the mono.Time zero is that of the program's clock.
-	longAgo, never = mono.Time(1), mono.Never
+	xdpTX                  = 3
+	owner                  = 7
+	longAgo, now, never    = 1, 2, math.MaxInt64
+	hopLimit, trafficClass = 33, 0xB8
 )
 
 var (
 	must = labtest.Must
 
 	hostMAC, peerMAC = net.HardwareAddr{2, 0, 0, 0, 0, 1}, net.HardwareAddr{2, 0, 0, 0, 0, 99}
+	nextHop          = net.HardwareAddr{2, 0, 0, 0, 0, 98}
 	host4, host6     = netip.MustParseAddrPort("192.0.2.1:7640"), netip.MustParseAddrPort("[2001:db8::1]:7640")
 	peer4, peer6     = netip.MustParseAddrPort("192.0.2.99:50000"), netip.MustParseAddrPort("[2001:db8::99]:50001")
 	everywhere       = bpf.Binding{Addr: netip.MustParseAddrPort("[::]:7640"), DualStack: true}
@@ -55,26 +56,27 @@ func internetChecksum(b []byte) uint16 {
 	return uint16(0xFFFF - sum%0xFFFF)
 }
 
-func frame(fromMAC, toMAC net.HardwareAddr, from, to netip.AddrPort, hops byte, packet []byte) []byte {
+func frame(fromMAC, toMAC net.HardwareAddr, from, to netip.AddrPort, hops, class byte, packet []byte) []byte {
 	be := binary.BigEndian
 	length := be.AppendUint16(nil, uint16(8+len(packet)))
 	addresses := slices.Concat(from.Addr().AsSlice(), to.Addr().AsSlice())
 	udp := slices.Concat(be.AppendUint16(be.AppendUint16(nil, from.Port()), to.Port()), length, []byte{0, 0}, packet)
 	if from.Addr().Is4() {
-		ip := slices.Concat(be.AppendUint16([]byte{0x45, 0}, uint16(20+len(udp))), []byte{0, 0, 0x40, 0, hops, 17, 0, 0}, addresses)
+		ip := slices.Concat(be.AppendUint16([]byte{0x45, class}, uint16(20+len(udp))), []byte{0, 0, 0x40, 0, hops, 17, 0, 0}, addresses)
 		be.PutUint16(ip[10:], internetChecksum(ip))
 		return slices.Concat(toMAC, fromMAC, []byte{8, 0}, ip, udp)
 	}
 	be.PutUint16(udp[6:], internetChecksum(slices.Concat(addresses, length, []byte{0, 17}, udp)))
-	return slices.Concat(toMAC, fromMAC, []byte{0x86, 0xDD, 0x60, 0, 0, 0}, length, []byte{17, hops}, addresses, udp)
+	return slices.Concat(toMAC, fromMAC, []byte{0x86, 0xDD, 0x60 | class>>4, class << 4, 0, 0}, length, []byte{17, hops}, addresses, udp)
 }
 
-// rig is the program, steering queue 0 for the owner of an arena.
+// rig is the program, steering queue 0 for the owner of a heap.
 type rig struct {
 	*bpf.Program
-	*Arena
-	t      *testing.T
-	socket int
+	*Heap
+	t        *testing.T
+	socket   int
+	sessions *bpf.SessionTable
 }
 
 func newRig(t *testing.T) *rig {
@@ -82,7 +84,6 @@ func newRig(t *testing.T) *rig {
 	p, err := bpf.Load()
 	must(t, err)
 	t.Cleanup(func() { _ = p.Close() })
-	must(t, p.SetHost(hostMAC, []netip.Addr{host4.Addr(), host6.Addr()}))
 	link, err := host.Netlink.LinkByName(lab.Interface)
 	must(t, err)
 	var s *xsk.Socket
@@ -93,26 +94,38 @@ func newRig(t *testing.T) *rig {
 	t.Cleanup(func() { _ = s.Close() })
 	must(t, p.Steer(0, s.FD(), everywhere, 1514, owner))
 	r := &rig{Program: p, t: t, socket: s.FD()}
-	r.Arena = NewArena(func(size int) ([]byte, error) {
+	share := func(index, size int) []byte {
 		fd, err := bpf.NewChunk(size)
 		must(t, err)
 		defer unix.Close(fd)
-		must(t, p.Share(owner, len(r.chunks), fd))
+		must(t, p.Share(owner, index, fd))
 		chunk, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 		t.Cleanup(func() { _ = unix.Munmap(chunk) })
-		return chunk, err
-	}, 0)
+		must(t, err)
+		return chunk
+	}
+	r.sessions = bpf.SessionTableAt(share(bpf.SessionChunk, bpf.SessionTableSize))
+	r.Heap = NewHeap(func(size int) ([]byte, error) { return share(len(r.chunks), size), nil })
 	return r
+}
+
+// flowFrom is how the tests' requests come. Test runs arrive on the loopback interface.
+func flowFrom(peer netip.AddrPort) bpf.Flow {
+	start := frame(hostMAC, nextHop, hostFor(peer), peer, hopLimit, trafficClass, nil)[14:]
+	return bpf.Flow{
+		Remote: peer, Local: hostFor(peer).Addr(), Ifindex: 1, MAC: [6]byte(hostMAC),
+		Answers: true, NextHop: [6]byte(nextHop), HopLimit: hopLimit, IPStart: [4]byte(start),
+	}
 }
 
 // ask returns the program's reply, having checked its headers, or nil.
 func (r *rig) ask(from netip.AddrPort, packet []byte) []byte {
-	request := frame(peerMAC, hostMAC, from, hostFor(from), 3, packet)
+	request := frame(peerMAC, hostMAC, from, hostFor(from), 3, 0, packet)
 	verdict, after, err := r.Try(request)
 	want, reply := request, []byte(nil)
 	if verdict == xdpTX {
 		reply = after[len(after)-len(packet):]
-		want = frame(hostMAC, peerMAC, hostFor(from), from, 64, reply)
+		want = frame(hostMAC, nextHop, hostFor(from), from, hopLimit, trafficClass, reply)
 	}
 	if err != nil || !bytes.Equal(after, want) {
 		r.t.Errorf("verdict %d, error %v; the frame is\n%x, want\n%x", verdict, err, after, want)
@@ -120,7 +133,7 @@ func (r *rig) ask(from netip.AddrPort, packet []byte) []byte {
 	return reply
 }
 
-func openRegion(t *testing.T, a *Arena, table *region.Table, size int, rights region.Access) *region.Region {
+func openRegion(t *testing.T, a *Heap, table *region.Table, size int, rights region.Access) *region.Region {
 	mem, _, err := a.Alloc(size)
 	must(t, err)
 	r := &region.Region{Bytes: mem, Access: rights}
@@ -133,12 +146,12 @@ func openRegion(t *testing.T, a *Arena, table *region.Table, size int, rights re
 type guest struct {
 	id    wire.SessionID
 	addr  netip.AddrPort
-	until mono.Time
+	until int64
 	op    uint64
 }
 
-// furnish fills an arena, the same way each time.
-func furnish(t *testing.T, a *Arena) (regions []*region.Region, guests []guest) {
+// furnish fills a heap, the same way each time.
+func furnish(t *testing.T, a *Heap, sessions *bpf.SessionTable) (regions []*region.Region, guests []guest) {
 	const all = region.Read | region.Atomic
 	table, noise := region.NewTable([32]byte{1}), rand.NewChaCha8([32]byte{2})
 	for i, size := range []int{1, 13, 8, 300, 300, 300, 9000, 9000, chunkUnit} {
@@ -147,18 +160,18 @@ func furnish(t *testing.T, a *Arena) (regions []*region.Region, guests []guest) 
 		regions = append(regions, r)
 	}
 	a.Revoke(regions[6])
-	// These share a bucket, and the last finds it full.
-	for i := range bucketSeats + 1 {
-		g := guest{wire.SessionID(i+1)<<32 | 2047, []netip.AddrPort{peer4, peer6}[i%2], never, 1}
-		if i == 2 {
+	// These share a bucket. Of the last four, none is answered.
+	for i := range 9 {
+		g := guest{wire.SessionID(i+1)<<40 | 2047, []netip.AddrPort{peer4, peer6}[i%2], never, 1}
+		s, flow := sessions.Add(uint64(g.id), new(bpf.Session)), flowFrom(g.addr)
+		if flow.Answers = i != 5; i == 6 {
 			g.until = longAgo
 		}
-		if s := a.Seat(g.id, g.addr); s != nil {
-			a.Renew(s, g.until)
-		}
+		s.Lease(flow, g.until)
 		guests = append(guests, g)
 	}
-	a.tables.Load().findSeat(guests[3].id, guests[3].id).Free()
+	sessions.Find(uint64(guests[7].id)).Revoke()
+	sessions.Find(uint64(guests[8].id)).Remove()
 	return regions, guests
 }
 
@@ -211,9 +224,10 @@ func generate(random *rand.Rand, regions []*region.Region, g *guest) (netip.Addr
 }
 
 func TestTheProgramAnswersAsGoDoes(t *testing.T) {
-	r, reference := newRig(t), plainArena()
-	furnish(t, r.Arena)
-	regions, guests := furnish(t, reference)
+	r, reference := newRig(t), plainHeap()
+	furnish(t, r.Heap, r.sessions)
+	sessions := new(bpf.SessionTable)
+	regions, guests := furnish(t, reference, sessions)
 	random, answered := rand.New(rand.NewPCG(1, 2)), uint64(0)
 	count := uint64(10_000)
 	if testing.Short() {
@@ -221,7 +235,11 @@ func TestTheProgramAnswersAsGoDoes(t *testing.T) {
 	}
 	for range count {
 		from, packet := generate(random, regions, &guests[random.IntN(len(guests))])
-		got, want := r.ask(from, packet), Answer(reference.chunks, 0, mono.Time(time.Second), from, packet)
+		got, want := r.ask(from, packet), []byte(nil)
+		h, _ := wire.ParseHeader(packet)
+		if s := sessions.Find(uint64(h.Session)); s.Answers(from, now) {
+			want = Answer(reference.chunks, s, packet)
+		}
 		if !bytes.Equal(got, want) || t.Failed() {
 			t.Fatalf("to %x from %v the program says\n%x, and Go\n%x", packet, from, got, want)
 		}
@@ -238,13 +256,13 @@ func TestTheProgramAnswersAsGoDoes(t *testing.T) {
 	}
 }
 
-// counter is a rig with one seat and one word.
-func counter(t *testing.T) (r *rig, seat *Seat, word *region.Region, add func(op uint64) wire.Request) {
+// counter is a rig with one session and one word.
+func counter(t *testing.T) (r *rig, entry *bpf.Session, word *region.Region, add func(op uint64) wire.Request) {
 	r = newRig(t)
-	word = openRegion(t, r.Arena, region.NewTable([32]byte{}), 8, region.Atomic)
-	seat = r.Seat(1, peer4)
-	r.Renew(seat, never)
-	return r, seat, word, func(op uint64) wire.Request {
+	word = openRegion(t, r.Heap, region.NewTable([32]byte{}), 8, region.Atomic)
+	entry = r.sessions.Add(1, new(bpf.Session))
+	entry.Lease(flowFrom(peer4), never)
+	return r, entry, word, func(op uint64) wire.Request {
 		return wire.Request{Kind: wire.FetchAdd, Op: op, Ref: word.Ref, Length: 8, Operand: 1}
 	}
 }
@@ -265,7 +283,7 @@ func TestAPacketReachesOnlyTheMemoryOfItsPortsOwner(t *testing.T) {
 
 // The program and the process get the same atomics at once, while the owner adds too.
 func TestTheProgramRacesTheProcess(t *testing.T) {
-	r, seat, word, add := counter(t)
+	r, entry, word, add := counter(t)
 	var op atomic.Uint64
 	var stop atomic.Bool
 	var program sync.WaitGroup
@@ -285,7 +303,7 @@ func TestTheProgramRacesTheProcess(t *testing.T) {
 		}
 		request := add(op.Load())
 		applied++
-		if found, ok := seat.Once(&request, word.Bytes); !ok || uint32(found) != uint32(applied-1) {
+		if found, ok := Once(entry, &request, word.Bytes); !ok || uint32(found) != uint32(applied-1) {
 			t.Fatalf("atomic %d found %#x", applied, found)
 		}
 		if applied%1024 == 0 {

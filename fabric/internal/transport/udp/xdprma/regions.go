@@ -8,15 +8,15 @@ import (
 
 // Open lets the program serve r, if that is the first region made of memory from
 // Alloc, and marks r's id so that peers know. It reports whether it did.
-func (a *Arena) Open(r *region.Region) bool {
-	t := a.tables.Load()
+func (h *Heap) Open(r *region.Region) bool {
+	t := h.tables.Load()
 	if t == nil || len(r.Bytes) == 0 {
 		return false
 	}
-	a.mu.Lock()
-	b, ours := a.unopened[&r.Bytes[0]]
-	delete(a.unopened, &r.Bytes[0])
-	a.mu.Unlock()
+	h.mu.Lock()
+	b, ours := h.unopened[&r.Bytes[0]]
+	delete(h.unopened, &r.Bytes[0])
+	h.mu.Unlock()
 	if !ours || !r.Ref.Share(b.entry) {
 		return false
 	}
@@ -29,8 +29,8 @@ func (a *Arena) Open(r *region.Region) bool {
 
 // Revoke returns once the program no longer touches r. A run of the program is
 // short and never sleeps, so neither does this.
-func (a *Arena) Revoke(r *region.Region) {
-	if t := a.tables.Load(); t != nil && r.Ref.Shared() {
+func (h *Heap) Revoke(r *region.Region) {
+	if t := h.tables.Load(); t != nil && r.Ref.Shared() {
 		e := &t.regions[r.Ref.Entry()]
 		for e.state.And(^uint64(regionOpen)); e.state.Load() != 0; {
 			runtime.Gosched()

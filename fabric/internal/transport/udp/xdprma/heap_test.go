@@ -10,8 +10,8 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-func plainArena() *Arena {
-	return NewArena(func(size int) ([]byte, error) { return make([]byte, size), nil }, 0)
+func plainHeap() *Heap {
+	return NewHeap(func(size int) ([]byte, error) { return make([]byte, size), nil })
 }
 
 func TestBlocksAreZeroedApartAndAllGivenBack(t *testing.T) {
@@ -20,7 +20,7 @@ func TestBlocksAreZeroedApartAndAllGivenBack(t *testing.T) {
 		free func()
 		mark byte
 	}
-	a, random := plainArena(), rand.New(rand.NewPCG(1, 2))
+	a, random := plainHeap(), rand.New(rand.NewPCG(1, 2))
 	var all []held
 	release := func(i int) {
 		if h := all[i]; bytes.Count(h.mem, []byte{h.mark}) != len(h.mem) {
@@ -51,7 +51,7 @@ func TestBlocksAreZeroedApartAndAllGivenBack(t *testing.T) {
 }
 
 func TestLimitsAreNamed(t *testing.T) {
-	a := plainArena()
+	a := plainHeap()
 	refused := func(size int, words string) {
 		t.Helper()
 		if _, _, err := a.Alloc(size); err == nil || !strings.Contains(err.Error(), words) {
