@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/host/status"
 )
@@ -194,7 +195,7 @@ func printPeers(out io.Writer, peers []status.Peer, all bool) {
 	table := newTable(out)
 	fmt.Fprintln(table, "  PEER\tPATH\tRTT\tRESENT\tHEARD\tOLDEST PENDING")
 	for _, p := range shown {
-		path := strings.TrimSuffix(p.Path, " ("+p.Why+")")
+		path := fabric.Path{Device: p.Device, Send: p.Send, Receive: p.Receive, Bulk: p.Bulk}.String()
 		if p.Why != "" {
 			if !slices.Contains(reasons, p.Why) {
 				reasons = append(reasons, p.Why)

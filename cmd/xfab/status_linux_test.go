@@ -58,7 +58,7 @@ func TestStuckPeerComesFirstAndTextIsEscaped(t *testing.T) {
 	const hostile = "x\x1b[2J\ny\t\u202e"
 	e := status.Endpoint{Addr: hostile, Backend: hostile, Command: hostile, Drops: map[string]uint64{hostile: 1}}
 	for i := range 100 {
-		e.Peers = append(e.Peers, status.Peer{Addr: fmt.Sprint("node", i), Path: "udp (" + hostile + ")", Why: hostile})
+		e.Peers = append(e.Peers, status.Peer{Addr: fmt.Sprint("node", i), Send: "udp", Receive: "udp", Why: hostile})
 	}
 	e.Peers[77].Oldest = &status.Operation{Kind: hostile, Peer: hostile, Waiting: hostile, AgeSeconds: 12.345}
 	e.Peers[88].SilenceSeconds = 2

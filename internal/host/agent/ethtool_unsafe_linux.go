@@ -33,9 +33,9 @@ func driverName(iface string) string {
 
 // channels is struct ethtool_channels.
 type channels struct {
-	command                             uint32
-	maxRx, maxTx, maxOther, maxCombined uint32
-	rx, tx, other, combined             uint32
+	command                      uint32
+	maxRx, maxTx, _, maxCombined uint32
+	rx, tx, _, combined          uint32
 }
 
 // channelsOf is all zeros if the driver does not say.
