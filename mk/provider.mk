@@ -9,6 +9,7 @@ provider: ## build the libfabric provider, bin/libxfab-fi.so
 	@rm -f bin/libxfab-fi.h
 
 test-provider: provider ## run C programs, fi_pingpong and Open MPI on the provider (root; TESTFLAGS=)
+	CGO_ENABLED=1 $(GO) test -tags provider $(TESTFLAGS) ./cmd/libxfab-fi/internal/...
 	CGO_ENABLED=0 $(GO) test -tags provider -count=1 $(TESTFLAGS) ./cmd/libxfab-fi/test
 
 LIBFABRIC2 := $(TOOLS)/libfabric2

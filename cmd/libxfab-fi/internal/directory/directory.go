@@ -10,8 +10,10 @@ package directory
 
 import (
 	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/sha256"
 	"encoding/binary"
-	"hash/crc32"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
 	"github.com/xfab-io/xfab/fabric"
@@ -27,25 +29,24 @@ type Region struct {
 	Access rma.Access // 0 if it is only for local use, which needs nothing
 }
 
-// An entry of the directory is the 64-bit key, the address of the region's first
-// byte, xfab's key, and a checksum that shows an empty or half-written entry.
+// An entry is the address of the region's first byte and xfab's key, sealed with
+// AES-GCM under a hash of the 64-bit key. So reading the directory gives nothing
+// to a peer without that key, and a half-written entry does not open. A free one is zero.
 const (
-	entryBase = 8
-	entryKey  = 16
-	entrySum  = entryKey + rma.KeySize
-	entrySize = entrySum + 4
+	baseSize     = 8
+	sealOverhead = 12 + 16 // the nonce and the tag
+	entrySize    = baseSize + rma.KeySize + sealOverhead
 
-	bucketBits = 11
+	buckets    = 2048
 	bucketSize = 32 * entrySize // four times the mean load at fi.MaxRegions
 )
 
-func bucketOffset(key uint64) int {
-	const goldenRatio = 0x9e3779b97f4a7c15
-	return int(key*goldenRatio>>(64-bucketBits)) * bucketSize
-}
-
-func intact(entry []byte) bool {
-	return crc32.ChecksumIEEE(entry[:entrySum]) == binary.LittleEndian.Uint32(entry[entrySum:])
+// locate returns the offset of a key's bucket, and the cipher of its entry.
+func locate(key uint64) (offset int, aead cipher.AEAD) {
+	sum := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, key))
+	block, _ := aes.NewCipher(sum[:16])           // fails only for another length
+	aead, _ = cipher.NewGCMWithRandomNonce(block) // fails only for another cipher
+	return int(binary.LittleEndian.Uint16(sum[16:])) % buckets * bucketSize, aead
 }
 
 // A Table opens regions to the peers of one endpoint. A nil one opens none.
@@ -62,7 +63,7 @@ type listing struct {
 
 // New returns a Table that lists the given regions.
 func New(ep *fabric.Endpoint, regions map[uint64]*Region) (*Table, error) {
-	table, err := ep.Register(make([]byte, bucketSize<<bucketBits), rma.Read)
+	table, err := ep.Register(make([]byte, buckets*bucketSize), rma.Read)
 	if err != nil {
 		return nil, err
 	}
@@ -84,8 +85,9 @@ func (dir *Table) Add(r *Region) error {
 	if dir == nil {
 		return nil
 	}
-	bucket := dir.table.Bytes()[bucketOffset(r.Key):][:bucketSize]
-	for len(bucket) > 0 && intact(bucket) {
+	offset, aead := locate(r.Key)
+	bucket := dir.table.Bytes()[offset:][:bucketSize]
+	for len(bucket) > 0 && [entrySize]byte(bucket) != [entrySize]byte{} {
 		bucket = bucket[entrySize:]
 	}
 	if len(bucket) == 0 {
@@ -95,10 +97,8 @@ func (dir *Table) Add(r *Region) error {
 	if err != nil {
 		return err
 	}
-	entry := binary.LittleEndian.AppendUint64(bucket[:0], r.Key)
-	entry = binary.LittleEndian.AppendUint64(entry, r.Base)
-	entry, _ = opened.Key().AppendBinary(entry)
-	dir.listed[r] = listing{opened, binary.LittleEndian.AppendUint32(entry, crc32.ChecksumIEEE(entry))}
+	plain, _ := opened.Key().AppendBinary(binary.LittleEndian.AppendUint64(nil, r.Base))
+	dir.listed[r] = listing{opened, aead.Seal(bucket[:0], nil, plain, nil)}
 	return nil
 }
 
@@ -133,14 +133,15 @@ func Lookup(p *fabric.Peer, directory rma.Key, key uint64) (found Entry, err err
 	if directory == (rma.Key{}) {
 		return found, fi.Errorf(fi.ErrNotSupported, "%v serves no RMA; open its endpoint with FI_RMA or FI_ATOMIC", p)
 	}
+	offset, aead := locate(key)
 	bucket := make([]byte, bucketSize)
-	if err := p.Read(context.Background(), directory, int64(bucketOffset(key)), bucket); err != nil {
+	if err := p.Read(context.Background(), directory, int64(offset), bucket); err != nil {
 		return found, err
 	}
 	for entry := bucket; len(entry) > 0; entry = entry[entrySize:] {
-		if binary.LittleEndian.Uint64(entry) == key && intact(entry) {
-			found.Base = binary.LittleEndian.Uint64(entry[entryBase:])
-			err := found.Key.UnmarshalBinary(entry[entryKey:entrySum])
+		if plain, err := aead.Open(nil, nil, entry[:entrySize], nil); err == nil {
+			found.Base = binary.LittleEndian.Uint64(plain)
+			err := found.Key.UnmarshalBinary(plain[baseSize:])
 			return found, err
 		}
 	}

@@ -21,7 +21,7 @@ type Greeting struct {
 	Data      []byte         // of fi_connect or fi_accept
 }
 
-const magic = "xfab-fi\x01" // the last byte is the version
+const magic = "xfab-fi\x02" // the last byte is the version
 
 // header is the fixed part of a greeting, little-endian. The data follows it.
 type header struct {

@@ -9,23 +9,42 @@ import (
 	"github.com/xfab-io/xfab/fabric"
 )
 
-// A channel is a domain's use of a host. Its endpoints share one fabric.Queue, so
+// A channel is a domain's use of a host. Its endpoints share its queues, so
 // that a poll costs the same however many connections there are.
 type channel struct {
 	domain    *Domain
 	host      *host
-	queue     *fabric.Queue
+	queues    []*queue // see queueFor
 	directory *directory.Table
 	users     int // endpoints
 	reserved  int // places in the queue
 
-	batch []fabric.Op // not yet posted, because of FI_MORE or to share packets
-	ended [64]fabric.Completion
+	batch    []fabric.Op // not yet posted, because of FI_MORE or to share packets
+	batchFor *queue
+	sleepers int // threads in fi_cq_sread
+}
 
-	// While threads sleep in fi_cq_sread, one goroutine waits on the queue for
-	// them all. Nobody else polls then, so completions stay in order.
-	sleepers int
+type queue struct {
+	*fabric.Queue
+	pending int
+	ended   [64]fabric.Completion
+	// While threads sleep, one goroutine waits on the queue for them all. Nobody
+	// else polls then, so completions stay in order.
 	stopPump func() // nil unless that goroutine runs
+}
+
+// queueFor returns the queue that carries o. A failed write fails the messages
+// behind it in its queue. Under the program's keys a write may fail only to be
+// repeated (see retryStale), so there accesses have a second queue.
+func (c *channel) queueFor(o *operation) *queue {
+	if c.domain.ownKeys || o.inbound() || !o.needsKey() {
+		return c.queues[0]
+	}
+	if len(c.queues) == 1 {
+		c.queues = append(c.queues, &queue{Queue: c.host.NewQueue()})
+		c.addSleepers(0)
+	}
+	return c.queues[1]
 }
 
 // hasRoom reports whether the queue would take another operation. It has more
@@ -34,17 +53,23 @@ func (c *channel) hasRoom() bool { return c.reserved+sendParts <= c.host.limits.
 
 // add puts a part of o in the batch.
 func (c *channel) add(o *operation, part *fabric.Op) {
+	q := c.queueFor(o)
+	if q != c.batchFor {
+		c.flush()
+		c.batchFor = q
+	}
 	part.ID = o.id
+	q.pending++
 	o.parts++
 	o.endpoint.posted++
-	if c.batch = append(c.batch, *part); len(c.batch) == len(c.ended) {
+	if c.batch = append(c.batch, *part); len(c.batch) == len(q.ended) {
 		c.flush()
 	}
 }
 
 func (c *channel) flush() {
 	if len(c.batch) > 0 {
-		c.queue.Post(c.batch...)
+		c.batchFor.Post(c.batch...)
 		c.batch = c.batch[:0]
 	}
 }
@@ -52,40 +77,45 @@ func (c *channel) flush() {
 // progress polls once, and moves what has ended to the completion queues.
 func (c *channel) progress() {
 	c.flush()
-	if c.stopPump == nil {
-		n, _ := c.queue.Poll(c.ended[:]) // fails only once closed and empty
-		c.complete(c.ended[:n])
+	for i, q := range c.queues {
+		if q.stopPump == nil && (i == 0 || q.pending > 0) {
+			n, _ := q.Poll(q.ended[:]) // fails only once closed and empty
+			c.complete(q, n)
+		}
 	}
 }
 
-func (c *channel) complete(ended []fabric.Completion) {
-	for i := range ended {
-		c.domain.ops[ended[i].ID].complete(&ended[i])
+func (c *channel) complete(q *queue, n int) {
+	q.pending -= n
+	for i := range q.ended[:n] {
+		c.domain.ops[q.ended[i].ID].complete(&q.ended[i])
 	}
 }
 
 // addSleepers counts threads that start or stop sleeping on the channel.
 func (c *channel) addSleepers(n int) {
 	c.sleepers += n
-	switch {
-	case c.sleepers > 0 && c.stopPump == nil:
-		ctx, stop := context.WithCancel(context.Background())
-		c.stopPump = stop
-		go c.pump(ctx)
-	case c.sleepers == 0 && c.stopPump != nil:
-		c.stopPump()
+	for _, q := range c.queues {
+		switch {
+		case c.sleepers > 0 && q.stopPump == nil:
+			ctx, stop := context.WithCancel(context.Background())
+			q.stopPump = stop
+			go c.pump(ctx, q)
+		case c.sleepers == 0 && q.stopPump != nil:
+			q.stopPump()
+		}
 	}
 }
 
-func (c *channel) pump(ctx context.Context) {
+func (c *channel) pump(ctx context.Context, q *queue) {
 	mu := &c.domain.mu
 	for {
-		n, err := c.queue.Wait(ctx, c.ended[:])
+		n, err := q.Wait(ctx, q.ended[:])
 		mu.Lock()
-		c.complete(c.ended[:n])
+		c.complete(q, n)
 		if stopped := ctx.Err() != nil; stopped || err != nil {
-			c.stopPump()
-			if c.stopPump = nil; stopped {
+			q.stopPump()
+			if q.stopPump = nil; stopped {
 				c.addSleepers(0) // a thread may have gone to sleep meanwhile
 			}
 			mu.Unlock()
@@ -95,8 +125,8 @@ func (c *channel) pump(ctx context.Context) {
 	}
 }
 
-// Close takes the channel out of its domain. Its operations end with its host or their peers.
-func (c *channel) Close() {
+// close takes the channel out of its domain. Its operations end with its host or their peers.
+func (c *channel) close() {
 	c.flush()
 	c.directory.Close()
 	delete(c.domain.channels, c.host)

@@ -87,7 +87,7 @@ func (e *Endpoint) attach(h *host) (err error) {
 	d := e.domain
 	c := d.channels[h]
 	if c == nil {
-		c = &channel{domain: d, host: h, queue: h.NewQueue()}
+		c = &channel{domain: d, host: h, queues: []*queue{{Queue: h.NewQueue()}}}
 	}
 	if e.caps&(fi.RemoteRead|fi.RemoteWrite) != 0 && c.directory == nil {
 		if c.directory, err = directory.New(h.Endpoint, d.regions); err != nil {
@@ -216,7 +216,7 @@ func (e *Endpoint) Close() error {
 		e.disconnect()
 	}
 	if c.users--; c.users == 0 {
-		c.Close()
+		c.close()
 	}
 	d.mu.Unlock()
 	if e.request != nil {

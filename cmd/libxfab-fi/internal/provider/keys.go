@@ -100,19 +100,27 @@ func (r *route) lookUp(key uint64) {
 			}
 			r.keys[key] = found
 		case len(r.backlog) > 0 && r.backlog[0].needsKey() && r.backlog[0].key == key:
-			r.backlog[0].fail(err)
+			// It is posted with no key, so that it fails in its queue as any other bad access does.
+			o := r.backlog[0]
+			o.err, o.retried, o.op.Peer, o.op.Key = err, true, peer, rma.Key{}
+			e.channel.add(o, &o.op)
 			r.backlog = r.backlog[1:]
 		}
 		r.advance()
 	}()
 }
 
+func refusedAccess(err error) bool {
+	return errors.Is(err, rma.ErrBadKey) || errors.Is(err, rma.ErrRange) || errors.Is(err, rma.ErrDenied)
+}
+
 // retryStale queues a refused access once more, in case its key has been closed and
 // registered again since it was looked up. A refused access has had no effect.
 func (o *operation) retryStale() bool {
-	refused := errors.Is(o.err, rma.ErrBadKey) || errors.Is(o.err, rma.ErrRange) || errors.Is(o.err, rma.ErrDenied)
 	r := o.route
-	if !refused || errors.Is(o.err, fabric.ErrInDoubt) || o.retried || r.peer != o.op.Peer || o.endpoint.closed {
+	// A write with a notice may have been placed behind a refused one, and placing it again does no harm.
+	inDoubt := errors.Is(o.err, fabric.ErrInDoubt) && o.op.Kind != fabric.OpWriteNotify
+	if !refusedAccess(o.err) || inDoubt || o.retried || r.peer != o.op.Peer || o.endpoint.closed {
 		return false
 	}
 	if r.keys[o.key].Key == o.op.Key {

@@ -88,6 +88,8 @@ func (o *operation) complete(c *fabric.Completion) {
 	switch {
 	case c.Kind == fabric.OpRecv:
 		o.received(&c.Message)
+	case o.err != nil && !o.needsKey() && refusedAccess(o.err):
+		o.err = errAfterFailedWrite
 	case o.err != nil:
 		if o.needsKey() && o.retryStale() {
 			return

@@ -25,6 +25,8 @@ const (
 var (
 	errNoMessage = fi.Errorf(fi.ErrNoMessage, "peek: no matching message has arrived")
 	errCanceled  = fi.Errorf(fi.ErrCanceled, "the operation was canceled")
+
+	errAfterFailedWrite = fi.Errorf(fi.ErrCanceled, "send: not sent, because an earlier write or atomic to this peer failed")
 )
 
 // A Request is a data transfer call; see struct xfab_request.
@@ -313,7 +315,7 @@ func (e *Endpoint) Cancel(opContext uintptr) error {
 	case o == nil:
 		return fi.ErrNoEntry
 	case o.parts > 0:
-		e.channel.queue.Cancel(o.id)
+		e.channel.queueFor(o).Cancel(o.id)
 		e.channel.progress()
 	case !e.failHeld(errCanceled, func(held *operation) bool { return held == o }):
 		r := o.route

@@ -218,3 +218,61 @@ TEST(atomics)
 	OK(fi_close(&mr->fid));
 	close_side(&s);
 }
+
+// The first write under the reused key is refused and repeated, which what follows it must not notice.
+TEST(messages_follow_a_write_with_a_reused_key)
+{
+	struct side s = open_rdm(EVERYTHING, 0);
+	uint64_t words[2], got[2];
+	for (uint64_t round = 1; round <= 2; round++) {
+		struct fid_mr *mr = expose(&s, words, sizeof words, REMOTE, 5);
+		meet();
+		if (near) {
+			OK(fi_write(s.ep, &round, 8, NULL, s.peer, 0, 5, CONTEXT(1)));
+			OK(fi_send(s.ep, &round, 8, NULL, s.peer, CONTEXT(1)));
+			OK(fi_writedata(s.ep, &round, 8, NULL, 9, s.peer, 8, 5, CONTEXT(1)));
+			OK(fi_inject(s.ep, &(uint64_t){10 * round}, 8, s.peer));
+			for (int i = 0; i < 3; i++)
+				DONE(&s, 1);
+		} else {
+			for (int i = 0; i < 2; i++)
+				OK(fi_recv(s.ep, &got[i], 8, NULL, FI_ADDR_UNSPEC, CONTEXT(0)));
+			for (int i = 0; i < 3; i++)
+				DONE(&s, 0);
+			CHECK(got[0] == round && got[1] == 10 * round);
+		}
+		meet();
+		CHECK(near || (words[0] == round && words[1] == round));
+		OK(fi_close(&mr->fid));
+	}
+	close_side(&s);
+}
+
+// With FI_ORDER_SAW a send vouches for the writes before it.
+TEST(no_send_follows_a_failed_write)
+{
+	struct side s = open_rdm(EVERYTHING, FI_MR_PROV_KEY);
+	uint64_t word = 0, first = 1, second = 2;
+	struct fid_mr *mr = expose(&s, &word, 8, REMOTE, 0);
+	uint64_t key = their(fi_mr_key(mr));
+	for (int wrong_key = 0; near && wrong_key < 2; wrong_key++) {
+		int err = wrong_key ? FI_EKEYREJECTED : FI_EINVAL;
+		OK(fi_write(s.ep, &first, 8, NULL, s.peer, wrong_key ? 0 : 8, key + wrong_key, CONTEXT(1)));
+		OK(fi_send(s.ep, &first, 8, NULL, s.peer, CONTEXT(2)));
+		for (int i = 0; i < 2; i++) { // completions have no order
+			struct fi_cq_err_entry e = {0};
+			EQ(fi_cq_sread(s.cq, &(struct fi_cq_tagged_entry){0}, 1, NULL, TIMEOUT_MS), -FI_EAVAIL);
+			EQ(fi_cq_readerr(s.cq, &e, 0), 1);
+			EQ(e.err, e.op_context == CONTEXT(1) ? err : FI_ECANCELED);
+		}
+	}
+	if (near)
+		OK(fi_send(s.ep, &second, 8, NULL, s.peer, CONTEXT(3)));
+	else
+		OK(fi_recv(s.ep, &word, 8, NULL, FI_ADDR_UNSPEC, CONTEXT(3)));
+	DONE(&s, 3);
+	CHECK(near || word == second);
+	meet();
+	OK(fi_close(&mr->fid));
+	close_side(&s);
+}
