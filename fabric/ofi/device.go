@@ -33,7 +33,6 @@ const (
 
 // device is a rdma.Device.
 type device struct {
-	rdma.Mapper
 	cfg      transport.Config
 	log      *slog.Logger
 	profile  *profile
@@ -85,6 +84,9 @@ func openDevice(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) 
 	}
 	if err != nil {
 		return nil, err
+	}
+	if cachesRegistrations() {
+		p.avoidCache()
 	}
 	d := &device{
 		cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), profile: p, incoming: incoming, now: mono.Now(),

@@ -52,6 +52,18 @@ func TestOneJobNeedsNoCookie(t *testing.T) { playStrict(t, "gni", target, visito
 
 func TestRegistrationModesOfCXI(t *testing.T) { playStrict(t, "ofi:cxi", target, visitor) }
 
+func TestCachedRegistrationsAreNotGivenRegions(t *testing.T) {
+	playStrict(t, "ofi:cxi", func(s *side) {
+		s.Must(os.Setenv("FI_MR_CACHE_MAX_COUNT", "1024"))
+		target(s)
+		wantWords(s.TB, s.Accept().Path().Why, "FI_MR_CACHE_MAX_COUNT=0")
+		s.Say("seen")
+	}, func(s *side) {
+		visitor(s)
+		s.Await("seen")
+	})
+}
+
 func TestRegistrationModesOfEFA(t *testing.T) { playStrict(t, "ofi:efa", target, visitor) }
 
 // A suite that passes under the stand-in means little unless it can fail there.

@@ -34,6 +34,9 @@ var loadLibrary = sync.OnceValue(func() error {
 	return nil
 })
 
+// cachesRegistrations reports whether the user, or another user of libfabric, may have left its cache on.
+func cachesRegistrations() bool { return bool(C.xf_caches()) }
+
 // describeLibrary says which libfabric was loaded.
 func describeLibrary() string {
 	v := uint32(C.xf_version())

@@ -17,7 +17,7 @@ import (
 
 // These are the tests of what is this package's own. The conformance suite has the rest.
 
-// A process loads one libfabric for good, so only the sides of a scene do.
+// A process loads one libfabric for good, so only the sides of a multi-process test do.
 func TestMain(m *testing.M) { multiproc.Main(m, 4) }
 
 type side = multiproc.Side

@@ -4,7 +4,6 @@ package ofi
 
 import (
 	"maps"
-	"os"
 	"slices"
 	"strings"
 
@@ -23,8 +22,7 @@ const (
 	optionCookie       = "cookie"
 	optionRegistration = "mr"
 
-	cacheVariable = "FI_MR_CACHE_MAX_COUNT"
-	everyRight    = region.Read | region.Write | region.Atomic
+	everyRight = region.Read | region.Write | region.Atomic
 )
 
 // profile is what to ask of a provider, and what to beware of in it.
@@ -56,6 +54,14 @@ type profile struct {
 // serves reports whether the provider is given any region.
 func (p *profile) serves() bool { return p.emulated != everyRight }
 
+// avoidCache follows the finding that libfabric caches registrations, which may then
+// outlive their region or its pages. gni has a cache of its own, which is turned off.
+func (p *profile) avoidCache() {
+	if p.serves() && !p.gni {
+		p.emulated, p.why = everyRight, "the peer's process serves RMA, since libfabric caches registrations; start the process with FI_MR_CACHE_MAX_COUNT=0"
+	}
+}
+
 func newProfile(cfg *transport.Config) (*profile, error) {
 	name := "gni"
 	if cfg.Name != name {
@@ -84,9 +90,6 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 		p.emulated, p.ownKeys = 0, true
 	case "verbs":
 		p.emulated = region.Atomic // rxm does those in software
-		if count := os.Getenv(cacheVariable); count != "" && count != "0" {
-			p.emulated, p.why = everyRight, "the peer's process serves RMA, since "+cacheVariable+" would keep closed regions open"
-		}
 	case "gni":
 		p.gni, p.basic, p.readAlign, p.emulated = true, true, gniReadAlign, 0
 		known = []string{rdma.OptionAuthOnly, optionCookie, optionRegistration}

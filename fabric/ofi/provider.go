@@ -9,8 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"net/netip"
-	"sync/atomic"
 	"unsafe"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -38,8 +38,6 @@ type provider struct {
 	maxSize              int
 	virtualAddresses     bool
 	waitFD               int // or -1
-
-	lastKey atomic.Uint32
 }
 
 // openProvider opens the endpoint. bind is for a provider that runs over IP.
@@ -137,12 +135,12 @@ func (f *provider) register(start uintptr, size int, rights region.Access) (regi
 		access = C.FI_SEND | C.FI_RECV | C.FI_READ | C.FI_WRITE
 	}
 	// Where the key is ours to choose, it has 32 bits, and cxi keeps the lowest
-	// for a scarce kind. One is still taken only once they have wrapped.
-	const firstKey, tries = 1 << 10, 1 << 10
+	// for a scarce kind. It is random, so that only its holder knows it.
+	const firstKey, tries = 1 << 10, 8
 	var m C.struct_xf_memory
 	err := error(errKeyTaken)
 	for try := 0; try < tries && errors.Is(err, errKeyTaken); try++ {
-		key := firstKey + f.lastKey.Add(1)%(math.MaxUint32-firstKey)
+		key := firstKey + rand.Uint32N(math.MaxUint32-firstKey)
 		err = check(C.xf_register(f.c, C.uintptr_t(start), C.size_t(size), access, C.uint64_t(key), &m))
 	}
 	if err != nil {

@@ -22,6 +22,7 @@
 static struct {
 	void *handle;
 	uint32_t api;
+	bool caches;
 	__typeof__(fi_version) *version;
 	__typeof__(fi_getinfo) *getinfo;
 	__typeof__(fi_freeinfo) *freeinfo;
@@ -68,6 +69,9 @@ const char *xf_load(const char *path)
 {
 	static struct sigaction before[NSIG];
 	static char why[512];
+	// A library that is loaded already may have read its settings.
+	const char *count = getenv("FI_MR_CACHE_MAX_COUNT");
+	lib.caches = count ? strcmp(count, "0") != 0 : dlopen(path, RTLD_LAZY | RTLD_NOLOAD) != NULL;
 	for (size_t i = 0; i < sizeof environment / sizeof *environment; i++)
 		setenv(environment[i][0], environment[i][1], 0);
 	for (int sig = 1; sig < NSIG; sig++)
@@ -92,6 +96,8 @@ const char *xf_path(void)
 	Dl_info where;
 	return dladdr(lib.getinfo, &where) ? where.dli_fname : "";
 }
+
+bool xf_caches(void) { return lib.caches; }
 
 uint32_t xf_version(void) { return lib.version(); }
 

@@ -56,6 +56,7 @@ struct xf_endpoint {
 // xf_load returns NULL, or why the library could not be loaded.
 const char *xf_load(const char *path);
 const char *xf_path(void);
+bool xf_caches(void);
 uint32_t xf_version(void);
 const char *xf_strerror(int err);
 // xf_list returns everything that a provider, or with NULL any, offers on this host.

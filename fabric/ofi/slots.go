@@ -81,7 +81,7 @@ func (p *slots) give(s *slot) {
 func (p *slots) grow(class int) error {
 	size := smallestSlot << (2 * class)
 	stride, count := contextSize+size+slotSlack, min(slabSize/size, 256)
-	mem, unmap, err := rdma.Mapper{}.Alloc(stride * count)
+	mem, unmap, err := rdma.Map(stride * count)
 	if err != nil {
 		return err
 	}

@@ -122,13 +122,13 @@ func (a *adapter) open() (err error) {
 }
 
 // params are the most that this side can offer to a connection.
-func (a *adapter) params() ibv.Params {
+func (a *adapter) params(exponent uint8) ibv.Params {
 	const most = math.MaxUint8 - 1 // librdmacm gives 255 a meaning of its own
 	var features byte
 	if a.can.Atomics {
 		features |= featureAtomics
 	}
-	return ibv.Params{Served: uint8(min(a.can.MaxServed, most)), Initiated: uint8(min(a.can.MaxInitiated, most)), Private: greeting(features)}
+	return ibv.Params{Served: uint8(min(a.can.MaxServed, most)), Initiated: uint8(min(a.can.MaxInitiated, most)), Private: greeting(features, exponent)}
 }
 
 // collect moves one batch of completions to the backlog, and reports whether there was any.

@@ -17,7 +17,8 @@ import (
 )
 
 // A request, a reply and a rejection each carry a greeting: the magic, the
-// version, and one byte of features or, in a rejection, the reason.
+// version, one byte of features or, in a rejection, the reason, and the sender's
+// ackExponent.
 const (
 	magic   = "xfab"
 	version = 2
@@ -27,17 +28,18 @@ const (
 	refusedVersion   = 1
 	refusedFull      = 2
 	refusedResources = 3
+	refusedExponent  = 4 // dial again with the listener's
 )
 
-func greeting(detail byte) []byte { return append([]byte(magic), version, detail) }
+func greeting(detail, exponent byte) []byte { return append([]byte(magic), version, detail, exponent) }
 
 // parseGreeting returns version 0 for what another program sent.
-func parseGreeting(private []byte) (theirVersion, detail byte) {
-	rest, ok := bytes.CutPrefix(private, []byte(magic))
-	if !ok || len(rest) < 2 {
-		return 0, 0
+func parseGreeting(private []byte) (theirVersion, detail, exponent byte) {
+	var fields [3]byte
+	if rest, ok := bytes.CutPrefix(private, []byte(magic)); ok {
+		copy(fields[:], rest)
 	}
-	return rest[0], rest[1]
+	return fields[0], fields[1], fields[2]
 }
 
 // link is the rdma.Link: one reliable connection.
@@ -49,6 +51,10 @@ type link struct {
 	adapter *adapter // nil until the route is known
 	qp      *ibv.QP
 	atomics bool // both devices have them
+	// exponent is the lesser of both sides' ackExponent. With the greater, one lost
+	// packet would outlast the other side's PeerTimeout.
+	exponent uint8
+	granted  bool // the queue pair serves RMA
 
 	lookup lookup
 
@@ -80,7 +86,7 @@ func (d *device) Dial(to netip.AddrPort, events rdma.LinkEvents) (rdma.Link, err
 	if err != nil {
 		return nil, explain("make an RDMA connection", err)
 	}
-	l := &link{device: d, id: id, remote: to, events: events, dialling: true}
+	l := &link{device: d, id: id, remote: to, events: events, dialling: true, exponent: ackExponent(d.cfg.PeerTimeout)}
 	l.lookup = lookup{from, netip.AddrPortFrom(ip, to.Port()), mono.Now().Add(d.cfg.PeerTimeout / 4 * 3)}
 	if err := l.resolve(); err != nil {
 		id.Close()
@@ -119,7 +125,9 @@ func (d *device) handle(e ibv.Event) {
 		return
 	}
 	var err error
-	switch {
+	switch theirVersion, detail, exponent := parseGreeting(e.Private); {
+	case e.Kind == ibv.Rejected && l.dialling && theirVersion == version && detail == refusedExponent && 0 < exponent && exponent < l.exponent:
+		err = l.redial(exponent)
 	case e.Kind == ibv.AddrError && e.Status == -int(syscall.ETIMEDOUT) && mono.Now() < l.lookup.until:
 		err = l.resolve()
 	case e.Kind == ibv.AddrResolved:
@@ -138,28 +146,44 @@ func (d *device) handle(e ibv.Event) {
 	}
 }
 
+// redial starts again, since a queue pair's timeout is fixed as it connects.
+func (l *link) redial(exponent uint8) error {
+	id, err := l.device.events.NewID()
+	if err != nil {
+		return explain("make an RDMA connection", err)
+	}
+	l.disconnect()
+	l.id, l.adapter, l.exponent, l.device.links[id] = id, nil, exponent, l
+	return l.resolve()
+}
+
 func (l *link) request() error {
 	if err := l.attach(); err != nil {
 		return err
 	}
-	if err := l.id.Connect(l.adapter.params()); err != nil {
+	if err := l.id.Connect(l.adapter.params(l.exponent)); err != nil {
 		return explain("request an RDMA connection", err)
 	}
 	return nil
 }
 
 func (d *device) answer(e ibv.Event) {
-	l := &link{device: d, id: e.ID, remote: e.ID.Remote()}
+	l := &link{device: d, id: e.ID, remote: e.ID.Remote(), exponent: ackExponent(d.cfg.PeerTimeout)}
 	d.links[l.id] = l
 	refuse := func(reason byte) {
-		l.id.Reject(greeting(reason))
+		l.id.Reject(greeting(reason, l.exponent))
 		l.Close()
 	}
-	theirVersion, features := parseGreeting(e.Private)
+	theirVersion, features, exponent := parseGreeting(e.Private)
 	if theirVersion != version {
 		refuse(refusedVersion)
 		return
 	}
+	if exponent > l.exponent {
+		refuse(refusedExponent)
+		return
+	}
+	l.exponent = max(exponent, 1) // 0 would mean never
 	if err := l.attach(); err != nil {
 		d.cfg.Logger.Warn("refused a peer", "peer", l.remote, "cause", err)
 		refuse(refusedResources)
@@ -170,11 +194,23 @@ func (d *device) answer(e ibv.Event) {
 		refuse(refusedFull)
 		return
 	}
-	params := l.adapter.params()
+	params := l.adapter.params(l.exponent)
 	params.Served, params.Initiated = min(params.Served, e.Served), min(params.Initiated, e.Initiated)
 	if err := l.id.Accept(params); err != nil {
 		l.fail(explain("accept an RDMA connection", err))
+	} else if err := l.setAccess(0); err != nil {
+		l.fail(err)
 	}
+}
+
+// setAccess is first called as soon as the connection manager has opened the queue
+// pair to all RMA. Keys are shared and can be guessed, so none must work before a Grant.
+func (l *link) setAccess(access ibv.Access) error {
+	if err := l.qp.SetAccess(access); err != nil {
+		return explain("set a connection's rights on "+l.adapter.name, err)
+	}
+	l.granted = access != 0
+	return nil
 }
 
 func (l *link) agree(features byte) {
@@ -192,7 +228,7 @@ func (l *link) attach() error {
 		return explain("make a shared receive queue on "+a.name, err)
 	}
 	// A kernel without this option keeps its default, which only gives up at another time.
-	_ = l.id.SetAckTimeout(ackExponent(l.device.cfg.PeerTimeout))
+	_ = l.id.SetAckTimeout(l.exponent)
 	// No attribute tells how much a device takes inline.
 	inline := a.inline
 	l.qp, err = l.id.NewQP(a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
@@ -237,9 +273,12 @@ func (l *link) establish(e ibv.Event) error {
 		l.ready()
 		return nil
 	}
-	theirVersion, features := parseGreeting(e.Private)
+	theirVersion, features, _ := parseGreeting(e.Private)
 	if theirVersion != version {
 		return transport.Faultf(transport.ErrRefused, "the program that listens at %s is not xfab", l.remote).Try("check the port")
+	}
+	if err := l.setAccess(0); err != nil {
+		return err
 	}
 	l.agree(features)
 	l.ready()
@@ -296,6 +335,10 @@ func (l *link) Info() transport.ConnInfo {
 
 func (l *link) Close() {
 	l.closed = true
+	l.disconnect()
+}
+
+func (l *link) disconnect() {
 	delete(l.device.links, l.id)
 	a := l.adapter
 	if a == nil {

@@ -28,7 +28,6 @@ const (
 
 // device is the rdma.Device: one port, and every RDMA device that its links use.
 type device struct {
-	rdma.Mapper
 	cfg      transport.Config
 	incoming func(rdma.Link) rdma.LinkEvents
 	addr     netip.AddrPort

@@ -183,7 +183,7 @@ func TestTransfersFollowRemappedMemory(t *testing.T) {
 	const size = 4 * largeSize
 	region, err := server.Alloc(size, rma.Read|rma.Write)
 	labtest.Must(t, err)
-	mapped, unmap, err := rdma.Mapper{}.Alloc(size)
+	mapped, unmap, err := rdma.Map(size)
 	labtest.Must(t, err)
 	defer unmap()
 

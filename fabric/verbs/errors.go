@@ -122,7 +122,7 @@ func explainRejection(peer netip.AddrPort, reason int, private []byte) error {
 	refused := func(format string, args ...any) *transport.Fault {
 		return transport.Faultf(transport.ErrRefused, format, args...)
 	}
-	switch theirVersion, detail := parseGreeting(private); {
+	switch theirVersion, detail, _ := parseGreeting(private); {
 	case theirVersion != 0 && detail == refusedVersion:
 		return refused("%s speaks version %d of xfab's verbs protocol, and this program version %d", peer, theirVersion, version).
 			Try("upgrade the older one")

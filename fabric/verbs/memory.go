@@ -38,7 +38,7 @@ type pin struct {
 //
 // A registration holds pages, not addresses. Once Go's collector or munmap has
 // given the pages back, the same address is other memory. So none is cached: it
-// is used only while a region or a transfer vouches for its whole span.
+// is used only while a region or a transfer holds its whole span.
 type pinTable struct {
 	regions   []*pin        // those worth finding, by start
 	temporary map[span]*pin // made for transfers in flight
@@ -91,9 +91,8 @@ func (p *pin) release() {
 // regionPins is a region's Device field: one registration for each adapter.
 type regionPins []*pin
 
-// pinRegion needs no lock.
-func (a *adapter) pinRegion(mem []byte, rights region.Access) (*pin, error) {
-	var access ibv.Access
+// access returns the device's flags for a region's rights.
+func (a *adapter) access(rights region.Access) (access ibv.Access) {
 	if rights&region.Read != 0 {
 		access |= ibv.RemoteRead
 	}
@@ -103,16 +102,16 @@ func (a *adapter) pinRegion(mem []byte, rights region.Access) (*pin, error) {
 	if rights&region.Atomic != 0 && a.can.Atomics {
 		access |= ibv.RemoteAtomic | ibv.LocalWrite
 	}
-	return a.pin(mem, access)
+	return access
 }
 
 func (d *device) Pin(mem []byte, rights region.Access) (any, error) {
 	var pins regionPins
 	for _, a := range *d.working.Load() {
-		p, err := a.pinRegion(mem, rights)
+		p, err := a.pin(mem, a.access(rights))
 		if errors.Is(err, transport.ErrLimit) { // transfers that have completed may still lock memory
 			d.worker.Flush()
-			p, err = a.pinRegion(mem, rights)
+			p, err = a.pin(mem, a.access(rights))
 		}
 		if err != nil {
 			d.Unpin(pins)
@@ -156,10 +155,15 @@ func (d *device) Detach(r *region.Region) {
 
 // Grant gives every link of an adapter the same key, since Close shuts a peer out.
 func (l *link) Grant(r *region.Region) (rdma.Grant, error) {
+	if !l.granted {
+		if err := l.setAccess(l.adapter.access(region.Read|region.Write|region.Atomic) &^ ibv.LocalWrite); err != nil {
+			return rdma.Grant{}, err
+		}
+	}
 	pins := r.Device.(regionPins)
 	i := slices.IndexFunc(pins, func(p *pin) bool { return p.adapter == l.adapter })
 	if i < 0 { // the region is older than the first link through this adapter
-		p, err := l.adapter.pinRegion(r.Bytes, r.Access)
+		p, err := l.adapter.pin(r.Bytes, l.adapter.access(r.Access))
 		if err != nil {
 			return rdma.Grant{}, err
 		}

@@ -34,7 +34,7 @@ type block struct {
 }
 
 func newBlock(domain *ibv.Domain, size int) (block, error) {
-	bytes, unmap, err := rdma.Mapper{}.Alloc(size)
+	bytes, unmap, err := rdma.Map(size)
 	if err != nil {
 		return block{}, err
 	}

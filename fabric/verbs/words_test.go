@@ -44,7 +44,7 @@ func TestEveryRejectionHasWords(t *testing.T) {
 	wantFault(t, explainRejection(somePeer, 8, nil), transport.ErrRefused, "nothing listens at 192.0.2.1:7640")
 	wantFault(t, explainRejection(somePeer, -int(syscall.ECONNREFUSED), nil), transport.ErrRefused, "nothing listens")
 	wantFault(t, explainRejection(somePeer, 900, nil), transport.ErrRefused, "newer than this version")
-	wantFault(t, explainRejection(somePeer, 28, greeting(refusedFull)), transport.ErrRejected, "MaxPeers")
+	wantFault(t, explainRejection(somePeer, 28, greeting(refusedFull, 1)), transport.ErrRejected, "MaxPeers")
 	wantFault(t, explainRejection(somePeer, 28, []byte("xfab\x09\x01")), transport.ErrRefused, "version 9")
 }
 

@@ -181,7 +181,6 @@ func TestP10AnyMemoryCanBeARegion(t *testing.T) {
 }
 
 func TestP10AllocatedMemoryOutlivesItsEndpoint(t *testing.T) {
-	skipOnHardware(t)
 	play(t, func(s *side) {
 		s.Listen()
 		r, err := s.E.Alloc(64*kib, all)

@@ -137,6 +137,27 @@ func TestRequestBeyondItsGrantTouchesNothing(t *testing.T) {
 	}
 }
 
+func TestEachPinIsUndoneOnce(t *testing.T) {
+	d := newNetwork(t, 1).open(nil)
+	pin := func() any {
+		p, err := d.e.Pin(make([]byte, 8), everyRight)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return p
+	}
+	registered, dropped, late := pin(), pin(), pin()
+	err := d.e.Register(&region.Region{Bytes: make([]byte, 8), Device: registered})
+	d.e.Unpin(registered)
+	if d.e.Unpin(dropped); err != nil || d.pinned != 2 {
+		t.Fatalf("%d pins, want 2; %v", d.pinned, err)
+	}
+	err = d.e.Close()
+	if d.e.Unpin(late); pin() != nil || err != nil || d.pinned != 0 {
+		t.Fatalf("%d pins after Close; %v", d.pinned, err)
+	}
+}
+
 // slowDevice holds up each Unpin until it is let through.
 type slowDevice struct {
 	Device

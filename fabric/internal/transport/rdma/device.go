@@ -4,7 +4,7 @@
 // keys. It cannot check a token, and an access that it refuses breaks the link
 // or, worse, is reported as done. So it is never handed such an access:
 //
-//   - On first use, a peer trades the region's token for the device's key, the
+//   - On first use, a peer exchanges the region's token for the device's key, the
 //     length and the rights, and checks every operation against those itself.
 //   - The owner records who holds a key. Deregister recalls it, and the memory
 //     is released once each holder has let its transfers end and handed the key
@@ -57,7 +57,6 @@ type Device interface {
 	Sleep(until mono.Time)
 	Wake()
 
-	Alloc(size int) (mem []byte, free func(), err error)
 	// Pin registers memory, never empty, with the device. It returns nil if there
 	// is nothing to do. Pin and Unpin run without the lock, beside any call but Close.
 	Pin(mem []byte, rights region.Access) (any, error)

@@ -39,9 +39,10 @@ func (c *conn) request(t *Transfer) (bool, error) {
 		return false, nil
 	}
 	f := frame{kind: kindRequest, verb: t.Verb, ref: t.of.op.Ref, offset: t.Addr - t.of.key.Base, operand: t.Operand, expect: t.Expect}
-	if t.Verb == transport.Write {
+	switch t.Verb {
+	case transport.Write:
 		f.body = t.Buf
-	} else if t.Verb == transport.Read {
+	case transport.Read:
 		f.operand = uint64(len(t.Buf))
 	}
 	if c.encode(&f) != region.OK {
@@ -61,9 +62,10 @@ func (c *conn) encode(f *frame) region.Verdict {
 
 func (c *conn) onRequest(f *frame) {
 	g, size := c.held(f.ref), uint64(region.WordSize)
-	if f.verb == transport.Write {
+	switch f.verb {
+	case transport.Write:
 		size = uint64(len(f.body))
-	} else if f.verb == transport.Read {
+	case transport.Read:
 		size = f.operand
 	}
 	if g == nil || f.verb < transport.Write || f.verb > transport.CompareSwap || size > maxEmulated || c.replies.Len() >= maxRequests ||

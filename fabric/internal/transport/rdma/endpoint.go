@@ -22,6 +22,7 @@ type endpoint struct {
 	limits Limits
 	clock  func() mono.Time
 	worker *Worker
+	pins   pins
 
 	now       mono.Time // of the last Poll
 	nextSweep mono.Time
@@ -153,6 +154,7 @@ func (e *endpoint) due() mono.Time {
 }
 
 func (e *endpoint) Close() error {
+	e.closePins()
 	for c := range e.conns {
 		c.cut(nil)
 	}

@@ -24,23 +24,6 @@ type grant struct {
 	Grant
 }
 
-// Pin is the slow half of Register. It needs no lock, but must not run beside
-// or after Close. Its result goes in the Device field of the region to be
-// registered, or else to Unpin.
-func (e *endpoint) Pin(mem []byte, rights region.Access) (any, error) {
-	if len(mem) == 0 {
-		return nil, nil
-	}
-	return e.Device.Pin(mem, rights)
-}
-
-// Unpin undoes a Pin that was not registered. It needs no lock.
-func (e *endpoint) Unpin(pinned any) {
-	if pinned != nil {
-		e.Device.Unpin(pinned)
-	}
-}
-
 // Register pins the region itself if its caller has not.
 func (e *endpoint) Register(r *region.Region) (err error) {
 	if r.Device == nil {
@@ -48,7 +31,9 @@ func (e *endpoint) Register(r *region.Region) (err error) {
 			return err
 		}
 	}
-	if r.Device != nil {
+	if p, ok := r.Device.(*pin); ok {
+		e.pins.loose.Delete(p)
+		r.Device = p.device
 		e.Attach(r)
 	}
 	e.holders[r] = &holders{}
@@ -83,7 +68,7 @@ func (e *endpoint) release(r *region.Region) bool {
 	e.Detach(r)
 	pinned := r.Device
 	r.Device = nil
-	e.worker.Do(func() { e.Unpin(pinned) }, func() { e.released = append(e.released, r) })
+	e.worker.Do(func() { e.Device.Unpin(pinned) }, func() { e.released = append(e.released, r) })
 	return false
 }
 

@@ -237,6 +237,13 @@ func (q *QP) SetRNRTimer(code uint8) error {
 	return check(result, errno)
 }
 
+// SetAccess sets what the peer may do, whatever keys it has.
+func (q *QP) SetAccess(access Access) error {
+	attr := C.struct_ibv_qp_attr{qp_state: C.IBV_QPS_RTS, qp_access_flags: C.uint(access)}
+	result, errno := C.xv_ibv_modify_qp(q.qp, &attr, C.IBV_QP_STATE|C.IBV_QP_ACCESS_FLAGS)
+	return check(result, errno)
+}
+
 // Status is the outcome of a Work.
 type Status int
 
