@@ -14,14 +14,19 @@ const second = "lab1"
 // twoWays joins a pair by a second link, and runs agents on all four interfaces.
 func twoWays(t *testing.T) (a, b *lab.Host) {
 	a, b = upAll(t, labtest.Pair(t, lab.LinkOptions{}))
+	addSecondLink(t, a, b)
+	up(t, a.Namespace, second)
+	up(t, b.Namespace, second)
+	return a, b
+}
+
+func addSecondLink(t *testing.T, a, b *lab.Host) {
 	labtest.Must(t, lab.Veth(a.Namespace, second, b.Namespace, second, lab.LinkOptions{}))
 	for i, h := range []*lab.Host{a, b} {
 		ip(t, h.Namespace, "addr add 198.19.0.%d/24 dev %s", i+1, second)
 		ip(t, h.Namespace, "addr add 2001:2:1::%d/64 dev %s nodad", i+1, second)
 		labtest.Must(t, h.Sysctl("net.ipv4.conf.all.rp_filter", "2"))
-		up(t, h.Namespace, second)
 	}
-	return a, b
 }
 
 // secondOf is b's address on the second link, in the family of like.

@@ -86,8 +86,7 @@ func TestNATBetween(t *testing.T) {
 	})
 }
 
-// A host's own NAT translates the kernel's lane and not AF_XDP, so the two lanes
-// show different addresses.
+// AF_XDP would skip a host's own NAT, so that host keeps to the kernel.
 func TestNATOnAHost(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ dialer, listener, port string }{
@@ -100,18 +99,16 @@ func TestNATOnAHost(t *testing.T) {
 			a, b := upAll(t, labtest.Routed(t, 2, lab.LinkOptions{}))
 			nft(t, a.Namespace, c.dialer)
 			nft(t, b.Namespace, c.listener)
-			server(t, b.Namespace, "auto")
+			listener := server(t, b.Namespace, "auto")
 			client := connect(t, open(t, a.Namespace, fabric.Config{}), b.IPv4.String()+":"+c.port)
-			for range 20 {
-				labtest.Must(t, client.round())
+			if c.dialer != "" {
+				client.expect(kernel.because("NAT translates"))
+				return
 			}
-			// Either link may win, but a fallback must be stated.
-			if path := client.Path(); path.Send == "xdp" {
-				client.expect(want{send: "xdp"})
-			} else if client.expect(want{send: "udp"}); path.Why == "" {
-				t.Errorf("the path %q gives no reason", path)
+			client.expect(fast)
+			if path := listener.Peers()[0].Path(); !kernel.because("NAT translates").met(path) {
+				t.Errorf("the listener's path is %q", path)
 			}
-			t.Log(client.Path(), client.Stats().Traffic)
 		})
 	}
 }

@@ -14,12 +14,15 @@ import (
 type stage struct {
 	*World
 	testing.TB
-	secret string
+	secret      string
+	peerTimeout time.Duration
 	// sent holds every packet since it was last cleared.
 	sent []Packet
 }
 
-func newStage(t testing.TB) *stage { return &stage{World: NewWorld(1), TB: t} }
+func newStage(t testing.TB) *stage {
+	return &stage{World: NewWorld(1), TB: t, peerTimeout: peerTimeout}
+}
 
 func (s *stage) record() {
 	s.sent = nil
@@ -32,7 +35,7 @@ func (s *stage) record() {
 func (s *stage) start(name string) *Process {
 	host := s.NewHost()
 	host.XDP = name != "udp"
-	p, err := host.Start(engine.Config{Listen: true, Backend: transport.Config{Name: name, Secret: []byte(s.secret), PeerTimeout: peerTimeout}})
+	p, err := host.Start(engine.Config{Listen: true, Backend: transport.Config{Name: name, Secret: []byte(s.secret), PeerTimeout: s.peerTimeout}})
 	if err != nil {
 		s.Fatal(err)
 	}

@@ -85,10 +85,15 @@ func (h *host) onLink(ip netip.Addr) (index int) {
 	return index
 }
 
-// anyDown returns an interface that has an address and is down, if there is one.
+// anyDown returns an Ethernet interface that is down, if there is one. It prefers one with an address.
 func (h *host) anyDown() (down iface) {
 	for _, index := range h.addresses {
 		if i := h.interfaces[index]; !i.up() && index > down.index {
+			down = i
+		}
+	}
+	for _, i := range h.interfaces { // going down takes IPv6 addresses away
+		if down.index == 0 && i.ethernet && !i.up() {
 			down = i
 		}
 	}

@@ -1,0 +1,64 @@
+package sim
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
+)
+
+func TestAnOutageShorterThanPeerTimeoutLosesNothing(t *testing.T) {
+	for _, backend := range []string{"auto", "xdp", "udp"} {
+		s := newStage(t)
+		a, b := s.start(backend), s.start(backend)
+		peer := s.connect(a, b)
+		key, _ := s.expose(b, 8)
+		// Outages begin at every phase of the keepalives, on an idle session and under an operation.
+		for round := range 60 {
+			s.Run(peerTimeout/4+s.UpTo(peerTimeout/4), nil)
+			s.Tap = func(*Packet) bool { return false }
+			s.After(peerTimeout-time.Millisecond, func() { s.Tap = nil })
+			if round%2 == 0 {
+				s.Run(peerTimeout*5/4, nil)
+			}
+			if op := s.call(a, engine.Request{Kind: engine.FetchAdd, Peer: peer, Key: key, Operand: 1}); op.Err != nil || op.Value != uint64(round) {
+				t.Fatalf("%s, outage %d: fetched %d: %v", backend, round, op.Value, op.Err)
+			}
+		}
+	}
+}
+
+func TestAClosedPortIsNoticedAndNotOverstated(t *testing.T) {
+	s := newStage(t)
+	s.peerTimeout = 8 * time.Second
+	a, b := s.start("auto"), s.start("auto")
+	peer := s.connect(a, b)
+	b.Kill()
+	s.Run(s.peerTimeout/3, func() bool { return peer.Err() != nil })
+	if err := peer.Err(); !errors.Is(err, transport.ErrPeerLost) || !strings.Contains(err.Error(), "or its firewall rejects") {
+		t.Errorf("the peer's error is %v", err)
+	}
+}
+
+func TestIdleLeasesOfACrowdLapseAndComeBack(t *testing.T) {
+	s := newStage(t)
+	a, b := s.start("auto"), s.start("auto")
+	key, _ := s.expose(b, 8)
+	var peer *engine.Peer
+	for range 100 {
+		peer = s.connect(a, b)
+	}
+	if s.Run(2*netio.LeaseTerm, nil); peer.Info().Send != "udp" {
+		t.Errorf("an idle session is on %+v", peer.Info())
+	}
+	for range 4 {
+		s.call(a, engine.Request{Kind: engine.Write, Peer: peer, Key: key, Buf: []byte{1}})
+	}
+	if info := peer.Info(); info.Send != "xdp" || info.Receive != "xdp" {
+		t.Errorf("after four round trips it is on %+v", info)
+	}
+}
