@@ -343,7 +343,7 @@ local function dissect_packet(packet, root)
 	return summary
 end
 
--- A capture on a host shows a segmentation-offload train as one datagram. Its
+-- A capture on a host shows a GSO batch as one datagram. Its
 -- packets have one length, one session, and consecutive numbers.
 local function segment_size(tvb)
 	local next_number = Struct.pack("<I4", (tvb(12, 4):le_uint() + 1) % 2 ^ 32)
