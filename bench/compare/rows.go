@@ -130,6 +130,7 @@ var rows = slices.Concat([]row{
 
 	xfab("long/udp-16KiB", "udp", bench.Spec{Op: bench.Send, Test: bench.Bandwidth, Size: 16 << 10, Window: 512}, longPath),
 	xfab("long/udp-1MiB", "udp", stream(bench.Send, large), longPath),
+	goTCP("long/go-tcp", stream(bench.Send, large), longPath),
 }, manyPeerRows())
 
 // manyPeerBackends run each of the rows with many peers.
@@ -234,9 +235,9 @@ func xfab(name, backend string, spec bench.Spec, vary ...variation) row {
 }
 
 // goTCP runs its baseline.
-func goTCP(name string, spec bench.Spec) row {
+func goTCP(name string, spec bench.Spec, vary ...variation) row {
 	spec.TCP = true
-	return xfab(name, "udp", spec)
+	return xfab(name, "udp", spec, vary...)
 }
 
 // bare runs a link with no protocol on it.

@@ -94,6 +94,7 @@ var targets = slices.Concat([]target{
 	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},
 
 	{"long/16KiB", "16 KiB messages ÷ 1 MiB ones, across a 40 ms round trip", bandwidth.of("long/udp-16KiB"), bandwidth.of("long/udp-1MiB"), atLeast(0.9)},
+	{"long/go-tcp", "those 1 MiB messages ÷ Go TCP's", bandwidth.of("long/udp-1MiB"), bandwidth.of("long/go-tcp"), reported},
 }, manyPeerTargets())
 
 func manyPeerTargets() (targets []target) {
