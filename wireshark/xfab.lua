@@ -362,7 +362,7 @@ function xfab.dissector(tvb, pinfo, root)
 		local summary = dissect_packet(packet, root)
 		count, first = count + 1, first or summary
 	end
-	pinfo.cols.info = count > 1 and string.format("%s (train of %d)", first, count) or first
+	pinfo.cols.info = count > 1 and string.format("%s (batch of %d)", first, count) or first
 	return tvb:len()
 end
 

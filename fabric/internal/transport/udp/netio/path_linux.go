@@ -83,7 +83,8 @@ func (r *route) enter(in *device, symmetric bool) {
 
 // flowObstacle is what keeps both directions off AF_XDP, whatever the claims. i is the egress.
 func (r *route) flowObstacle(i iface) (Obstacle, error) {
-	reason, err := NoRoute, error(nil)
+	var err error
+	reason := NoRoute
 	switch {
 	case r.refusal == unix.EPERM:
 		reason, err = Firewall, transport.Faultf(transport.ErrUnreachable, "this host's firewall, or an IPsec policy, drops packets to %v", r.remote).
@@ -170,5 +171,5 @@ func (r *route) leaseObstacle() Obstacle {
 	case r.unmatched == NoCopy:
 		return Obstacle{NoCopy, "the kernel does not show how this flow's packets leave: they are encrypted, or net.core.tstamp_allow_data is 0"}
 	}
-	return Obstacle{NoLease, "AF_XDP waits for the peer to answer a keepalive through the kernel"}
+	return Obstacle{NoLease, "AF_XDP needs a keepalive answered within the last second, and the session is new, idle or unanswered"}
 }

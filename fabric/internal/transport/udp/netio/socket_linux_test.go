@@ -108,7 +108,7 @@ func TestRefusedBatchGoesAsSingleDatagrams(t *testing.T) {
 	}
 }
 
-func TestClosedPortBouncesAndHarmsNoOtherPeer(t *testing.T) {
+func TestClosedPortIsReportedAndHarmsNoOtherPeer(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
 	a, b := nw.Hosts[0], nw.Hosts[1]
 	from, to, gone := open(t, a.Namespace, Config{Mode: UDP}), open(t, b.Namespace, Config{Mode: UDP}), open(t, b.Namespace, Config{Mode: UDP})
@@ -143,7 +143,7 @@ func TestNothingIsFragmented(t *testing.T) {
 			queue(t, r, Single, packet(1500-overhead(ip), 0))
 			from.Flush()
 			if got := datagrams(t, from, 1)[0]; !errors.Is(got.ICMP, unix.EMSGSIZE) {
-				t.Fatalf("got %v, want a bounce for its size", got.ICMP)
+				t.Fatalf("got %v, want an ICMP error for its size", got.ICMP)
 			}
 		}
 		queue(t, r, Single, packet(r.Path().MaxKernel+1, 0))
