@@ -75,7 +75,7 @@ linters:
       - std-error-handling # Close, Flush and Remove on the way out
     rules:
       # Only what users import must have every name documented.
-      - path: (^|/)internal/|_test\.go$
+      - path: (^|/)internal/|^fabric/test/|_test\.go$
         linters: [revive]
         text: "^exported:"
       # cgo's own rewriting of a call compares 0 with 0.

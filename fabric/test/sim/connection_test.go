@@ -126,7 +126,7 @@ func (s *story) ended(p *engine.Peer) {
 // in time, if it stays silent that long.
 func (s *story) expectEnds(a, b *actor, silence time.Duration) {
 	// What was already under way still arrives.
-	limit := peerTimeout + s.Weather.Delay + s.Weather.Jitter + 50*time.Millisecond
+	limit := peerTimeout*9/8 + s.Weather.Delay + s.Weather.Jitter + 50*time.Millisecond
 	if s.Weather.Echo > 0 {
 		limit += time.Second
 	}

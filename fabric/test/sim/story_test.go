@@ -250,7 +250,7 @@ func (s *story) strike(a, b *actor) time.Duration {
 		during("loses its trains", func(on bool) { host.DropTrains = on })
 	case 6:
 		during("has a firewall", func(on bool) { host.Firewall = on })
-		trouble(long && !host.XDP)
+		trouble(long)
 	case 7:
 		size := pick(s, 600, 1232, 1400)
 		during("meets a smaller MTU", func(on bool) { s.Weather.MaxPacket = map[bool]int{true: size}[on] })
