@@ -163,13 +163,9 @@ func (d *device) addReceive() error {
 func (d *device) Addr() netip.AddrPort { return d.addr }
 
 func (d *device) Limits() rdma.Limits {
-	limits := rdma.Limits{
+	return rdma.Limits{
 		MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow, Emulated: d.profile.emulated, SlowGrants: true,
 	}
-	if d.profile.overIP {
-		limits.Recovery = d.cfg.PeerTimeout / 16 // until the next Probe
-	}
-	return limits
 }
 
 func (d *device) Info() transport.Info {

@@ -4,6 +4,7 @@ package verbs
 
 import (
 	"bytes"
+	"crypto/rand"
 	"errors"
 	"net/netip"
 	"slices"
@@ -18,7 +19,7 @@ import (
 
 // A request, a reply and a rejection each carry a greeting: the magic, the
 // version, one byte of features or, in a rejection, the reason, and the sender's
-// ackExponent.
+// ackExponent. In a request, the link's token follows.
 const (
 	magic   = "xfab"
 	version = 2
@@ -57,6 +58,7 @@ type link struct {
 	granted  bool // the queue pair serves RMA
 
 	lookup lookup
+	token  token
 
 	dialling    bool // Connected is yet to be raised
 	established bool // the peer's queue pair is ready for our requests
@@ -87,6 +89,7 @@ func (d *device) Dial(to netip.AddrPort, events rdma.LinkEvents) (rdma.Link, err
 		return nil, explain("make an RDMA connection", err)
 	}
 	l := &link{device: d, id: id, remote: to, events: events, dialling: true, exponent: ackExponent(d.cfg.PeerTimeout)}
+	_, _ = rand.Read(l.token[:]) // never fails
 	l.lookup = lookup{from, netip.AddrPortFrom(ip, to.Port()), mono.Now().Add(d.cfg.PeerTimeout / 4 * 3)}
 	if err := l.resolve(); err != nil {
 		id.Close()
@@ -113,6 +116,10 @@ func (l *link) resolve() error {
 }
 
 func (d *device) handle(e ibv.Event) {
+	if e.ID.Datagram() {
+		d.handleProbe(e)
+		return
+	}
 	if e.Kind == ibv.ConnectRequest {
 		d.answer(e)
 		return
@@ -161,7 +168,9 @@ func (l *link) request() error {
 	if err := l.attach(); err != nil {
 		return err
 	}
-	if err := l.id.Connect(l.adapter.params(l.exponent)); err != nil {
+	params := l.adapter.params(l.exponent)
+	params.Private = append(params.Private, l.token[:]...)
+	if err := l.id.Connect(params); err != nil {
 		return explain("request an RDMA connection", err)
 	}
 	return nil
@@ -183,6 +192,7 @@ func (d *device) answer(e ibv.Event) {
 		refuse(refusedExponent)
 		return
 	}
+	copy(l.token[:], e.Private[min(len(e.Private), len(greeting(0, 0))):])
 	l.exponent = max(exponent, 1) // 0 would mean never
 	if err := l.attach(); err != nil {
 		d.cfg.Logger.Warn("refused a peer", "peer", l.remote, "cause", err)
@@ -258,16 +268,6 @@ func ackExponent(timeout time.Duration) uint8 {
 	return exponent
 }
 
-// recovery returns how long after an outage of timeout both devices have repeated
-// their keepalives. The peer's may have left up to a sixteenth of timeout after ours.
-func recovery(timeout time.Duration) time.Duration {
-	wait := ackUnit << ackExponent(timeout)
-	return min(wait, wait-timeout%wait+timeout/16)
-}
-
-// Probe has no other way to the peer.
-func (l *link) Probe() {}
-
 func (l *link) establish(e ibv.Event) error {
 	if !l.dialling {
 		l.ready()
@@ -335,6 +335,11 @@ func (l *link) Info() transport.ConnInfo {
 
 func (l *link) Close() {
 	l.closed = true
+	for id, owner := range l.device.probes {
+		if owner == l {
+			l.device.endProbe(id)
+		}
+	}
 	l.disconnect()
 }
 

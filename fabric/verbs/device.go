@@ -40,6 +40,9 @@ type device struct {
 	eventsDue mono.Time
 	listener  ibv.ID
 
+	probeListener ibv.ID
+	probes        map[ibv.ID]*link // a few for each silent link
+
 	adapters []*adapter                 // the first is the one behind addr
 	working  atomic.Pointer[[]*adapter] // those that have not failed, for Pin
 	links    map[ibv.ID]*link
@@ -59,7 +62,7 @@ func (d *device) Info() transport.Info {
 }
 
 func (d *device) Limits() rdma.Limits {
-	limits := rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20, Recovery: recovery(d.cfg.PeerTimeout)}
+	limits := rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20}
 	const softRoCE = 0xffffff // its vendor number
 	if d.adapters[0].can.Vendor == softRoCE {
 		// A hundred times slower than hardware, and far slower still in an emulator.
@@ -144,8 +147,10 @@ func (d *device) Close() (err error) {
 	if d.sleeper != nil {
 		err = d.sleeper.Close()
 	}
-	if d.listener != (ibv.ID{}) {
-		d.listener.Close()
+	for _, id := range []ibv.ID{d.listener, d.probeListener} {
+		if id != (ibv.ID{}) {
+			id.Close()
+		}
 	}
 	for _, a := range d.adapters {
 		a.close()

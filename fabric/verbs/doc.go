@@ -14,6 +14,7 @@ package verbs
 //	open.go     finds the devices and binds the port
 //	device.go   polls and sleeps
 //	connect.go  makes links through the RDMA connection manager
+//	probe.go    asks after a silent peer
 //	adapter.go  what the links of one RDMA device share
 //	send.go     a link's send queue, and the frames in it
 //	transfer.go writes, reads and atomics

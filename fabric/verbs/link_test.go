@@ -16,13 +16,14 @@ import (
 // end is a device with one link, and that link's events.
 type end struct {
 	rdma.LinkEvents
-	d               *device
-	l               *link
-	connected, done bool
-	failure         error
+	d                      *device
+	l                      *link
+	connected, done, alive bool
+	failure                error
 }
 
 func (e *end) Connected()          { e.connected = true }
+func (e *end) Alive()              { e.alive = true }
 func (e *end) Writable()           {}
 func (e *end) Done(*rdma.Transfer) { e.done = true }
 func (e *end) Failed(why error)    { e.failure = why; e.l.Close() }
@@ -73,6 +74,16 @@ func TestBothDevicesRetryForTheShorterTimeout(t *testing.T) {
 		if want := ackExponent(time.Minute); dialer.l.exponent != want || listener.l.exponent != want {
 			t.Errorf("%v: the exponents are %d and %d, want %d", timeouts, dialer.l.exponent, listener.l.exponent, want)
 		}
+	}
+}
+
+func TestProbeTellsBothSides(t *testing.T) {
+	dialer, listener := openEnd(t, time.Minute), openEnd(t, time.Minute)
+	linkEnds(t, dialer, listener)
+	dialer.l.Probe()
+	pollUntil(t, dialer, listener, &dialer.alive)
+	if !dialer.alive || !listener.alive || len(dialer.d.probes) > 0 {
+		t.Errorf("alive: %v and %v; %d probes are left", dialer.alive, listener.alive, len(dialer.d.probes))
 	}
 }
 

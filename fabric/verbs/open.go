@@ -45,7 +45,7 @@ func open(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.
 	if err != nil {
 		return nil, explainNoChannel(err)
 	}
-	d := &device{cfg: cfg, incoming: incoming, events: events, links: map[ibv.ID]*link{}}
+	d := &device{cfg: cfg, incoming: incoming, events: events, links: map[ibv.ID]*link{}, probes: map[ibv.ID]*link{}}
 	d.worker = rdma.NewWorker(d.Wake)
 	if err := d.start(); err != nil {
 		return nil, errors.Join(err, d.Close())
@@ -86,6 +86,11 @@ func (d *device) start() (err error) {
 	home, err := d.bind()
 	if err != nil {
 		return err
+	}
+	if d.incoming != nil {
+		if err := d.listenForProbes(); err != nil {
+			d.cfg.Logger.Warn("the RDMA datagram port cannot be had, so an outage of nearly PeerTimeout may lose peers", "addr", d.addr, "cause", err)
+		}
 	}
 	// Other adapters open with their first link. This one shows now what is amiss.
 	_, err = d.adapterOf(home)

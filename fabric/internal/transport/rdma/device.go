@@ -19,7 +19,6 @@ package rdma
 
 import (
 	"net/netip"
-	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -82,8 +81,6 @@ type Limits struct {
 	Emulated region.Access
 	// SlowGrants has Link.Grant called without the lock, even after the link's Close.
 	SlowGrants bool
-	// Recovery is how long after an outage of PeerTimeout a link may still stall.
-	Recovery time.Duration
 }
 
 // Link is a device's connection to one peer.

@@ -101,10 +101,10 @@ func (n *network) run(d time.Duration) {
 	}
 }
 
-// until steps until done, which must be within PeerTimeout and one keepalive's interval.
+// until steps until done, which must be within PeerTimeout, a keepalive's interval and a probe's.
 func (n *network) until(what string, done func() bool) {
 	n.t.Helper()
-	for end := n.now.Add(testTimeout + testTimeout/keepalivesPerTimeout); !done(); n.step() {
+	for end := n.now.Add(testTimeout + 2*testTimeout/keepalivesPerTimeout); !done(); n.step() {
 		if n.now > end {
 			n.t.Fatalf("not within PeerTimeout: %s", what)
 		}

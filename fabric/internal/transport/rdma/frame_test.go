@@ -82,7 +82,7 @@ func FuzzFrames(f *testing.F) {
 			l.Send(first, nil)
 			l.Send(second, nil)
 		}
-		a.net.run(testTimeout + testTimeout/10)
+		a.net.run(testTimeout + testTimeout/7)
 		if !ab.ended || len(ab.completed) != 1 || op.Err == nil || len(a.e.conns) > 0 || len(a.accepted) > 0 {
 			t.Fatalf("ended %v, %d completed, %d left, %d accepted", ab.ended, len(ab.completed), len(a.e.conns), len(a.accepted))
 		}

@@ -7,13 +7,14 @@ import (
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-// A peer is lost when a keepalive has gone unanswered for PeerTimeout. An outage
-// that began before the keepalive, and was shorter, has ended by then. Other
+// A peer is lost when a keepalive has gone unanswered for PeerTimeout, and a last
+// probe too. An outage that began before the keepalive, and was shorter, has ended by then.
+// Other
 // frames prove nothing, since they may pass in one direction only.
 
 const (
 	keepalivesPerTimeout = 16
-	// firstRetransmit bounds what TCP adds to twice an outage before it has recovered.
+	// firstRetransmit bounds what a link adds to twice an outage before it has recovered, as TCP does.
 	firstRetransmit = time.Second
 )
 
@@ -67,6 +68,7 @@ func (c *conn) expired(deadline mono.Time) bool {
 // sweep runs the timers. The time for which this process was paused counts against nobody.
 func (c *conn) sweep(paused time.Duration) {
 	e, now, timeout := c.e, c.e.now, c.e.cfg.PeerTimeout
+	forProbe := timeout / keepalivesPerTimeout // one falls in any such span
 	postpone := func(t, latest mono.Time) mono.Time {
 		if t == mono.Never {
 			return t
@@ -77,7 +79,7 @@ func (c *conn) sweep(paused time.Duration) {
 	unreturned := false
 	for ref, by := range c.recalled {
 		c.recalled[ref] = postpone(by, now.Add(timeout))
-		unreturned = unreturned || c.expired(c.recalled[ref].Add(e.limits.Recovery))
+		unreturned = unreturned || c.expired(c.recalled[ref].Add(forProbe))
 	}
 	lost := func(format string) *transport.Fault {
 		return transport.Faultf(transport.ErrPeerLost, format, c.link.Info().Remote, timeout)
@@ -88,9 +90,9 @@ func (c *conn) sweep(paused time.Duration) {
 			c.cut(transport.Faultf(transport.ErrUnreachable, "%v did not answer within %v", c.link.Info().Remote, timeout).
 				Try("check the address, the firewall, and that both hosts are on one %s network", e.cfg.Name))
 		}
-	case c.state == closing && c.expired(c.deadline.Add(e.limits.Recovery)):
+	case c.state == closing && c.expired(c.deadline.Add(forProbe)):
 		(*linkEvents)(c).Failed(lost("%v did not confirm the close within %v"))
-	case c.asked != mono.Never && c.expired(c.asked.Add(timeout+e.limits.Recovery)):
+	case c.asked != mono.Never && c.expired(c.asked.Add(timeout+forProbe)):
 		(*linkEvents)(c).Failed(lost("%v has been silent to a keepalive for %v").
 			Try("check that its process runs and the network is up, or raise PeerTimeout"))
 	case unreturned:

@@ -96,9 +96,18 @@ func (c *Channel) Next() (Event, bool) {
 type ID struct{ id *C.struct_rdma_cm_id }
 
 // NewID returns an ID for a reliable connection or its listener.
-func (c *Channel) NewID() (ID, error) {
+func (c *Channel) NewID() (ID, error) { return c.newID(C.RDMA_PS_TCP) }
+
+// NewDatagramID returns an ID of the datagram service, whose ports are its own.
+// There, a rejection comes as Unreachable.
+func (c *Channel) NewDatagramID() (ID, error) { return c.newID(C.RDMA_PS_UDP) }
+
+// Datagram reports whether the ID is of the datagram service.
+func (id ID) Datagram() bool { return id.id.ps == C.RDMA_PS_UDP }
+
+func (c *Channel) newID(space C.enum_rdma_port_space) (ID, error) {
 	var id *C.struct_rdma_cm_id
-	result, errno := C.xv_rdma_create_id(c.ch, &id, nil, C.RDMA_PS_TCP)
+	result, errno := C.xv_rdma_create_id(c.ch, &id, nil, space)
 	return ID{id}, check(result, errno)
 }
 
