@@ -61,6 +61,10 @@ func TestDoctorNamesTheStepThatFails(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			near, far := newPair(t, lab.LinkOptions{})
+			if name == far.IPv4.String() { // AF_XDP must not go round the rule
+				upInBackground(t, far).says(t, exitDone)
+				startXfab(t, far.Namespace, asRoot, "bench", "--json")
+			}
 			labtest.Run(t, far.Namespace, "nft", "add table inet f { chain in { type filter hook input priority 0; udp dport 7640 drop; }; }")
 			runXfab(t, near.Namespace, asRoot, "doctor", name).says(t, exitFailed, words...)
 		})

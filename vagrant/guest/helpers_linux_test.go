@@ -157,12 +157,14 @@ func measure(t *testing.T, format string, args ...any) (results []bench.Result) 
 	return results
 }
 
-// wantXDP checks that AF_XDP carried the results. The kernel's lane has only a probe now and then.
+// wantXDP checks that AF_XDP carried the results. The kernel's lane has only the
+// keepalives: each side sends about five a second, and each has an answer.
 func wantXDP(t *testing.T, results []bench.Result) {
 	t.Helper()
 	for _, r := range results {
-		if !strings.HasPrefix(r.PathDetail, "xdp on ") || r.PacketsXDP == 0 || r.PacketsKernel > 4+r.PacketsXDP/20 {
-			t.Errorf("%s of %d bytes took %s: %d packets by AF_XDP and %d by the kernel", r.Op, r.Size, r.PathDetail, r.PacketsXDP, r.PacketsKernel)
+		keepalives := 4 * uint64(1+5*r.Seconds)
+		if !strings.HasPrefix(r.PathDetail, "xdp on ") || r.PacketsXDP == 0 || r.PacketsKernel > keepalives+r.PacketsXDP/20 {
+			t.Errorf("%s of %d bytes took %s: %d packets by AF_XDP and %d by the kernel, in %.2f s", r.Op, r.Size, r.PathDetail, r.PacketsXDP, r.PacketsKernel, r.Seconds)
 		}
 	}
 }
