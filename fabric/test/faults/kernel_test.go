@@ -8,6 +8,7 @@ import (
 	"net"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
@@ -16,13 +17,15 @@ import (
 )
 
 func TestMillionMessagesBypassTheKernelWhichGoesOnWorking(t *testing.T) {
-	const few = 100 // handshakes and keepalives
 	messages := func(s *side) int { return s.Count(1_000_000) }
 	multiproc.PlayAll(t, []multiproc.Setup{xdp}, multiproc.Scene{
 		Long: true,
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			labtest.NeedTool(t, "ping")
+			start := time.Now()
 			t.Cleanup(func() {
+				// The handshake, and each second four keepalives and four answers each way, with their retries.
+				few := 60 + uint64(32*time.Since(start).Seconds())
 				for _, h := range nw.Hosts {
 					c, err := h.UDPCounters()
 					labtest.Must(t, err)

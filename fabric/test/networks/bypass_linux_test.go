@@ -79,8 +79,8 @@ func TestXDPBypassesTheKernelAndSparesOtherTraffic(t *testing.T) {
 	othersDone.Store(true)
 	labtest.Must(t, errors.Join(<-results, <-results))
 
-	// The handshake, the lanes' first probes, and a keepalive or two a second.
-	allowed := 30 + 4*uint64(time.Since(start).Seconds())
+	// The handshake, the lanes' first probes, and each second four keepalives and four answers, with their retries.
+	allowed := 30 + uint64(16*time.Since(start).Seconds())
 	for _, h := range nw.Hosts {
 		counters, err := h.UDPCounters()
 		labtest.Must(t, err)
