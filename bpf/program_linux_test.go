@@ -53,7 +53,7 @@ func frame(to netip.Addr, size int) []byte {
 		f = be.AppendUint16(f, uint16(field))
 	}
 	packet := make([]byte, size)
-	copy(packet, binary.LittleEndian.AppendUint64([]byte{0xFA, 1, 1, 0}, sessionOf(to)))
+	copy(packet, binary.LittleEndian.AppendUint64([]byte{0xFA, 2, 1, 0}, sessionOf(to)))
 	return append(f, packet...)
 }
 

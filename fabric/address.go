@@ -105,11 +105,3 @@ func listenAddress(text string, timeout time.Duration) (netip.AddrPort, error) {
 	// Like package net, prefer IPv4 where a name has both.
 	return addrs[max(0, slices.IndexFunc(addrs, func(a netip.AddrPort) bool { return a.Addr().Is4() }))], nil
 }
-
-// shown returns the user's text fit for one line of an error.
-func shown(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
-		return strconv.Quote(text)
-	}
-	return text
-}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/xfab-io/xfab/internal/text"
 )
 
 func TestAddressesAsPeopleTypeThem(t *testing.T) {
@@ -35,9 +37,9 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 func FuzzAddress(f *testing.F) {
 	f.Add("[::1]:7640/name")
 	f.Add("host\n:1")
-	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := parseAddress(text); err != nil && strings.ContainsAny(err.Error()+shown(text), "\n\r\x1b") {
-			t.Fatalf("the error for %q is not one plain line: %q", text, err)
+	f.Fuzz(func(t *testing.T, typed string) {
+		if _, err := parseAddress(typed); err != nil && strings.ContainsAny(err.Error()+text.Escape(typed), "\n\r\x1b") {
+			t.Fatalf("the error for %q is not one plain line: %q", typed, err)
 		}
 	})
 }

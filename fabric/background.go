@@ -1,6 +1,9 @@
 package fabric
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 // lookEvery is how often the background goroutine checks that callers still poll.
 // An abandoned link is therefore taken up after one to two times this.
@@ -73,7 +76,7 @@ func (d *driver) sleep() {
 	until := d.engine.Arm()
 	d.asleep, d.sleepUntil = true, until
 	d.unlock()
-	d.device.Sleep(until)
+	d.sleeper.Sleep(until)
 	d.lock()
 	d.asleep = false
 }
@@ -81,14 +84,15 @@ func (d *driver) sleep() {
 // stop ends the background goroutine and closes the back end. It is called with
 // the lock, and releases it meanwhile.
 func (d *driver) stop() error {
-	d.engine.Transmit()
-	d.stopped, d.lastInfo = true, d.device.Info()
+	d.engine.Flush()
+	d.stopped, d.lastInfo = true, d.network.Info()
 	d.rouse()
 	d.poller = nil
 	d.summon()
 	d.unlock()
 	<-d.exited
-	err := d.device.Close()
+	d.preparing.Wait()
+	err := errors.Join(d.network.Close(), d.sleeper.Close())
 	d.lock()
 	d.engine.Finish()
 	return err

@@ -42,7 +42,8 @@ type Config struct {
 	Budget int
 	// Options are a back end's own, such as gni's cookie. An unknown one is an error.
 	Options map[string]string
-	// Logger is told of fallbacks and lost peers. If nil, nothing is logged.
+	// Logger is told of fallbacks and lost peers. If nil, nothing is logged. Its
+	// handler runs on a goroutine of its own, and may call the endpoint.
 	Logger *slog.Logger
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // One lock covers the engine, the back end and everything here. One goroutine
-// at a time is the poller, which runs rounds of Poll and Transmit for everybody:
+// at a time is the poller, which runs rounds of Poll and Flush for everybody:
 //
 //   - A caller that must wait becomes the poller, displacing any other, so that
 //     its answer needs no hand-off (wait.go).
@@ -40,12 +40,14 @@ type driver struct {
 	mu         sync.Mutex
 	contenders atomic.Int32 // goroutines that are blocked on mu
 
-	engine *engine.Engine
-	device transport.Backend
-	name   string
-	spin   time.Duration
-	limits Limits
-	addr   string
+	engine  *engine.Engine
+	network transport.Transport
+	sleeper *poller.Set
+	logs    *logQueue
+	name    string
+	spin    time.Duration
+	limits  Limits
+	addr    string
 
 	poller    *waiter // nil if nobody polls
 	parked    container.List[waiter]
@@ -61,13 +63,14 @@ type driver struct {
 
 	background waiter
 	attended   atomic.Bool // a caller has polled since the background goroutine last looked
-	asleep     bool        // the background goroutine is in the back end's Sleep
+	asleep     bool        // the background goroutine is sleeping on the transports' descriptors
 	sleepUntil mono.Time
 	stopped    bool // the back end is not to be used any more
 	exited     chan struct{}
 	lastInfo   transport.Info // the back end's, once stopped
 
-	unpublish func() // hides the endpoint from "xfab status"
+	unpublish func()         // hides the endpoint from "xfab status"
+	preparing sync.WaitGroup // calls of Register and Alloc, which work without the lock
 	regions   map[*openRegion]struct{}
 	finished  chan struct{} // closed when the back end is closed and the regions are freed
 }
@@ -120,7 +123,7 @@ func (d *driver) transmit() {
 	if d.woken.Load() > 0 || !d.engine.Queued() {
 		return
 	}
-	d.engine.Transmit()
+	d.engine.Flush()
 	d.checkAlarm()
 }
 
@@ -133,7 +136,7 @@ func (d *driver) checkAlarm() {
 
 func (d *driver) rouse() {
 	d.asleep = false
-	d.device.Wake()
+	d.sleeper.Wake()
 }
 
 // round polls and transmits once.
@@ -144,7 +147,7 @@ func (d *driver) round() (busy bool, now mono.Time) {
 }
 
 func (d *driver) finishRound() {
-	d.engine.Transmit()
+	d.engine.Flush()
 	d.unpolled = 0
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/text"
 )
 
 var (
@@ -116,7 +117,7 @@ func (e *Endpoint) Addr() string {
 func (e *Endpoint) Connect(ctx context.Context, addr string, hello []byte) (*Peer, error) {
 	p, err := e.connect(ctx, addr, hello)
 	if err != nil {
-		return nil, &OpError{Op: "connect", Addr: shown(addr), Err: err}
+		return nil, &OpError{Op: "connect", Addr: text.Escape(addr), Err: err}
 	}
 	return p, nil
 }
@@ -248,6 +249,7 @@ func (e *Endpoint) Close() error {
 	d.freeRegions()
 	d.unlock()
 	d.unpublish()
+	d.logs.flush()
 	if err != nil {
 		return &OpError{Op: "close", Err: errors.Join(missed, err), InDoubt: missed != nil}
 	}

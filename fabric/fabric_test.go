@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
-	"github.com/xfab-io/xfab/fabric/internal/transport/self"
+	"github.com/xfab-io/xfab/fabric/test/memnet"
 	"github.com/xfab-io/xfab/rma"
 )
 
-func init() { transport.Register("loop", new(self.Network).Open) }
+func init() { transport.Register("loop", new(memnet.Network).Open) }
 
 func testContext(t testing.TB) context.Context {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)

@@ -9,9 +9,11 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/text"
 )
 
 const (
@@ -24,9 +26,12 @@ const (
 // Open opens an endpoint. It accepts peers and serves their RMA from now until
 // Close, whether or not the program calls it again.
 func Open(cfg Config) (*Endpoint, error) {
-	d, err := newDriver(&cfg)
+	logs := new(logQueue)
+	cfg.Logger = logs.logger(cfg.Logger)
+	d, err := newDriver(&cfg, logs)
 	if err != nil {
-		return nil, &OpError{Op: "open", Addr: shown(cfg.Listen), Device: shown(cfg.Device), Err: err}
+		logs.flush()
+		return nil, &OpError{Op: "open", Addr: text.Escape(cfg.Listen), Device: text.Escape(cfg.Device), Err: err}
 	}
 	e := newEndpoint(d, d.engine.Root(), d.addr, cfg.Admit)
 	d.unpublish = publishStatus(d.family, cfg.Logger)
@@ -34,7 +39,7 @@ func Open(cfg Config) (*Endpoint, error) {
 	return e, nil
 }
 
-func newDriver(cfg *Config) (*driver, error) {
+func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 	name := cmp.Or(strings.ToLower(strings.TrimSpace(cfg.Backend)), "auto")
 	open, err := findBackend(name)
 	if err != nil {
@@ -62,13 +67,19 @@ func newDriver(cfg *Config) (*driver, error) {
 		}
 	}
 	_, _ = rand.Read(setup.Seed[:]) // never fails
+	sleeper, err := poller.New()
+	if err != nil {
+		return nil, transport.SystemFault("prepare to sleep", err)
+	}
+	setup.Backend.Poller = sleeper
 	e, err := engine.New(setup, open)
 	if err != nil {
+		sleeper.Close()
 		return nil, err
 	}
-	setup, info := e.Config(), e.Backend().Info()
+	setup, info := e.Config(), e.Network().Info()
 	return &driver{
-		engine: e, device: e.Backend(), name: name, addr: e.Backend().Addr().String(),
+		engine: e, network: e.Network(), sleeper: sleeper, logs: logs, name: name, addr: e.Network().Addr().String(),
 		spin: cmp.Or(cfg.Spin, defaultSpin),
 		limits: Limits{
 			MaxEager: engine.MaxEager, MaxSize: engine.MaxSize, MaxHello: engine.MaxHello, MaxPeers: setup.MaxPeers,

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
-	"github.com/xfab-io/xfab/fabric/internal/transport/self"
+	"github.com/xfab-io/xfab/fabric/test/memnet"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/rma"
 )
@@ -19,16 +19,15 @@ import (
 // measured over it is the endpoint's own work. It has one connection, whose
 // messages come back at the next Poll and whose accesses complete there.
 type echoDevice struct {
-	transport.Backend // for sleeping and memory
-	conn              echoConn
-	latency           int // idle Polls after each packet
-	packets           int // calls of Transmit that had something to send
+	transport.Transport // for sleeping and memory
+	conn                echoConn
+	latency             int // idle Polls after each packet
+	packets             int // calls of Flush that had something to send
 }
 
 type echoConn struct {
 	events        transport.Events
 	dialed, ended bool
-	greeted       bool
 	unsent        bool
 	delay         int
 	bytes         []byte
@@ -37,9 +36,9 @@ type echoConn struct {
 }
 
 func init() {
-	transport.Register("echo", func(cfg transport.Config) (transport.Backend, error) {
-		device, err := new(self.Network).Open(cfg)
-		return &echoDevice{Backend: device}, err
+	transport.Register("echo", func(cfg transport.Config) (transport.Transport, error) {
+		device, err := new(memnet.Network).Open(cfg)
+		return &echoDevice{Transport: device}, err
 	})
 }
 
@@ -48,7 +47,7 @@ func (d *echoDevice) Dial(_ netip.AddrPort, ev transport.Events) (transport.Conn
 	return &d.conn, nil
 }
 
-func (d *echoDevice) Transmit() {
+func (d *echoDevice) Flush() {
 	if d.conn.unsent {
 		d.conn.unsent = false
 		d.packets++
@@ -76,7 +75,7 @@ func (d *echoDevice) Poll() (bool, mono.Time) {
 		c.events.Connected()
 	}
 	for i, start := 0, 0; i < len(c.ends); i, start = i+1, c.ends[i] {
-		c.events.Message(c.bytes[start:c.ends[i]])
+		c.events.Received(c.bytes[start:c.ends[i]])
 	}
 	c.bytes, c.ends = c.bytes[:0], c.ends[:0]
 	for i := 0; i < len(c.accesses); i++ { //nolint:intrange // an event may add to it
@@ -91,17 +90,19 @@ func (d *echoDevice) Poll() (bool, mono.Time) {
 }
 
 func (c *echoConn) Send(head, body []byte) bool {
-	if !c.greeted {
-		// A hello with no service and no data becomes a welcome.
-		c.greeted = true
-		head = append([]byte{head[0] + 1}, head[1:len(head)-1]...)
+	if head[0] == 1 {
+		head = []byte{2, 0, 0, 0} // A hello becomes a welcome.
 	}
 	c.bytes = append(append(c.bytes, head...), body...)
 	c.ends, c.unsent = append(c.ends, len(c.bytes)), true
 	return true
 }
 
-func (c *echoConn) Post(op *transport.RMA)   { c.accesses, c.unsent = append(c.accesses, op), true }
+func (c *echoConn) Post(op *transport.RMA) bool {
+	c.accesses, c.unsent = append(c.accesses, op), true
+	return true
+}
+
 func (c *echoConn) Cancel(*transport.RMA)    {}
 func (c *echoConn) Close()                   { c.ended = true }
 func (c *echoConn) Admit()                   {}
@@ -203,12 +204,12 @@ func TestConcurrentCallsSharePacketsAndTakeTurns(t *testing.T) {
 	p, err := e.Connect(ctx, "127.0.0.1", nil)
 	must(t, err)
 	e.driver.lock()
-	e.driver.device.(*echoDevice).latency = 3
+	e.driver.network.(*echoDevice).latency = 3
 	e.driver.unlock()
 	packets := func() int {
 		e.driver.lock()
 		defer e.driver.unlock()
-		return e.driver.device.(*echoDevice).packets
+		return e.driver.network.(*echoDevice).packets
 	}
 	var started, total, before atomic.Int64
 	var counts [goroutines]int

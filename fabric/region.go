@@ -3,6 +3,7 @@ package fabric
 import (
 	"sync"
 
+	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
 	"github.com/xfab-io/xfab/rma"
@@ -37,62 +38,83 @@ func (e *Endpoint) Register(buf []byte, a rma.Access) (*rma.Region, error) {
 // Where the host runs "xfab up", its XDP program answers small reads and atomics
 // on this memory without waking the process. The first call takes milliseconds.
 func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
-	shared, free := e.allocShared(size, a)
-	r, err := e.openRegion("alloc", a, func() ([]byte, func(), error) {
-		switch limit := maxAlloc(); {
-		case shared != nil:
-			return shared, free, nil
-		case size < 0:
-			return nil, nil, transport.Faultf(ErrInvalid, "the size, %d, is negative", size)
-		case uint64(size) >= limit:
-			return nil, nil, transport.Faultf(ErrLimit, "%d bytes do not fit in the host's memory of %d", size, limit)
-		case size == 0:
-			return []byte{}, nil, nil
+	return e.openRegion("alloc", a, func() ([]byte, func(), error) { return e.driver.alloc(size, a) })
+}
+
+func (d *driver) alloc(size int, a rma.Access) (mem []byte, free func(), err error) {
+	switch limit := maxAlloc(); {
+	case size < 0:
+		return nil, nil, transport.Faultf(ErrInvalid, "the size, %d, is negative", size)
+	case uint64(size) >= limit:
+		return nil, nil, transport.Faultf(ErrLimit, "%d bytes do not fit in the host's memory of %d", size, limit)
+	case size == 0:
+		return []byte{}, nil, nil
+	}
+	if allocator, ok := d.network.(transport.Allocator); ok {
+		if mem, free, err = allocator.Alloc(size, region.Access(a)); mem != nil || err != nil {
+			return mem, free, err
 		}
-		return e.driver.device.Alloc(size)
-	})
-	if err != nil && shared != nil {
-		free()
 	}
-	return r, err
+	// Go aligns whatever is a multiple of a word long.
+	return make([]byte, (size+region.WordSize-1)&^(region.WordSize-1))[:size:size], func() {}, nil
 }
 
-// allocShared is called without the lock, as it may wait for the host's agent.
-// free may be called again.
-func (e *Endpoint) allocShared(size int, a rma.Access) (mem []byte, free func()) {
-	if !e.valid() || size <= 0 || a&(rma.Read|rma.Atomic) == 0 {
-		return nil, nil
-	}
-	if sharer, ok := e.driver.device.(transport.Sharer); ok {
-		mem, free = sharer.AllocShared(size)
-	}
-	return mem, sync.OnceFunc(free)
-}
-
+// openRegion takes the lock only for what is quick: getting and pinning memory is not.
 func (e *Endpoint) openRegion(op string, a rma.Access, memory func() ([]byte, func(), error)) (*rma.Region, error) {
 	if !e.valid() {
 		return nil, &OpError{Op: op, Err: errNotOpened}
 	}
 	d := e.driver
 	d.lock()
-	defer d.unlock()
-	if err := e.service.Err(); err != nil {
-		return nil, &OpError{Op: op, Err: err}
+	err := e.service.Err()
+	if err == nil {
+		d.preparing.Add(1)
+		defer d.preparing.Done()
 	}
-	buf, free, err := memory()
+	d.unlock()
+	var buf []byte
+	r := new(openRegion)
+	if err == nil {
+		buf, r.free, err = memory()
+	}
+	if err == nil {
+		err = e.register(r, buf, region.Access(a))
+	}
 	if err != nil {
-		return nil, &OpError{Op: op, Err: err}
-	}
-	r := &openRegion{free: free}
-	if r.region, err = d.engine.Register(buf, region.Access(a)); err != nil {
-		if free != nil {
-			free()
+		if r.free != nil {
+			r.free()
 		}
 		return nil, &OpError{Op: op, Err: err}
 	}
-	r.handle = region.NewHandle(r.region, sync.OnceFunc(func() { d.closeRegion(r) }))
-	d.regions[r] = struct{}{}
 	return (*rma.Region)(r.handle), nil
+}
+
+func (e *Endpoint) register(r *openRegion, buf []byte, a region.Access) (err error) {
+	if err := engine.CheckRegion(buf, a); err != nil {
+		return err
+	}
+	d := e.driver
+	var pinned any
+	if pinner, ok := d.network.(transport.Pinner); ok {
+		if pinned, err = pinner.Pin(buf, a); err != nil {
+			return err
+		}
+		defer func() {
+			if err != nil {
+				pinner.Unpin(pinned)
+			}
+		}()
+	}
+	d.lock()
+	defer d.unlock()
+	if err = e.service.Err(); err == nil {
+		r.region, err = d.engine.Register(buf, a, pinned)
+	}
+	if err == nil {
+		r.handle = region.NewHandle(r.region, sync.OnceFunc(func() { d.closeRegion(r) }))
+		d.regions[r] = struct{}{}
+	}
+	return err
 }
 
 func (d *driver) closeRegion(r *openRegion) {
@@ -102,24 +124,27 @@ func (d *driver) closeRegion(r *openRegion) {
 		<-d.finished // the endpoint's Close frees it
 		return
 	}
-	defer d.leave()
 	_ = d.await(func(done func(error)) { d.engine.Deregister(r.region, func() { done(nil) }) }) // never fails
-	d.freeRegion(r)
-}
-
-func (d *driver) freeRegion(r *openRegion) {
+	_, open := d.regions[r]
 	delete(d.regions, r)
-	if free := r.free; free != nil {
-		r.free = nil
-		r.handle.Forget()
-		free()
+	if d.leave(); open {
+		r.release()
 	}
 }
 
-// freeRegions follows the back end's Close.
+// release frees the memory, if it is from Alloc.
+func (r *openRegion) release() {
+	if r.free != nil {
+		r.handle.Forget()
+		r.free()
+	}
+}
+
+// freeRegions follows the transports' Close.
 func (d *driver) freeRegions() {
 	for r := range d.regions {
-		d.freeRegion(r)
+		delete(d.regions, r)
+		r.release()
 	}
 	close(d.finished)
 }

@@ -115,7 +115,7 @@ func (e *Endpoint) Stats() Stats {
 	defer d.unlock()
 	info := d.lastInfo
 	if !d.stopped {
-		info = d.device.Info()
+		info = d.network.Info()
 	}
 	return Stats{
 		Backend: d.name, Peers: len(e.service.Peers()), Regions: d.engine.Regions(),

@@ -20,9 +20,7 @@ func publishStatus(family func() []*Endpoint, log *slog.Logger) (withdraw func()
 	if err == nil {
 		return withdraw
 	}
-	if log != nil {
-		log.Warn("xfab status will not show this endpoint", "error", err)
-	}
+	log.Warn("xfab status will not show this endpoint", "error", err)
 	return func() {}
 }
 

@@ -94,7 +94,7 @@ func (d *driver) wait(ctx context.Context, w *waiter) (err error) {
 // link quiet for Spin.
 func (d *driver) poll(ctx context.Context, w *waiter) {
 	if d.engine.Queued() {
-		d.engine.Transmit()
+		d.engine.Flush()
 	}
 	if d.spin < 0 {
 		d.checkAlarm()

@@ -1,27 +1,37 @@
--- A Wireshark dissector for xfab's native protocol, version 1, as
+-- A Wireshark dissector for xfab's native protocol, version 2, as
 -- docs/protocol.md describes it. Load it with "-X lua_script:xfab.lua", or copy
 -- it into the personal Lua plugins folder.
 
 local xfab = Proto("xfab", "xfab fabric")
 
 local DEFAULT_PORT = 7640
-local MAGIC, VERSION = 0xFA, 1
+local MAGIC, VERSION = 0xFA, 2
 local HEADER, CHECKSUM, TAG = 16, 4, 16
-local RECORD_HEADER = 3
+local FRAME_HEADER, HAS_DATA, HAS_OPTIONS = 4, 0x80, 0x04
 local DIRECT_FIELDS = 56 -- of a direct request, before its checksum and padding
 
 local types = {
 	[1] = "Data", [2] = "DirectRequest", [3] = "DirectReply",
 	[16] = "Hello", [17] = "Cookie", [18] = "Connect", [19] = "Accept", [20] = "Refuse", [21] = "Reset",
 }
-local frames = {
-	[0] = "Padding", "Ping", "Ack (fast lane)", "Ack (kernel lane)", "Challenge", "Response", "Abort",
-	[8] = "Stream", [9] = "WriteData", [10] = "ReadData",
+local options = { [0] = "End", "Padding", "Range", "Duplicate", "Keepalive interval", "Skip", "Skip cause", "Abort" }
+for kind, name in ipairs({ "keepalive", "tail probe", "socket probe", "bypass probe", "path challenge" }) do
+	options[15 + kind], options[31 + kind] = "Ping (" .. name .. ")", "Pong (" .. name .. ")"
+end
+-- Each frame's name, and then its fields. The rest of a frame is data.
+local layouts = {
+	"Hello inset", "Welcome", "Reject code inset", "Close", "Message tag", "Notify tag region offset inset",
+	"Placed verdict", "Rendezvous tag length region", "Taken value code", "Withdraw value", "Flush value",
+	"Flushed value", "Credit value code", "Starved value", "Full", "Recall value", "Release value",
+	"Write slot length region offset", "Read slot length region offset", "FetchAdd slot operand region offset",
+	"CompareSwap slot operand expect region offset", "Done slot value verdict", "Cancel slot", "WriteData", "ReadData",
 }
-local records = {
-	"Message", "Write", "LongWrite", "Read", "FetchAdd", "CompareSwap", "Proceed", "Done", "Cancel", "Finish", "Repeat",
-}
-local verdicts = { [0] = "ok", "bad key", "denied", "out of range", "misaligned" }
+local frames = {}
+for kind, layout in ipairs(layouts) do
+	frames[kind] = layout:match("%a+")
+end
+local verbs = { [4] = "Read", "FetchAdd", "CompareSwap" }
+local verdicts = { [0] = "ok", "bad key", "denied", "out of range", "misaligned", "faulted" }
 local aborts = { "closed", "silence", "protocol violation", "no AF_XDP" }
 local refusals = {
 	"not listening", "full", "other version", "secret needed", "secret unwanted", "wrong secret", "no AF_XDP", "no route",
@@ -30,13 +40,14 @@ local refusals = {
 local f = xfab.fields
 f.version = ProtoField.uint8("xfab.version", "Version")
 f.type = ProtoField.uint8("xfab.type", "Type", base.DEC, types)
-f.lane = ProtoField.uint8("xfab.lane", "Lane", base.DEC, { [0] = "fast", "kernel" }, 0x01)
+f.to_socket = ProtoField.bool("xfab.to_socket", "To the kernel's socket", 8, nil, 0x01)
 f.ack_now = ProtoField.bool("xfab.ack_now", "Acknowledge now", 8, nil, 0x02)
-f.prefers_fast = ProtoField.bool("xfab.prefers_fast", "Prefers the fast lane", 8, nil, 0x04)
+f.has_options = ProtoField.bool("xfab.has_options", "Has options", 8, nil, HAS_OPTIONS)
+f.bypass_fails = ProtoField.bool("xfab.bypass_fails", "The bypass fails", 8, nil, 0x08)
 f.session = ProtoField.uint64("xfab.session", "Session", base.HEX)
 f.number = ProtoField.uint32("xfab.number", "Packet number")
 f.checksum = ProtoField.uint32("xfab.checksum", "CRC32C", base.HEX)
-f.tag = ProtoField.bytes("xfab.tag", "Authentication tag")
+f.mac = ProtoField.bytes("xfab.mac", "Authentication tag")
 f.sealed = ProtoField.bytes("xfab.sealed", "Encrypted")
 f.data = ProtoField.bytes("xfab.data", "Data")
 
@@ -44,26 +55,32 @@ f.secret = ProtoField.bool("xfab.secret", "Has a secret", 8, nil, 0x01)
 f.cookie = ProtoField.bytes("xfab.cookie", "Cookie")
 f.features = ProtoField.uint32("xfab.features", "Features", base.HEX)
 f.timeout = ProtoField.uint32("xfab.timeout_ms", "Peer timeout (ms)")
-f.capacity = ProtoField.uint32("xfab.capacity", "Capacity (bytes)")
+f.address = ProtoField.ipv6("xfab.address", "Address at which the sender was reached")
+f.port = ProtoField.uint16("xfab.port", "Own port")
 f.refusal = ProtoField.uint8("xfab.refusal", "Refusal", base.DEC, refusals)
 
-f.received = ProtoField.uint64("xfab.received", "Stream bytes received")
-f.frame = ProtoField.uint8("xfab.frame", "Frame", base.DEC, frames)
-f.ack_delay = ProtoField.uint16("xfab.ack.delay_us", "Delay (us)")
-f.ack_largest = ProtoField.uint32("xfab.ack.largest", "Largest")
-f.ack_gap = ProtoField.uint16("xfab.ack.gap", "Gap")
-f.ack_run = ProtoField.uint16("xfab.ack.run", "Run")
-f.token = ProtoField.uint64("xfab.token", "Token", base.HEX)
+f.stream_offset = ProtoField.uint32("xfab.stream_offset", "Stream offset")
+f.ack = ProtoField.uint32("xfab.ack", "Acknowledged")
+f.grant = ProtoField.uint16("xfab.grant", "Grant")
+f.backlog = ProtoField.uint16("xfab.backlog", "Backlog")
+f.option = ProtoField.uint8("xfab.option", "Option", base.DEC, options)
+f.range_start = ProtoField.uint32("xfab.range.start", "Start")
+f.range_end = ProtoField.uint32("xfab.range.end", "End")
 f.abort = ProtoField.uint8("xfab.abort", "Reason", base.DEC, aborts)
-f.stream_offset = ProtoField.uint64("xfab.stream_offset", "Stream offset")
-f.piece_offset = ProtoField.uint32("xfab.piece_offset", "Offset in the transfer")
+f.value = ProtoField.uint64("xfab.value", "Value")
 
-f.record = ProtoField.uint8("xfab.record", "Record", base.DEC, records)
-f.record_size = ProtoField.uint16("xfab.record_size", "Size")
+f.frame = ProtoField.uint8("xfab.frame", "Frame", base.DEC, frames)
+f.arrived = ProtoField.uint8("xfab.arrived", "Messages arrived")
+f.size = ProtoField.uint16("xfab.size", "Size")
+f.tag = ProtoField.uint64("xfab.tag", "Tag", base.HEX)
+f.word = ProtoField.uint64("xfab.word", "Data word", base.HEX)
+f.slot = ProtoField.uint8("xfab.slot", "Slot")
+f.code = ProtoField.uint64("xfab.code", "Code")
+f.verb = ProtoField.uint8("xfab.verb", "Verb", base.DEC, verbs)
 f.op = ProtoField.uint64("xfab.op", "Operation")
 f.region = ProtoField.uint32("xfab.region", "Region")
 f.offset = ProtoField.uint64("xfab.offset", "Offset in the region")
-f.length = ProtoField.uint32("xfab.length", "Length")
+f.length = ProtoField.uint64("xfab.length", "Length")
 f.operand = ProtoField.uint64("xfab.operand", "Operand")
 f.expect = ProtoField.uint64("xfab.expect", "Expected")
 f.verdict = ProtoField.uint8("xfab.verdict", "Verdict", base.DEC, verdicts)
@@ -93,7 +110,7 @@ local function checksum_is_good(packet)
 end
 
 -- What earlier packets have shown, by session end: whether it has a secret, and
--- at which offsets the records of its stream start.
+-- at which offsets the frames of its stream start.
 local ends
 
 function xfab.init()
@@ -102,7 +119,7 @@ end
 
 local function end_of(id)
 	local key = id:tohex()
-	ends[key] = ends[key] or { starts = { [0] = true }, cut = {} }
+	ends[key] = ends[key] or { starts = { [0] = true } }
 	return ends[key]
 end
 
@@ -122,58 +139,67 @@ local function reader(range, tree)
 			tree:add_le(field, range(r.at - size, size))
 		end
 	end
+	-- varint reads one, and adds it if a field is given.
+	function r.varint(field)
+		local value, start = UInt64(0), r.at
+		for i = 0, math.min(r.left(), 10) - 1 do
+			local byte = range(start + i, 1):uint()
+			value = value:bor(UInt64(byte % 128):lshift(7 * i))
+			if byte < 128 then
+				if field then
+					tree:add(field, range(start, i + 1), field == f.verdict and value:lower() % 256 or value)
+				end
+				r.skip(i + 1)
+				return value:lower()
+			end
+		end
+		r.skip(range:len())
+		return 0
+	end
 	return r
 end
 
-local function dissect_record(range, tree, notes)
-	local kind = range(0, 1):uint()
-	local name = records[kind] or "Unknown record"
-	local r = reader(range, tree:add(f.record, range, kind))
+local function dissect_frame(range, tree, notes)
+	local first = range(0, 1):uint()
+	local kind = first % HAS_DATA
+	local name = frames[kind] or "Unknown frame"
+	local r = reader(range, tree:add(f.frame, range, kind))
 	r.skip(1)
-	r.add(f.record_size, 2)
-	notes[#notes + 1] = name
-	if name == "Repeat" and r.left() > 0 then
-		kind = range(RECORD_HEADER, 1):uint()
-		name = records[kind]
-		r.add(f.record, 1)
-	end
-	if kind >= 2 and kind <= 6 then
-		r.add(f.op, 8)
-		r.add(f.region, 4)
-		r.skip(16) -- the key's secret token
-		r.add(f.offset, 8)
-	elseif kind >= 7 and kind <= 9 then
-		r.add(f.op, 8)
-		r.add(f.verdict, 1)
-	end
-	if name == "LongWrite" or name == "Read" then
-		r.add(f.length, 4)
-	elseif name == "FetchAdd" or name == "CompareSwap" then
-		r.add(f.operand, 8)
-		r.add(f.expect, name == "CompareSwap" and 8 or 0)
+	r.add(name:find("Data$") and f.slot or f.arrived, 1)
+	r.add(f.size, 2)
+	for field in (layouts[kind] or ""):gmatch(" (%a+)") do
+		if field == "tag" then
+			r.add(f.tag, 8)
+			r.add(f.word, first >= HAS_DATA and 8 or 0)
+		elseif field == "slot" then
+			r.add(f.slot, 1)
+		elseif field == "region" then
+			r.add(f.region, 4)
+			r.skip(16) -- the key's secret token
+		elseif field == "inset" then
+			r.add(f.data, r.varint())
+		else
+			r.varint(f[field])
+		end
 	end
 	r.add(f.data)
+	notes[#notes + 1] = name
 end
 
--- tiles is whether whole records fill a range exactly.
+-- tiles is whether whole frames fill a range exactly.
 local function tiles(range)
 	local at = 0
-	while at + RECORD_HEADER <= range:len() and records[range(at, 1):uint()] do
-		at = at + RECORD_HEADER + range(at + 1, 2):le_uint()
+	while at + FRAME_HEADER <= range:len() and frames[range(at, 1):uint() % HAS_DATA] do
+		at = at + FRAME_HEADER + range(at + 2, 2):le_uint()
 	end
 	return at == range:len()
 end
 
--- Records may span packets, so each one read tells where the next starts. In a
--- capture that began later, a piece made of whole records is a new start.
+-- Frames may span packets, so each one read tells where the next starts. Once
+-- that is lost, a packet made of whole frames is a new start.
 local function dissect_stream(range, offset, state, tree, notes)
-	local size, cut = range:len(), state.cut[offset]
-	if cut and #cut + size >= RECORD_HEADER then -- the last piece ended inside a record's header
-		local _, low, high = (cut .. range:tvb():raw(0, RECORD_HEADER - #cut)):byte(1, 3)
-		state.starts[offset - #cut + RECORD_HEADER + low + high * 256] = true
-	end
-	local at = 0
-	while at < size and not state.starts[offset + at] do
+	local size, at = range:len(), 0
+	while at < size and not state.starts[(offset + at) % 2 ^ 32] do
 		at = at + 1
 	end
 	if at == size and tiles(range) then
@@ -183,71 +209,46 @@ local function dissect_stream(range, offset, state, tree, notes)
 		tree:add(f.data, range(0, at)):append_text(" (continued)")
 		notes[#notes + 1] = "Continued"
 	end
-	while at + RECORD_HEADER <= size do
-		local whole = RECORD_HEADER + range(at + 1, 2):le_uint()
-		dissect_record(range(at, math.min(whole, size - at)), tree, notes)
+	while at + FRAME_HEADER <= size do
+		local whole = FRAME_HEADER + range(at + 2, 2):le_uint()
+		dissect_frame(range(at, math.min(whole, size - at)), tree, notes)
 		at = at + whole
-		state.starts[offset + at] = true
+		state.starts[(offset + at) % 2 ^ 32] = true
 	end
-	if at < size then
-		state.cut[offset + size] = range(at):tvb():raw()
-	end
-end
-
--- frame_size is the length of the frame that starts range, or nil if there is none.
-local function frame_size(range)
-	local name, left = frames[range(0, 1):uint()], range:len()
-	local sizes = {
-		Padding = left, Ping = 1, Challenge = 9, Response = 9, Abort = 2,
-		Stream = math.max(left, 10), WriteData = math.max(left, 14), ReadData = math.max(left, 14),
-	}
-	local size = name and (sizes[name] or 8 + (left > 1 and 4 * range(1, 1):uint() or 0))
-	return size and size <= left and size or nil
-end
-
-local function dissect_frame(range, state, tree, notes)
-	local kind = range(0, 1):uint()
-	local name = frames[kind]
-	tree = tree:add(f.frame, range, kind)
-	local r = reader(range, tree)
-	r.skip(1)
-	if name == "Stream" then
-		r.add(f.stream_offset, 8)
-		return dissect_stream(range(9), range(1, 8):le_uint64():tonumber(), state, tree, notes)
-	elseif name == "WriteData" or name == "ReadData" then
-		r.add(f.op, 8)
-		r.add(f.piece_offset, 4)
-		r.add(f.data)
-	elseif name == "Challenge" or name == "Response" then
-		r.add(f.token, 8)
-	elseif name == "Abort" then
-		r.add(f.abort, 1)
-	elseif name:find("^Ack") then
-		name = "Ack"
-		r.skip(1)
-		r.add(f.ack_delay, 2)
-		r.add(f.ack_largest, 4)
-		while r.left() > 0 do
-			r.add(f.ack_gap, 2)
-			r.add(f.ack_run, 2)
-		end
-	end
-	notes[#notes + 1] = name
 end
 
 -- The dissect functions of bodies return whether the body is well formed.
-local function dissect_data(body, state, tree, notes)
+local function dissect_data(body, has_options, state, tree, notes)
 	local r = reader(body, tree)
-	r.add(f.received, 8)
-	while r.left() > 0 do
-		local size = frame_size(body(r.at))
-		if not size then
+	r.add(f.stream_offset, 4)
+	r.add(f.ack, 4)
+	r.add(f.grant, 2)
+	r.add(f.backlog, 2)
+	while has_options do
+		local kind = r.left() > 0 and body(r.at, 1):uint()
+		local name = options[kind]
+		if name == "End" or name == "Padding" then
+			r.skip(name == "End" and 1 or r.left())
+			break
+		elseif r.left() < 9 then
 			return false
 		end
-		dissect_frame(body(r.at, size), state, tree, notes)
-		r.skip(size)
+		local value = reader(body(r.at + 1, 8), tree:add(f.option, body(r.at, 9), kind))
+		if name == "Range" then
+			value.add(f.range_start, 4)
+			value.add(f.range_end, 4)
+		elseif name == "Abort" or name == "Skip cause" then
+			value.add(name == "Abort" and f.abort or f.verdict, 1)
+		else
+			value.add(f.value)
+		end
+		notes[#notes + 1] = name
+		r.skip(9)
 	end
-	return r.left() == 0
+	if r.left() > 0 then
+		dissect_stream(body(r.at), body(0, 4):le_uint(), state, tree, notes)
+	end
+	return r.left() >= 0
 end
 
 local function dissect_other(name, body, id, tree, notes)
@@ -267,8 +268,8 @@ local function dissect_other(name, body, id, tree, notes)
 		r.skip(16) -- the key's secret token
 		r.add(f.region, 4)
 		r.add(f.length, 2)
-		r.add(f.record, 1)
-		notes[1] = r.left() > 0 and records[body(r.at - 1, 1):uint()] or nil
+		r.add(f.verb, 1)
+		notes[1] = r.left() > 0 and verbs[body(r.at - 1, 1):uint()] or nil
 	elseif name == "DirectReply" then
 		r.add(f.op, 8)
 		r.add(f.length, 2)
@@ -285,7 +286,8 @@ local function dissect_other(name, body, id, tree, notes)
 		else
 			r.add(f.features, 4)
 			r.add(f.timeout, 4)
-			r.add(f.capacity, 4)
+			r.add(f.address, 16)
+			r.add(f.port, 2)
 		end
 	else
 		r.add(f.data)
@@ -299,7 +301,7 @@ local function dissect_packet(packet, root)
 	local name, id = types[packet(2, 1):uint()] or "Unknown", packet(4, 8):le_uint64()
 	tree:add(f.version, packet(1, 1))
 	tree:add(f.type, packet(2, 1))
-	for _, flag in ipairs({ f.lane, f.ack_now, f.prefers_fast }) do
+	for _, flag in ipairs({ f.to_socket, f.ack_now, f.has_options, f.bypass_fails }) do
 		tree:add(flag, packet(3, 1))
 	end
 	tree:add_le(f.session, packet(4, 8))
@@ -316,7 +318,7 @@ local function dissect_packet(packet, root)
 	if packet:len() < packet:reported_len() then
 		notes[1] = "cut short by the capture"
 	elseif name == "Reset" and size + CHECKSUM == TAG then
-		tree:add(f.tag, packet(HEADER))
+		tree:add(f.mac, packet(HEADER))
 	elseif name == "Data" and end_of(id).secret and size + CHECKSUM >= TAG then
 		tree:add(f.sealed, packet(HEADER))
 		notes[1] = "encrypted"
@@ -326,7 +328,7 @@ local function dissect_packet(packet, root)
 	else
 		local good = name == "Reset" or name == "Unknown"
 		if size > 0 and name == "Data" then
-			good = dissect_data(packet(HEADER, size), end_of(id), tree, notes)
+			good = dissect_data(packet(HEADER, size), bit.band(packet(3, 1):uint(), HAS_OPTIONS) ~= 0, end_of(id), tree, notes)
 		elseif size > 0 then
 			good = dissect_other(name, packet(HEADER, size), id, tree, notes)
 		end
@@ -335,9 +337,7 @@ local function dissect_packet(packet, root)
 			tree:add_proto_expert_info(e.malformed)
 		end
 	end
-	if name == "Data" then
-		name = string.format("%s #%d", packet(3, 1):uint() % 2 == 1 and "Kernel" or "Fast", packet(12, 4):le_uint())
-	end
+	name = name == "Data" and string.format("Data #%d", packet(12, 4):le_uint()) or name
 	local summary = #notes > 0 and name .. ": " .. table.concat(notes, ", ") or name
 	tree:append_text(", " .. summary)
 	return summary

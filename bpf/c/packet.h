@@ -15,7 +15,7 @@
 #include <bpf/bpf_helpers.h>
 
 #define MAGIC 0xFA
-#define VERSION 1
+#define VERSION 2
 #define DIRECT_REQUEST 2
 #define DIRECT_REPLY 3
 #define HANDSHAKE 16 // and every type above

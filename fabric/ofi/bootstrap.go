@@ -147,7 +147,7 @@ func (d *device) watch(conn bootstrapConn, l *link) {
 			return
 		}
 		d.activity.rang.Store(true)
-		d.Wake()
+		d.cfg.Poller.Wake()
 	}
 }
 

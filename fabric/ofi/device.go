@@ -16,7 +16,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -42,7 +41,6 @@ type device struct {
 	listener *net.TCPListener
 	bound    netip.Addr // of a provider that runs over IP
 	addr     netip.AddrPort
-	sleeper  *poller.Set
 
 	now        mono.Time
 	activity   activity
@@ -127,11 +125,8 @@ func (d *device) openFabric() (err error) {
 		return err
 	}
 	d.layered = strings.HasSuffix(d.provider.title, ";ofi_rxm")
-	if d.sleeper, err = poller.New(); err != nil {
-		return err
-	}
 	if d.provider.waitFD >= 0 {
-		if err = d.sleeper.Add(d.provider.waitFD); err != nil {
+		if err = d.cfg.Poller.Add(d.provider.waitFD); err != nil {
 			return err
 		}
 	}
@@ -196,7 +191,7 @@ func (d *device) later(f func()) {
 	d.tasks = append(d.tasks, f)
 	d.hasTasks.Store(true)
 	d.mu.Unlock()
-	d.Wake()
+	d.cfg.Poller.Wake()
 }
 
 func (d *device) Poll(now mono.Time) bool {
@@ -323,7 +318,7 @@ func (d *device) retry() {
 	clear(d.retrying)
 }
 
-func (d *device) Transmit() {
+func (d *device) Flush() {
 	for i, l := range d.dirty {
 		l.dirty, d.dirty[i] = false, nil
 		if !l.closed {
@@ -353,9 +348,6 @@ func (d *device) Close() (err error) {
 		err = d.listener.Close()
 	}
 	d.goroutines.Wait()
-	if d.sleeper != nil {
-		err = errors.Join(err, d.sleeper.Close())
-	}
 	if d.provider != nil {
 		err = errors.Join(err, d.provider.stop(), d.slots.close(), d.provider.close())
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func init() {
-	open := func(cfg transport.Config) (transport.Backend, error) { return rdma.Open(cfg, openDevice) }
+	open := func(cfg transport.Config) (transport.Transport, error) { return rdma.Open(cfg, openDevice) }
 	transport.Register("gni", open)
 	transport.Register("ofi", open)
 }

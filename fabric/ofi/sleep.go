@@ -98,7 +98,3 @@ func (d *device) Arm() mono.Time {
 	}
 	return d.Due()
 }
-
-func (d *device) Sleep(until mono.Time) { d.sleeper.Sleep(until) }
-
-func (d *device) Wake() { d.sleeper.Wake() }

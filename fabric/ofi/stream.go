@@ -84,7 +84,7 @@ func (l *link) Send(head, body []byte) bool {
 	return true
 }
 
-// touch has the next Transmit flush the link.
+// touch has the next Flush flush the link.
 func (l *link) touch() {
 	if !l.dirty {
 		l.dirty = true

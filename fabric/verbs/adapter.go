@@ -118,7 +118,7 @@ func (a *adapter) open() (err error) {
 	if err = a.cq.Arm(); err != nil {
 		return explain("ask "+a.name+" for completion events", err)
 	}
-	return a.device.sleeper.Add(a.cq.FD())
+	return a.device.cfg.Poller.Add(a.cq.FD())
 }
 
 // params are the most that this side can offer to a connection.
@@ -204,7 +204,7 @@ func (a *adapter) failAll(action string, err error) {
 	a.broken = transport.Faultf(transport.ErrUnreachable, "the RDMA device %s can no longer %s (%v)", a.name, action, err).
 		Try("see the kernel's log, then open a new endpoint")
 	a.device.publishWorking()
-	a.device.sleeper.Remove(a.cq.FD())
+	a.device.cfg.Poller.Remove(a.cq.FD())
 	for _, l := range a.links {
 		l.fail(a.broken)
 	}

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
@@ -32,7 +31,6 @@ type device struct {
 	incoming func(rdma.Link) rdma.LinkEvents
 	addr     netip.AddrPort
 	locals   []localAddress
-	sleeper  *poller.Set
 	worker   *rdma.Worker
 
 	events    *ibv.Channel
@@ -46,7 +44,7 @@ type device struct {
 	adapters []*adapter                 // the first is the one behind addr
 	working  atomic.Pointer[[]*adapter] // those that have not failed, for Pin
 	links    map[ibv.ID]*link
-	unsent   []*link // links with work for Transmit
+	unsent   []*link // links with work for Flush
 	failing  []*link // links whose Failed is yet to be raised
 }
 
@@ -104,7 +102,7 @@ func (d *device) pollEvents() (busy bool) {
 	return true
 }
 
-func (d *device) Transmit() {
+func (d *device) Flush() {
 	for i, l := range d.unsent {
 		d.unsent[i], l.listed = nil, false
 		l.transmit()
@@ -138,15 +136,8 @@ func (d *device) Due() mono.Time {
 	return mono.Never
 }
 
-func (d *device) Sleep(until mono.Time) { d.sleeper.Sleep(until) }
-
-func (d *device) Wake() { d.sleeper.Wake() }
-
 func (d *device) Close() (err error) {
 	d.worker.Drain()
-	if d.sleeper != nil {
-		err = d.sleeper.Close()
-	}
 	for _, id := range []ibv.ID{d.listener, d.probeListener} {
 		if id != (ibv.ID{}) {
 			id.Close()

@@ -38,7 +38,7 @@ func openEndpoint(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
 	needDevice(t)
 	var a *adapter
 	defer transport.Register(name, transport.Lookup(name))
-	transport.Register(name, func(cfg transport.Config) (transport.Backend, error) {
+	transport.Register(name, func(cfg transport.Config) (transport.Transport, error) {
 		return rdma.Open(cfg, func(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
 			d, err := open(cfg, incoming)
 			if err == nil {
@@ -223,7 +223,7 @@ func TestBufferMayLieBesidePointers(t *testing.T) {
 
 func TestRegionsServeAsLocalBuffers(t *testing.T) {
 	needDevice(t)
-	opened, err := open(transport.Config{Budget: 1 << 20}, nil)
+	opened, err := open(transport.Config{Budget: 1 << 20, Poller: newPoller(t)}, nil)
 	labtest.Must(t, err)
 	d := opened.(*device)
 	defer d.Close()

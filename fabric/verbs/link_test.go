@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
@@ -28,10 +29,17 @@ func (e *end) Writable()           {}
 func (e *end) Done(*rdma.Transfer) { e.done = true }
 func (e *end) Failed(why error)    { e.failure = why; e.l.Close() }
 
+func newPoller(t *testing.T) *poller.Set {
+	s, err := poller.New()
+	labtest.Must(t, err)
+	t.Cleanup(func() { labtest.Must(t, s.Close()) })
+	return s
+}
+
 func openEnd(t *testing.T, timeout time.Duration) *end {
 	needDevice(t)
 	e := new(end)
-	d, err := open(transport.Config{Budget: 1 << 20, PeerTimeout: timeout}, func(l rdma.Link) rdma.LinkEvents {
+	d, err := open(transport.Config{Budget: 1 << 20, PeerTimeout: timeout, Poller: newPoller(t)}, func(l rdma.Link) rdma.LinkEvents {
 		e.l = l.(*link)
 		return e
 	})
@@ -54,7 +62,7 @@ func pollUntil(t *testing.T, dialer, listener *end, done *bool) {
 		}
 		for _, e := range []*end{dialer, listener} {
 			e.d.Poll(mono.Now())
-			e.d.Transmit()
+			e.d.Flush()
 		}
 	}
 }

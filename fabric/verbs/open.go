@@ -14,7 +14,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
@@ -23,7 +22,7 @@ import (
 const name = "verbs"
 
 func init() {
-	transport.Register(name, func(cfg transport.Config) (transport.Backend, error) { return rdma.Open(cfg, open) })
+	transport.Register(name, func(cfg transport.Config) (transport.Transport, error) { return rdma.Open(cfg, open) })
 }
 
 // localAddress is an IP address of this host that an RDMA device serves.
@@ -46,7 +45,7 @@ func open(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.
 		return nil, explainNoChannel(err)
 	}
 	d := &device{cfg: cfg, incoming: incoming, events: events, links: map[ibv.ID]*link{}, probes: map[ibv.ID]*link{}}
-	d.worker = rdma.NewWorker(d.Wake)
+	d.worker = rdma.NewWorker(cfg.Poller.Wake)
 	if err := d.start(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -73,10 +72,7 @@ func explainNoChannel(err error) error {
 }
 
 func (d *device) start() (err error) {
-	if d.sleeper, err = poller.New(); err != nil {
-		return err
-	}
-	if err = d.sleeper.Add(d.events.FD()); err != nil {
+	if err = d.cfg.Poller.Add(d.events.FD()); err != nil {
 		return err
 	}
 	d.eventPoll[0] = unix.PollFd{Fd: int32(d.events.FD()), Events: unix.POLLIN}

@@ -104,7 +104,7 @@ func (a *adapter) received(c completion) {
 	if in.sequences[index] != sequence {
 		return // a closed link's, and since taken back
 	}
-	in.recycle(index) // only Transmit posts it, so it is ours until then
+	in.recycle(index) // only Flush posts it, so it is ours until then
 	in.lastSequence = max(in.lastSequence, sequence)
 	if l := c.link; l != nil && !l.closed {
 		l.lastSequence = sequence

@@ -44,7 +44,9 @@ type Region struct {
 	// Reached is set once a peer has shown the token. Until then none has seen the memory.
 	Reached bool
 
-	// Device belongs to the back end, for what it keeps of a registration.
+	// Reader is the engine's note of who may still be sending the memory.
+	Reader any
+	// Device belongs to the transport, for what it keeps of a registration.
 	Device any
 }
 

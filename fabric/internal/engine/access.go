@@ -62,8 +62,8 @@ func (p *Peer) addAccess(op *Op) {
 func (p *Peer) startAccesses() {
 	for op := p.fenced; op != nil && !p.accessBefore(op.after); op = p.fenced {
 		p.fenced = op.accessLink.Next()
-		op.stage, p.engine.queued = accessing, true
-		p.conn.Post(&op.rma)
+		op.stage = accessing
+		p.startAccess(op)
 	}
 }
 
@@ -74,15 +74,9 @@ func (p *Peer) dropAccess(op *Op) {
 	op.accessLink.Remove()
 }
 
-func (p *Peer) cancelAccess(op *Op) {
-	if !p.hungUp { // otherwise it is ending anyway
-		p.engine.queued = true
-		p.conn.Cancel(&op.rma)
-	}
-}
-
-// completed is the back end's event.
+// completed takes the outcome in op.rma.
 func (p *Peer) completed(op *Op) {
+	op.transfer.place = nowhere
 	if op.stage == fetching {
 		p.fetched(op)
 		return
@@ -116,7 +110,7 @@ func (p *Peer) tryNotify(op *Op) bool {
 		len(op.Buf)+len(op.Msg) > maxNotify || !p.affords(op.Msg) {
 		return false
 	}
-	f := frame{kind: frameNotify, tag: op.Tag, data: op.Data, ref: op.rma.Ref, number: op.rma.Offset, inset: op.Buf, body: op.Msg}
+	f := frame{kind: frameNotify, tag: op.Tag, data: op.Data, ref: op.rma.Ref, offset: op.rma.Offset, inset: op.Buf, body: op.Msg}
 	if !p.putFrame(&f) {
 		return false
 	}
@@ -130,7 +124,7 @@ func (p *Peer) onNotify(f *frame) {
 	if !p.admitEager(len(f.body)) {
 		return
 	}
-	mem, verdict := p.engine.regions.Resolve(&f.ref, f.number, uint64(len(f.inset)), region.Write)
+	mem, verdict := p.engine.regions.Resolve(&f.ref, f.offset, uint64(len(f.inset)), region.Write)
 	if verdict == region.OK {
 		verdict = region.Copy(mem, f.inset)
 	}

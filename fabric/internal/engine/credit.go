@@ -20,17 +20,17 @@ const (
 	// remnant is what an ended peer itself costs, with its hello, while it has messages here.
 	remnant = 2<<10 + MaxHello
 
-	minFloor  = 4 << 10
-	maxFloor  = 64 << 10
-	firstLoan = 256 << 10
-	maxWindow = 8 << 20
+	minFloor    = 4 << 10
+	maxFloor    = 64 << 10
+	firstWindow = 256 << 10
+	maxWindow   = 8 << 20
 	// maxCredit is the most that a peer may grant.
 	maxCredit = math.MaxInt32
-	// recallsAtOnce bounds the borrowers that are asked when a loan falls short.
+	// recallsAtOnce bounds the borrowers that are asked when the spare budget falls short.
 	recallsAtOnce = 4
-	// patience is how long a starved sender waits for a receiver to catch up. A
+	// catchUpTime is how long a starved sender waits for a receiver to catch up. A
 	// wider window or offers would only slow down one that is merely busy.
-	patience = time.Millisecond
+	catchUpTime = time.Millisecond
 )
 
 type budget struct {
@@ -86,6 +86,7 @@ func (b *budget) spare() int { return max(0, b.total-b.committed-(b.maxPeers-b.p
 type receiveCredit struct {
 	window    int
 	held      int    // in messages that are here
+	total     uint64 // granted so far
 	owed      int    // free, and not yet granted
 	recalled  bool   // a recall is unanswered
 	need      int    // what the starved sender asked for, until any grant answers it
@@ -97,19 +98,20 @@ type receiveCredit struct {
 // sendCredit is the sender's account.
 type sendCredit struct {
 	credit int
-	asked  bool // we have said that we are starved, and had no grant since
-	full   bool // the answer was no
+	earned uint64 // granted so far
+	asked  bool   // we have said that we are starved, and had no grant since
+	full   bool   // the answer was no
 }
 
 func (p *Peer) granted() int { return p.window - p.held - p.owed }
 
 func (p *Peer) openWindow() {
 	b := &p.engine.budget
-	if !p.isSelf {
+	if p.remote() {
 		b.peers++
 	}
 	p.resize(b.floor)
-	p.resize(min(firstLoan, b.spare()/16))
+	p.resize(min(firstWindow, b.spare()/16))
 }
 
 // resize changes the window by n bytes that are not granted.
@@ -125,7 +127,7 @@ func (p *Peer) resize(n int) {
 }
 
 func (p *Peer) closeWindow() {
-	if !p.isSelf {
+	if p.remote() {
 		p.engine.budget.peers--
 	}
 	p.resize(min(p.held+remnant-p.window, 0))
@@ -146,8 +148,8 @@ func (p *Peer) charge(cost int) bool {
 	return true
 }
 
-// refund frees the cost of a message that is gone. The grant waits for a frame
-// to ride on, unless it is large or the sender has stopped asking.
+// refund frees the cost of a message that is gone. The grant waits, unless it is
+// large or the sender has stopped asking.
 func (p *Peer) refund(cost int) {
 	p.held -= cost
 	p.engine.budget.held -= cost
@@ -159,19 +161,35 @@ func (p *Peer) refund(cost int) {
 	}
 	p.stuck = p.stuck && cost == overhead
 	if p.owed += cost; (p.refused || p.owed >= p.window/4) && p.state == open {
-		p.control(frame{kind: frameReceipt})
+		p.grantCredit()
 	}
 }
 
-func (p *Peer) takeReceipt(r receipt) bool {
-	if r.credit > uint64(maxCredit-p.credit) || r.messages > p.counts.Sent-p.confirmed {
-		p.violated("its receipt counts what was never sent")
+// grantCredit tells the peer the totals of its credit, and of its messages that have arrived.
+func (p *Peer) grantCredit() {
+	if p.owed > 0 {
+		p.need, p.refused = 0, false
+	}
+	p.total, p.owed, p.unreported = p.total+uint64(p.owed), 0, 0
+	p.queueAnswer(&frame{kind: frameCredit, number: p.total, code: p.counts.Received})
+}
+
+func (p *Peer) onCredit(f *frame) {
+	switch more := f.number - p.earned; {
+	case more > uint64(maxCredit-p.credit):
+		p.violated("it granted more credit than there can be")
+	case p.confirm(f.code) && more > 0:
+		p.sendCredit = sendCredit{credit: p.credit + int(more), earned: f.number}
+	}
+}
+
+// confirm takes the peer's word of how many of our messages have arrived.
+func (p *Peer) confirm(arrived uint64) bool {
+	if arrived > p.counts.Sent {
+		p.violated("it counts messages that were never sent")
 		return false
 	}
-	p.confirmed += r.messages
-	if r.credit > 0 {
-		p.sendCredit = sendCredit{credit: p.credit + int(r.credit)}
-	}
+	p.confirmed = arrived
 	return true
 }
 
@@ -194,7 +212,7 @@ func (p *Peer) onStarved(f *frame) {
 	if p.feedLater == nil {
 		p.feedLater = p.feed
 	}
-	p.engine.startTimer(&p.timer, patience, p.feedLater)
+	p.engine.startTimer(&p.timer, catchUpTime, p.feedLater)
 }
 
 // feed answers a starved sender, from a wider window if the budget allows.
@@ -213,7 +231,7 @@ func (p *Peer) feed() {
 		p.control(frame{kind: frameFull})
 		p.refused = true
 	} else if p.owed > 0 {
-		p.control(frame{kind: frameReceipt})
+		p.grantCredit()
 	}
 }
 
@@ -221,8 +239,7 @@ func (p *Peer) feed() {
 func (b *budget) recall(needy *Peer) {
 	for range min(recallsAtOnce, b.borrowers.Len()) {
 		p := b.borrowers.First()
-		// What a blocked peer is owed may be the answer to its starved frame.
-		if p == needy || p.state != open || p.blocked {
+		if p == needy || p.state != open {
 			p.resize(0)
 			continue
 		}
@@ -249,6 +266,6 @@ func (p *Peer) onRelease(f *frame) {
 	p.owed += int(f.number)
 	p.resize(-min(int(f.number), p.window-p.engine.budget.floor))
 	if p.owed >= p.window/4 {
-		p.control(frame{kind: frameReceipt})
+		p.grantCredit()
 	}
 }

@@ -13,7 +13,7 @@ func (w *world) fill(p *Peer, size int) (stuck *Op, sent int) {
 		op := post(p.engine, Request{Kind: Send, Peer: p, Tag: 1, Buf: make([]byte, size)})
 		for range 4 {
 			if op.Pending() {
-				w.wait(patience)
+				w.wait(catchUpTime)
 			}
 		}
 		if op.Pending() {
@@ -91,10 +91,16 @@ func TestPingPongSendsNothingButItsMessages(t *testing.T) {
 		for _, p := range []*Peer{toB, toA} {
 			post(p.engine, Request{Kind: Send, Peer: p, Buf: make([]byte, 1000)})
 			w.run()
+			sent := w.sends
 			post(map[*Peer]*Engine{toB: b, toA: a}[p], Request{Kind: Recv, Buf: make([]byte, 1000)})
+			if w.run(); w.sends != sent {
+				t.Fatal("a frame went without a message")
+			}
 		}
 	}
-	if frames := a.events + b.events - before; frames != 2*rounds {
+	// Credit rides with a message, once an eighth of the window is owed.
+	grants := 2 * rounds * (1000 + overhead) / (toA.window / 8)
+	if frames := int(a.events + b.events - before); frames < 2*rounds || frames > 2*rounds+grants {
 		t.Fatalf("%d frames for %d messages", frames, 2*rounds)
 	}
 }
@@ -103,7 +109,7 @@ func TestMessagesOfPastPeersStayWithinTheBudget(t *testing.T) {
 	w := newWorld(t)
 	receiver, sender := w.open(Config{Budget: MinBudget, MaxPeers: 4}), w.open(Config{})
 	for range 100 {
-		o := w.dial(sender, receiver.device.Addr())
+		o := w.dial(sender, receiver.network.Addr())
 		if w.run(); o.err != nil {
 			w.ended(o, transport.ErrLimit)
 			for receiver.Buffered() > 0 {
@@ -133,7 +139,7 @@ func TestBusyReceiverGetsNeitherOffersNorAWiderWindow(t *testing.T) {
 		post(sender, Request{Kind: Send, Peer: out, Buf: buf})
 	}
 	for range 2000 {
-		w.wait(patience / 100)
+		w.wait(catchUpTime / 100)
 		w.finished(post(receiver, Request{Kind: Recv, Buf: buf}), nil)
 	}
 	if out.counts.Stalls == 0 || in.window != window {
@@ -167,7 +173,7 @@ func TestFullReceiverTellsOfRoomHoweverLittle(t *testing.T) {
 		w.fill(out, size)
 		for out.outbox.Len() == 0 { // until not even an offer can leave
 			post(sender, Request{Kind: Send, Peer: out, Tag: 1})
-			w.wait(patience)
+			w.wait(catchUpTime)
 		}
 		post(sender, Request{Kind: Send, Peer: out, Tag: 2})
 		for in.held > in.window*7/8 {
@@ -175,7 +181,7 @@ func TestFullReceiverTellsOfRoomHoweverLittle(t *testing.T) {
 		}
 		last := post(receiver, Request{Kind: Recv, Tag: 2})
 		for range 4 {
-			w.wait(patience)
+			w.wait(catchUpTime)
 		}
 		w.finished(last, nil)
 		w.audit(receiver)
@@ -189,7 +195,7 @@ func TestPastPeersThemselvesCountInTheBudget(t *testing.T) {
 	const leastHeap = 2 << 10 // of a peer with the longest hello
 	for range MinBudget / leastHeap {
 		o := new(outcome)
-		sender.Root().Connect([]netip.AddrPort{receiver.device.Addr()}, "", make([]byte, MaxHello), o.connected)
+		sender.Root().Connect([]netip.AddrPort{receiver.network.Addr()}, "", make([]byte, MaxHello), o.connected)
 		if w.run(); o.err != nil {
 			w.ended(o, transport.ErrLimit)
 			w.audit(receiver)

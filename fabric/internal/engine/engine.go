@@ -1,12 +1,13 @@
-// Package engine is the endpoint's logic, written once for every back end:
-// admission, tag matching, credits, rendezvous, ordering and the farewell.
+// Package engine is the endpoint's logic, written once for every transport:
+// frames, admission, tag matching, credits, rendezvous, order and the close handshake.
 //
 // It is a deterministic state machine with no goroutine, lock or clock. Its
-// driver calls Poll and then Transmit, and Transmit after any batch of other
-// calls. Callbacks run inside those calls, and must not call back in.
+// driver calls Poll and then Flush, and Flush after any batch of other calls.
+// Callbacks run inside those calls, and must not call back in.
 //
-// A message travels through op.go, send.go, frame.go, the back end, peer.go,
-// receive.go and match.go. Long ones also pass through rendezvous.go.
+// A message leaves by send.go and writer.go, and arrives by reader.go, receive.go
+// and match.go. Long ones also pass through rendezvous.go, and then are read like
+// any remote memory: by initiator.go, target.go and transfer.go.
 package engine
 
 import (
@@ -16,7 +17,6 @@ import (
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
-	"github.com/xfab-io/xfab/fabric/internal/transport/self"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -51,18 +51,23 @@ type Config struct {
 
 // Engine is one back end with its services, peers and regions.
 type Engine struct {
-	device  transport.Backend
-	mirror  *self.Device // carries the services' traffic to themselves; nil until needed
+	// transports starts with network, which dials and listens. Each peer belongs to one.
+	transports []transport.Transport
+	network    transport.Transport
+	self       transport.Transport // nil until needed
+
 	config  Config
 	log     *slog.Logger
 	now     mono.Time
-	timers  timerHeap
+	timers  container.Timers[func()]
 	budget  budget
 	salt    uint64 // seeds the indexes
 	counter uint64 // numbers peers, operations and messages in order
 	events  uint64 // counts frames and completions
-	queued  bool   // the back end was given something since Transmit
+	queued  bool   // the back end was given something since Flush
 	head    []byte // scratch for the frame being sent
+	// abandoned holds the accesses that end at the next Poll.
+	abandoned container.Queue[abandonedOp]
 
 	root      *Service
 	named     map[string]*Service
@@ -97,20 +102,21 @@ func New(cfg Config, open transport.Opener) (*Engine, error) {
 	e.root = e.newService("", cfg.Listen)
 	device := cfg.Backend
 	device.Regions, device.Released, device.Budget = e.regions, e.released, cfg.Budget/4
-	// The spare connections are for telling a dialer that there is no room, and for farewells.
+	// The spare connections are for telling a dialer that there is no room, and for close handshakes.
 	device.MaxConns = cfg.MaxPeers + max(64, cfg.MaxPeers/4)
 	device.Accept = nil
 	if cfg.Listen {
 		device.Accept = e.accept
 	}
-	if e.device, err = open(device); err != nil {
+	if e.network, err = open(device); err != nil {
 		return nil, err
 	}
+	e.transports = append(e.transports, e.network)
 	return e, nil
 }
 
-// Backend returns the back end, for Addr, Info, Alloc, Sleep, Wake and Close.
-func (e *Engine) Backend() transport.Backend { return e.device }
+// Network returns the transport that New opened.
+func (e *Engine) Network() transport.Transport { return e.network }
 
 // Root returns the service that dialers reach when they name none.
 func (e *Engine) Root() *Service { return e.root }
@@ -124,36 +130,51 @@ func (e *Engine) Config() Config { return e.config }
 // Buffered is the memory that unreceived messages hold.
 func (e *Engine) Buffered() int { return e.budget.held }
 
-// Poll takes one batch from the back end and runs due timers.
+// Poll takes one batch from each transport and runs due timers.
 func (e *Engine) Poll() (busy bool, now mono.Time) {
-	busy, now = e.device.Poll()
-	e.now = now
-	if e.timers.due() <= now {
+	for _, t := range e.transports {
+		found, at := t.Poll()
+		busy, e.now = busy || found, max(e.now, at)
+	}
+	if e.timers.Due() <= e.now || e.abandoned.Len() > 0 {
 		e.runTimers()
+		e.completeAbandoned()
 		busy = true
 	}
-	e.settle()
-	return busy, now
+	return busy, e.now
 }
 
 // Work counts frames, completions and accesses by peers. Unlike Poll's busy it
 // does not move for keepalives.
 func (e *Engine) Work() uint64 { return e.events + e.regions.Hits() }
 
-// Queued tells whether Transmit has anything new to hand over.
+// Queued tells whether Flush has anything new to hand over.
 func (e *Engine) Queued() bool { return e.queued }
 
-// Transmit hands the device what has been queued.
-func (e *Engine) Transmit() {
+// Flush has the transports send what has been queued.
+func (e *Engine) Flush() {
 	e.queued = false
-	e.device.Transmit()
+	for _, t := range e.transports {
+		t.Flush()
+	}
 }
 
-// Arm is the back end's Arm, with the engine's own timers.
-func (e *Engine) Arm() mono.Time { return min(e.device.Arm(), e.timers.due()) }
+// Due is when Poll is next needed, even if nothing arrives.
+func (e *Engine) Due() mono.Time { return e.earliest(transport.Transport.Due) }
 
-// Due is the back end's Due, with the engine's own timers.
-func (e *Engine) Due() mono.Time { return min(e.device.Due(), e.timers.due()) }
+// Arm is Due before a sleep on the poller.
+func (e *Engine) Arm() mono.Time { return e.earliest(transport.Transport.Arm) }
+
+func (e *Engine) earliest(ask func(transport.Transport) mono.Time) mono.Time {
+	if e.abandoned.Len() > 0 {
+		return 0
+	}
+	due := e.timers.Due()
+	for _, t := range e.transports {
+		due = min(due, ask(t))
+	}
+	return due
+}
 
 // Advance tells the time. Deadlines and ages count from the last Poll or
 // Advance, so call it first when the last Poll may be long ago.
@@ -165,13 +186,6 @@ func (e *Engine) Now() mono.Time { return e.now }
 func (e *Engine) next() uint64 {
 	e.counter++
 	return e.counter
-}
-
-// settle ends each call by delivering what the engine has sent to itself.
-func (e *Engine) settle() {
-	for busy := e.mirror != nil; busy; {
-		busy = e.mirror.Deliver()
-	}
 }
 
 // Close closes every service, and calls done when their peers have ended. The

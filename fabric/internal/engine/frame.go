@@ -6,47 +6,65 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// version is the newest format that this code speaks. docs/messages.md has it in full.
-const version = 1
+// A frame is a header and then the fields of its kind. docs/messages.md has them in full.
 
-// frameKind is the low six bits of a frame's first byte.
+var le = binary.LittleEndian
+
+// header is the kind with its flag, one byte that depends on the kind, and the
+// length of the rest.
+type header [4]byte
+
+func (h header) kind() frameKind { return frameKind(h[0] &^ hasData) }
+func (h header) length() int     { return int(le.Uint16(h[2:])) }
+
+// arrived is how many more messages the frame's sender has got. A data frame has slot there instead.
+func (h header) arrived() uint64 { return uint64(h[1]) }
+func (h header) slot() uint64    { return uint64(h[1]) }
+
+// maxArrived is the most that one header can count.
+const maxArrived = 255
+
 type frameKind uint8
 
 const (
 	frameHello frameKind = iota + 1
 	frameWelcome
 	frameReject
-	frameEager
-	frameOffer
+	frameClose
+	frameMessage
 	frameNotify
+	framePlaced
+	frameRendezvous
 	frameTaken
 	frameWithdraw
-	framePlaced
 	frameFlush
 	frameFlushed
-	frameReceipt
+	frameCredit
 	frameStarved
 	frameFull
 	frameRecall
 	frameRelease
-	frameBye
+	frameWrite
+	frameRead
+	frameFetchAdd
+	frameCompareSwap
+	frameDone
+	frameCancel
+	frameWriteData
+	frameReadData
 
 	// firstOptional and up are skipped by a side that does not know them.
-	firstOptional frameKind = 32
+	firstOptional frameKind = 64
 )
 
-const (
-	kindMask   = 0x3f
-	hasData    = 0x40
-	hasReceipt = 0x80
-)
+// hasData says that a word of data follows the tag.
+const hasData = 0x80
 
 // The codes of a reject frame.
 const (
 	rejectedByAdmit = iota
 	rejectedNoService
 	rejectedLimit
-	rejectedVersion
 )
 
 // The codes of a taken frame.
@@ -56,80 +74,91 @@ const (
 	takenFaulted // the sender's buffer could not be read
 )
 
-// receipt rides on any frame. It counts from the previous one.
-type receipt struct {
-	credit   uint64 // bytes of room granted
-	messages uint64 // messages that have arrived
-}
-
-// frame is one back-end message. Each kind uses the fields that layouts gives it.
+// frame is any frame but one of data. Each kind uses the fields that layouts gives it.
 type frame struct {
-	kind frameKind
-	receipt
+	kind      frameKind
 	tag, data uint64
-	number    uint64 // a version, length, offset, amount or sequence number
-	code      uint64 // features, a reason or a verdict
+	number    uint64 // a length, amount or sequence number
+	code      uint64 // a reason, a verdict or a count
+	slot      uint64
 	ref       region.Ref
+	offset    uint64
 	inset     []byte // a service's name, a reason, or the bytes of a write
-	body      []byte // a hello, a reply or a message
+	body      []byte // a hello, a reply, a message, or the bytes of a small access
 }
 
-// layout is a set of fields. On the wire they are in this order.
+// layout is a set of fields. On the wire they are in this order, and the body follows.
 type layout uint8
 
 const (
 	withTag layout = 1 << iota
+	withSlot
 	withNumber
 	withCode
 	withRef
+	withOffset
 	withInset
-	withSizedBody // has its length in front, so that extensions may follow
-	withBody      // runs to the end
 )
 
-var layouts = [kindMask + 1]layout{
-	frameHello:    withNumber | withCode | withInset | withSizedBody,
-	frameWelcome:  withNumber | withCode | withSizedBody,
-	frameReject:   withCode | withInset,
-	frameEager:    withTag | withBody,
-	frameOffer:    withTag | withNumber | withRef,
-	frameNotify:   withTag | withNumber | withRef | withInset | withBody,
-	frameTaken:    withNumber | withCode,
-	frameWithdraw: withNumber,
-	framePlaced:   withCode,
-	frameFlush:    withNumber,
-	frameFlushed:  withNumber,
-	frameStarved:  withNumber,
-	frameRecall:   withNumber,
-	frameRelease:  withNumber,
+var layouts = [hasData]layout{
+	frameHello:       withInset,
+	frameReject:      withCode | withInset,
+	frameMessage:     withTag,
+	frameNotify:      withTag | withRef | withOffset | withInset,
+	framePlaced:      withCode,
+	frameRendezvous:  withTag | withNumber | withRef,
+	frameTaken:       withNumber | withCode,
+	frameWithdraw:    withNumber,
+	frameFlush:       withNumber,
+	frameFlushed:     withNumber,
+	frameCredit:      withNumber | withCode,
+	frameStarved:     withNumber,
+	frameRecall:      withNumber,
+	frameRelease:     withNumber,
+	frameWrite:       withSlot | withNumber | withRef | withOffset,
+	frameRead:        withSlot | withNumber | withRef | withOffset,
+	frameFetchAdd:    withSlot | withNumber | withRef | withOffset,
+	frameCompareSwap: withSlot | withNumber | withCode | withRef | withOffset,
+	frameDone:        withSlot | withNumber | withCode,
+	frameCancel:      withSlot,
 }
 
-// appendStart appends the first byte and the receipt.
-func appendStart(b []byte, kind frameKind, r receipt, data uint64) []byte {
-	first := byte(kind)
-	if data != 0 {
-		first |= hasData
+// appendTag starts a frame that has a tag. Its length is yet to be set.
+func appendTag(b []byte, kind frameKind, tag, data uint64) []byte {
+	if data == 0 {
+		return le.AppendUint64(le.AppendUint32(b, uint32(kind)), tag)
 	}
-	if r == (receipt{}) {
-		return append(b, first)
-	}
-	return binary.AppendUvarint(binary.AppendUvarint(append(b, first|hasReceipt), r.credit), r.messages)
+	return le.AppendUint64(le.AppendUint64(le.AppendUint32(b, uint32(kind|hasData)), tag), data)
 }
 
-func appendTag(b []byte, tag, data uint64) []byte {
-	b = binary.LittleEndian.AppendUint64(b, tag)
-	if data != 0 {
-		b = binary.LittleEndian.AppendUint64(b, data)
+// splitTag undoes appendTag for what follows the header. rest is nil if b is too short.
+func splitTag(h header, b []byte) (tag, data uint64, rest []byte) {
+	switch {
+	case h[0]&hasData == 0 && len(b) >= 8:
+		return le.Uint64(b), 0, b[8:]
+	case len(b) >= 16:
+		return le.Uint64(b), le.Uint64(b[8:]), b[16:]
 	}
-	return b
+	return 0, 0, nil
 }
 
-// appendHead appends all of the frame that goes before f.body.
+// finishHead completes the header of a frame that consists of head and so many more bytes.
+func finishHead(head []byte, arrived uint64, more int) []byte {
+	head[1] = byte(arrived)
+	le.PutUint16(head[2:], uint16(len(head)-len(header{})+more))
+	return head
+}
+
+// appendHead appends all that goes before f.body to the empty b, for finishHead.
 func (f *frame) appendHead(b []byte) []byte {
-	b = appendStart(b, f.kind, f.receipt, f.data)
 	has := layouts[f.kind]
 	if has&withTag != 0 {
-		b = appendTag(b, f.tag, f.data)
+		b = appendTag(b, f.kind, f.tag, f.data)
+	} else {
+		b = le.AppendUint32(b, uint32(f.kind))
+	}
+	if has&withSlot != 0 {
+		b = append(b, byte(f.slot))
 	}
 	if has&withNumber != 0 {
 		b = binary.AppendUvarint(b, f.number)
@@ -138,33 +167,29 @@ func (f *frame) appendHead(b []byte) []byte {
 		b = binary.AppendUvarint(b, f.code)
 	}
 	if has&withRef != 0 {
-		b = append(binary.LittleEndian.AppendUint32(b, f.ref.ID), f.ref.Token[:]...)
+		b = append(le.AppendUint32(b, f.ref.ID), f.ref.Token[:]...)
+	}
+	if has&withOffset != 0 {
+		b = binary.AppendUvarint(b, f.offset)
 	}
 	if has&withInset != 0 {
 		b = append(binary.AppendUvarint(b, uint64(len(f.inset))), f.inset...)
 	}
-	if has&withSizedBody != 0 {
-		b = binary.AppendUvarint(b, uint64(len(f.body)))
-	}
 	return b
 }
 
-// parse fills the zero frame f, which then points into b, and reports whether b
-// is well formed.
-func (f *frame) parse(b []byte) bool {
-	if len(b) == 0 {
-		return false
-	}
-	r := reader{b: b, at: 1}
-	f.kind = frameKind(b[0] & kindMask)
-	if b[0]&hasReceipt != 0 {
-		f.credit, f.messages = r.uvarint(), r.uvarint()
-	}
-	has := layouts[f.kind]
+// parse fills the zero frame f, which then points into b, from what follows the
+// header h. It reports whether that is well formed.
+func (f *frame) parse(h header, b []byte) bool {
+	f.kind = h.kind()
+	has, r := layouts[f.kind], fieldReader{rest: b}
 	if has&withTag != 0 {
-		f.tag = r.uint64()
-		if b[0]&hasData != 0 {
-			f.data = r.uint64()
+		f.tag, f.data, r.rest = splitTag(h, b)
+		r.short = r.rest == nil
+	}
+	if has&withSlot != 0 {
+		if slot := r.bytes(1); slot != nil {
+			f.slot = uint64(slot[0])
 		}
 	}
 	if has&withNumber != 0 {
@@ -175,72 +200,40 @@ func (f *frame) parse(b []byte) bool {
 	}
 	if has&withRef != 0 {
 		if ref := r.bytes(4 + 16); ref != nil {
-			f.ref = region.Ref{ID: binary.LittleEndian.Uint32(ref), Token: [16]byte(ref[4:])}
+			f.ref = region.Ref{ID: le.Uint32(ref), Token: [16]byte(ref[4:])}
 		}
+	}
+	if has&withOffset != 0 {
+		f.offset = r.uvarint()
 	}
 	if has&withInset != 0 {
 		f.inset = r.bytes(r.uvarint())
 	}
-	if has&withSizedBody != 0 {
-		f.body = r.bytes(r.uvarint())
-	} else if has&withBody != 0 {
-		f.body = b[r.at:]
-	}
+	f.body = r.rest
 	return !r.short
 }
 
-// parseEager is parse for the eager frame b, which is by far the commonest kind.
-// body is nil unless b is well formed.
-func parseEager(b []byte) (r receipt, tag, data uint64, body []byte) {
-	first, b := b[0], b[1:]
-	if first&hasReceipt != 0 {
-		var n, m int
-		if r.credit, n = binary.Uvarint(b); n > 0 {
-			r.messages, m = binary.Uvarint(b[n:])
-		}
-		if m <= 0 {
-			return r, 0, 0, nil
-		}
-		b = b[n+m:]
-	}
-	switch {
-	case first&hasData == 0 && len(b) >= 8:
-		return r, binary.LittleEndian.Uint64(b), 0, b[8:]
-	case len(b) >= 16:
-		return r, binary.LittleEndian.Uint64(b), binary.LittleEndian.Uint64(b[8:]), b[16:]
-	}
-	return r, 0, 0, nil
-}
-
-// reader gives zeros once it has run out.
-type reader struct {
-	b     []byte
-	at    int
+// fieldReader gives zeros once it has run out.
+type fieldReader struct {
+	rest  []byte
 	short bool
 }
 
-func (r *reader) bytes(n uint64) []byte {
-	if n > uint64(len(r.b)-r.at) {
+func (r *fieldReader) bytes(n uint64) (b []byte) {
+	if n > uint64(len(r.rest)) {
 		r.short = true
 		return nil
 	}
-	r.at += int(n)
-	return r.b[r.at-int(n) : r.at]
+	b, r.rest = r.rest[:n], r.rest[n:]
+	return b
 }
 
-func (r *reader) uint64() uint64 {
-	if b := r.bytes(8); b != nil {
-		return binary.LittleEndian.Uint64(b)
-	}
-	return 0
-}
-
-func (r *reader) uvarint() uint64 {
-	v, n := binary.Uvarint(r.b[r.at:])
+func (r *fieldReader) uvarint() uint64 {
+	v, n := binary.Uvarint(r.rest)
 	if n <= 0 {
 		r.short = true
 		return 0
 	}
-	r.at += n
+	r.rest = r.rest[n:]
 	return v
 }

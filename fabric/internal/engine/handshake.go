@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/text"
 )
 
 // dialStagger is how long one address has to answer before the next is tried too.
@@ -62,13 +60,14 @@ func (d *Dial) tryNext() {
 	e := d.service.engine
 	for len(d.untried) > 0 {
 		p := e.newPeer()
-		conn, err := e.device.Dial(d.untried[0], (*events)(p))
+		conn, err := e.network.Dial(d.untried[0], (*events)(p))
 		d.untried = d.untried[1:]
 		if err != nil {
 			d.note(err)
 			continue
 		}
-		p.conn, p.dial, e.queued = conn, d, true
+		p.attach(e.network, conn)
+		p.dial, e.queued = d, true
 		d.racers = append(d.racers, p)
 		e.startTimer(&d.stagger, dialStagger, d.tryNext)
 		return
@@ -145,7 +144,7 @@ func (p *Peer) connected() {
 	p.join(d.service)
 	p.state = greeting
 	p.conn.Admit() // this side chose the listener, whose first access may overtake its welcome
-	p.control(frame{kind: frameHello, number: version, inset: []byte(d.name), body: d.hello})
+	p.control(frame{kind: frameHello, inset: []byte(d.name), body: d.hello})
 	// A little longer than the listener gives Admit, so that its answer says why.
 	timeout := p.timeout()
 	p.giveUpAfter(timeout+timeout/8, func() {
@@ -156,7 +155,8 @@ func (p *Peer) connected() {
 
 func (e *Engine) accept(conn transport.Conn) transport.Events {
 	p := e.newPeer()
-	p.conn, p.state = conn, listening
+	p.attach(e.network, conn)
+	p.state = listening
 	p.giveUpAfter(p.timeout(), func() { p.reject(rejectedByAdmit, "no hello reached it within its PeerTimeout") })
 	return (*events)(p)
 }
@@ -167,7 +167,7 @@ func (p *Peer) handshake(f *frame) {
 		p.violated("its hello is too long")
 	case p.state == listening && f.kind == frameHello:
 		p.onHello(f)
-	case p.state == greeting && f.kind == frameWelcome && f.number == version:
+	case p.state == greeting && f.kind == frameWelcome:
 		d := p.dial
 		p.dial, p.hello = nil, bytes.Clone(f.body)
 		p.becomeOpen()
@@ -184,8 +184,6 @@ func (p *Peer) onHello(f *frame) {
 	s := e.named[string(f.inset)]
 	full := e.budget.roomForPeer()
 	switch {
-	case f.number < 1:
-		p.reject(rejectedVersion, fmt.Sprintf("it speaks version %d of the messages", version))
 	case s == nil:
 		p.reject(rejectedNoService, fmt.Sprintf("no service %.80q is open there", f.inset))
 	case full != nil:
@@ -220,7 +218,7 @@ func (p *Peer) admit(reply []byte, err error) {
 		p.reject(rejectedLimit, fmt.Sprintf("Admit's reply of %d bytes is over the limit of %d", len(reply), MaxHello))
 	default:
 		p.conn.Admit()
-		p.control(frame{kind: frameWelcome, number: version, body: reply})
+		p.control(frame{kind: frameWelcome, body: reply})
 		p.becomeOpen()
 		s.unaccepted.Push(&p.acceptLink, p)
 		if s.OnAccept != nil {
@@ -236,37 +234,19 @@ func (p *Peer) becomeOpen() {
 }
 
 func (p *Peer) reject(code uint64, reason string) {
-	text := []byte(reason[:min(len(reason), MaxHello)])
+	reason = reason[:min(len(reason), MaxHello)]
 	p.owed = 0
-	p.control(frame{kind: frameReject, code: code, inset: text})
-	p.windDown(transport.Faultf(transport.ErrRejected, "this side rejected the peer: %s", printable(text)))
+	p.control(frame{kind: frameReject, code: code, inset: []byte(reason)})
+	p.windDown(transport.Faultf(transport.ErrRejected, "this side rejected the peer: %s", text.Escape(reason)))
 }
 
 func rejection(code uint64, reason []byte) error {
-	text := printable(reason[:min(len(reason), MaxHello)])
+	said := text.Escape(string(reason[:min(len(reason), MaxHello)]))
 	switch code {
 	case rejectedNoService:
-		return transport.Faultf(transport.ErrRefused, "%s", text).Try("check the name after the '/'")
+		return transport.Faultf(transport.ErrRefused, "%s", said).Try("check the name after the '/'")
 	case rejectedLimit:
-		return transport.Faultf(transport.ErrLimit, "at the listener, %s", text)
-	case rejectedVersion:
-		return transport.Faultf(transport.ErrUnsupported, "the listener cannot talk to this xfab: %s", text).Try("upgrade the older side")
+		return transport.Faultf(transport.ErrLimit, "at the listener, %s", said)
 	}
-	return transport.RejectionError{Reason: text}
-}
-
-// printable escapes what could break a line or steer a terminal.
-func printable(text []byte) string {
-	var b strings.Builder
-	for len(text) > 0 {
-		r, n := utf8.DecodeRune(text)
-		if r != utf8.RuneError && strconv.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			quoted := strconv.QuoteToASCII(string(text[:n]))
-			b.WriteString(quoted[1 : len(quoted)-1])
-		}
-		text = text[n:]
-	}
-	return b.String()
+	return transport.RejectionError{Reason: said}
 }

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
-	"github.com/xfab-io/xfab/fabric/internal/transport/self"
+	"github.com/xfab-io/xfab/fabric/test/memnet"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -22,10 +22,11 @@ type tester interface {
 // world is some engines on a network in memory, with a clock that tests move.
 type world struct {
 	tester
-	net     self.Network
+	net     memnet.Network
 	now     mono.Time
 	engines []*Engine
-	wrap    func(transport.Backend) transport.Backend // if set, stands between an engine and its device
+	wiring
+	wrap func(transport.Transport) transport.Transport // if set, stands between an engine and its device
 }
 
 func newWorld(t tester) *world {
@@ -50,8 +51,8 @@ func (w *world) open(cfg Config) *Engine {
 	w.Helper()
 	cfg.Listen, cfg.Now, cfg.Backend.PeerTimeout = true, w.now, testTimeout
 	cfg.Seed[0] = byte(len(w.engines))
-	e, err := New(cfg, func(cfg transport.Config) (transport.Backend, error) {
-		device, err := w.net.Open(cfg)
+	e, err := New(cfg, func(cfg transport.Config) (transport.Transport, error) {
+		device, err := w.openDevice(cfg)
 		if w.wrap != nil {
 			device = w.wrap(device)
 		}
@@ -74,7 +75,7 @@ func (w *world) run(engines ...*Engine) {
 			if busy, _ := e.Poll(); busy {
 				idle = false
 			}
-			e.Transmit()
+			e.Flush()
 		}
 		if idle {
 			return
@@ -116,7 +117,7 @@ func (w *world) dial(from *Engine, addrs ...netip.AddrPort) *outcome {
 // connect returns the dialer's peer and the listener's.
 func (w *world) connect(from, to *Engine) (out, in *Peer) {
 	w.Helper()
-	o := w.dial(from, to.device.Addr())
+	o := w.dial(from, to.network.Addr())
 	w.run()
 	w.ended(o, nil)
 	in, err := to.Root().Accept()
@@ -147,7 +148,7 @@ func (w *world) pending(op *Op, waitingFor string) {
 
 func (w *world) share(e *Engine, size int) ([]byte, region.Key) {
 	w.Helper()
-	r, err := e.Register(make([]byte, size), region.Read|region.Write|region.Atomic)
+	r, err := e.Register(make([]byte, size), region.Read|region.Write|region.Atomic, nil)
 	w.must(err)
 	return r.Bytes, region.NewKey(r.Ref, uint64(size), r.Access)
 }
@@ -178,7 +179,7 @@ func (w *world) closeAll() {
 		w.run()
 		s := e.root
 		if b := e.budget; o.calls != 1 || b.committed != 0 || b.held != 0 || b.peers != 0 || b.borrowers.Len() != 0 ||
-			len(e.timers) != 0 || e.regions.Len() != e.registered ||
+			e.timers.Len() != 0 || e.regions.Len() != e.registered ||
 			s.peers.Len()+s.unaccepted.Len()+s.unreceived.Len()+s.pending.Len()+len(s.claims)+len(s.shapes) != 0 {
 			w.Fatalf("after Close (%+v) something is left: %+v, %+v", o, b, s)
 		}
@@ -187,18 +188,19 @@ func (w *world) closeAll() {
 
 // rawPeer speaks frames to an engine by hand.
 type rawPeer struct {
-	device transport.Backend
+	device transport.Transport
 	conn   transport.Conn
 	got    []frame
+	unread []byte
 	ended  bool
 }
 
 func (w *world) rawDial(to *Engine) *rawPeer {
 	r := new(rawPeer)
 	var err error
-	r.device, err = w.net.Open(transport.Config{Regions: region.NewTable([32]byte{})})
+	r.device, err = w.openDevice(transport.Config{Regions: region.NewTable([32]byte{})})
 	w.must(err)
-	r.conn, err = r.device.Dial(to.device.Addr(), r)
+	r.conn, err = r.device.Dial(to.network.Addr(), r)
 	w.must(err)
 	w.run()
 	return r
@@ -206,7 +208,7 @@ func (w *world) rawDial(to *Engine) *rawPeer {
 
 func (w *world) say(r *rawPeer, frames ...frame) {
 	for _, f := range frames {
-		r.conn.Send(f.appendHead(nil), f.body)
+		r.conn.Send(f.marshal(), nil)
 	}
 	w.run()
 	r.device.Poll()
@@ -218,10 +220,28 @@ func (r *rawPeer) Writable()                {}
 func (r *rawPeer) Completed(*transport.RMA) {}
 func (r *rawPeer) Ended(error)              { r.ended = true }
 
-func (r *rawPeer) Message(b []byte) {
-	var f frame
-	f.parse(append([]byte(nil), b...))
-	r.got = append(r.got, f)
+func (r *rawPeer) Skipped(n int, _ region.Verdict) { r.Received(make([]byte, n)) }
+
+func (r *rawPeer) Received(b []byte) int {
+	r.unread = append(r.unread, b...)
+	for f := new(frame); len(r.unread) >= len(header{}); f = new(frame) {
+		end := len(header{}) + header(r.unread).length()
+		if end > len(r.unread) {
+			break
+		}
+		f.unmarshal(r.unread[:end])
+		r.got, r.unread = append(r.got, *f), r.unread[end:]
+	}
+	return 0
 }
 
-var plainHello = frame{kind: frameHello, number: version, receipt: receipt{credit: 1 << 20}}
+// rawConnect returns a raw peer that e has admitted, and e's peer for it.
+func (w *world) rawConnect(e *Engine) (*rawPeer, *Peer) {
+	raw := w.rawDial(e)
+	w.say(raw, plainCredit, plainHello)
+	p, err := e.root.Accept()
+	w.must(err)
+	return raw, p
+}
+
+var plainCredit, plainHello = frame{kind: frameCredit, number: 1 << 20}, frame{kind: frameHello}

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"math/bits"
 	"sync"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
@@ -13,8 +12,8 @@ type message struct {
 	from      *Peer
 	tag, data uint64
 	length    int
-	order     uint64 // its place among all messages, and its name when claimed
-	payload   []byte
+	order     uint64            // its place among all messages, and its name when claimed
+	buffer    *container.Buffer // nil if the message has no bytes here
 
 	// An offer has a number, which is never zero, and no payload.
 	number    uint64
@@ -27,32 +26,23 @@ type message struct {
 	allLink, peerLink, tagLink, peerTagLink container.Link[message]
 }
 
-// messagePools keeps messages with their buffers, by size class.
-var messagePools [8*8 + 2]sync.Pool
-
-// sizeClass rounds n, which is at most MaxEager, up to one of eight steps in each doubling.
-func sizeClass(n int) (class, size int) {
-	const smallest = 64
-	switch {
-	case n == 0:
-		return 0, 0
-	case n <= smallest:
-		return 1, smallest
-	}
-	shift := bits.Len(uint(n-1)) - 4
-	steps := (n-1)>>shift + 1 // 9 to 16
-	return 8*(shift-3) + steps - 7, steps << shift
-}
+var messages = sync.Pool{New: func() any { return new(message) }}
 
 func (p *Peer) newMessage(tag, data uint64, payload []byte) *message {
-	class, size := sizeClass(len(payload))
-	m, _ := messagePools[class].Get().(*message)
-	if m == nil {
-		m = &message{payload: make([]byte, 0, size)}
-	}
+	m := messages.Get().(*message)
 	m.from, m.tag, m.data, m.length, m.order = p, tag, data, len(payload), p.engine.next()
-	m.payload = append(m.payload, payload...)
+	if len(payload) > 0 {
+		m.buffer = container.NewBuffer(len(payload))
+		m.buffer.Bytes = append(m.buffer.Bytes, payload...)
+	}
 	return m
+}
+
+func (m *message) payload() []byte {
+	if m.buffer == nil {
+		return nil
+	}
+	return m.buffer.Bytes
 }
 
 func (m *message) describe() Message {
@@ -68,7 +58,7 @@ func (m *message) unlink() {
 
 // discard frees m and its credit.
 func (m *message) discard() {
-	p, n := m.from, len(m.payload)
+	p, n := m.from, len(m.payload())
 	m.unlink()
 	if m.claimed {
 		delete(p.service.claims, m.order)
@@ -76,9 +66,11 @@ func (m *message) discard() {
 	if m.number != 0 {
 		delete(p.offers, m.number)
 	}
-	m.from, m.payload, m.number, m.withdrawn, m.claimed = nil, m.payload[:0], 0, false, false
-	class, _ := sizeClass(n)
-	messagePools[class].Put(m)
+	if m.buffer != nil {
+		m.buffer.Free()
+	}
+	m.from, m.buffer, m.number, m.withdrawn, m.claimed = nil, nil, 0, false, false
+	messages.Put(m)
 	p.refund(n + overhead)
 }
 

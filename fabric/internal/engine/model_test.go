@@ -87,8 +87,9 @@ func TestMatchingAgreesWithTwoLists(t *testing.T) {
 // arrives whole and at most once, exactly once if its send succeeded, and never if
 // its send failed beyond doubt.
 func TestRandomTrafficLosesNothing(t *testing.T) {
-	for seed := range seeds(60) {
+	for seed := range seeds(90) {
 		random, w := rand.New(rand.NewPCG(seed, 1)), newWorld(t)
+		w.mode, w.cut = mode(seed%3), []int{0, 0, 61, 1400}[seed%4]
 		receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{Budget: MinBudget})
 		_, key := w.share(receiver, 8<<10)
 		var out [5]*Peer
@@ -136,12 +137,12 @@ func TestRandomTrafficLosesNothing(t *testing.T) {
 				closes[i] = new(outcome)
 				out[i].Close(closes[i].done)
 			default:
-				w.now = w.now.Add(patience / 4)
+				w.now = w.now.Add(catchUpTime / 4)
 				w.engines[random.IntN(2)].Poll()
 			}
 			w.audit(receiver)
 		}
-		for w.wait(patience); receiver.root.Activity().Unreceived > 0; w.wait(patience) {
+		for w.wait(catchUpTime); receiver.root.Activity().Unreceived > 0; w.wait(catchUpTime) {
 			receive()
 		}
 		if op := sender.root.Activity().Oldest; op != nil {

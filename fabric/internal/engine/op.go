@@ -67,6 +67,7 @@ type Op struct {
 	loan                     *region.Region
 	fetching                 *message
 	rma                      transport.RMA
+	transfer                 transfer
 	accessLink, sequenceLink container.Link[Op]
 }
 
@@ -128,7 +129,6 @@ func (s *Service) Post(op *Op) {
 	} else {
 		p.post(op)
 	}
-	e.settle()
 }
 
 func (s *Service) check(op *Op) error {
@@ -183,13 +183,8 @@ func (op *Op) finish(err error) {
 }
 
 // Cancel asks op to end early with err. It may end later, or with its own outcome.
+// It ends no other operation unless op's peer is open or being admitted.
 func (e *Engine) Cancel(op *Op, err error) {
-	e.cancel(op, err)
-	e.settle()
-}
-
-// cancel ends no other operation unless op's peer is open or being admitted.
-func (e *Engine) cancel(op *Op, err error) {
 	if op.stage == idle || op.cancelled != nil {
 		return
 	}

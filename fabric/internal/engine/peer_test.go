@@ -15,7 +15,7 @@ func TestDialTriesEveryAddressAndIsAdmittedOnce(t *testing.T) {
 	w := newWorld(t)
 	dialer, silent, listener := w.open(Config{}), w.open(Config{}), w.open(Config{})
 	closed := netip.MustParseAddrPort("127.0.0.1:999")
-	o := w.dial(dialer, closed, silent.device.Addr(), listener.device.Addr(), listener.device.Addr())
+	o := w.dial(dialer, closed, silent.network.Addr(), listener.network.Addr(), listener.network.Addr())
 	w.wait(dialStagger, dialer, listener)
 	w.ended(o, nil)
 	w.wait(dialStagger)
@@ -34,7 +34,7 @@ func TestAdmit(t *testing.T) {
 	var asked *Peer
 	listener.root.OnAdmit = func(p *Peer) { asked = p }
 	dial := func() (*outcome, *Op) {
-		o := w.dial(dialer, listener.device.Addr())
+		o := w.dial(dialer, listener.network.Addr())
 		w.run()
 		early := post(listener, Request{Kind: Send, Peer: asked})
 		w.pending(early, "Admit to return")
@@ -74,31 +74,33 @@ func TestNewerPeerIsUnderstood(t *testing.T) {
 	e := w.open(Config{})
 	raw := w.rawDial(e)
 	recv := post(e, Request{Kind: Recv})
-	w.say(raw, frame{kind: frameHello, number: version + 7, code: 0xff}, frame{kind: firstOptional + 3}, frame{kind: frameEager})
-	if w.finished(recv, nil); len(raw.got) != 1 || raw.got[0].kind != frameWelcome || raw.got[0].number != version || raw.got[0].code != 0 {
+	w.say(raw, frame{kind: firstOptional}, plainHello, frame{kind: firstOptional + 3, body: []byte("new")}, frame{kind: frameMessage})
+	if w.finished(recv, nil); len(raw.got) != 2 || raw.got[0].kind != frameCredit || raw.got[1].kind != frameWelcome {
 		t.Fatalf("the answer is %+v", raw.got)
 	}
 }
 
 func TestPeerThatBreaksTheProtocolIsCutOff(t *testing.T) {
-	long := frame{kind: frameEager, body: make([]byte, MaxEager)}
+	long := frame{kind: frameMessage, body: make([]byte, MaxEager)}
 	for name, frames := range map[string][]frame{
 		"unknown kind":     {{kind: firstOptional - 1}},
 		"second hello":     {plainHello},
-		"long eager":       {{kind: frameEager, body: make([]byte, MaxEager+1)}},
-		"long offer":       {{kind: frameOffer, number: MaxSize + 1}},
+		"long eager":       {{kind: frameMessage, body: make([]byte, MaxEager+1)}},
+		"long offer":       {{kind: frameRendezvous, number: MaxSize + 1}},
 		"overdraft":        {long, long},
-		"false receipt":    {{kind: frameReceipt, receipt: receipt{messages: 1}}},
-		"endless credit":   {{kind: frameReceipt, receipt: receipt{credit: 1 << 63}}},
+		"false receipt":    {{kind: frameCredit, number: plainCredit.number, code: 1}},
+		"endless credit":   {{kind: frameCredit, number: 1 << 63}},
 		"false release":    {{kind: frameRelease, number: 1 << 40}},
+		"unasked `done`":   {{kind: frameDone}},
+		"unasked data":     {{kind: frameReadData, body: []byte{1}}},
+		"long access":      {{kind: frameRead, number: MaxSize + 1}},
+		"wrong length":     {{kind: frameWrite, number: 2, body: []byte{1}}},
 		"unasked `placed`": {{kind: framePlaced}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
 			e := w.open(Config{Budget: MinBudget})
-			raw := w.rawDial(e)
-			w.say(raw, plainHello)
-			p, _ := e.root.Accept()
+			raw, p := w.rawConnect(e)
 			w.say(raw, frames...)
 			w.want(p.Err(), transport.ErrPeerLost)
 			w.closeAll()
@@ -155,6 +157,38 @@ func TestCloseTellsTheTruth(t *testing.T) {
 	var all outcome
 	a.Close(all.done)
 	w.ended(&all, transport.ErrPeerClosed)
+}
+
+// A header counts up to 255 arrivals, and more must not be lost or wrap around.
+func TestCloseTellsTheTruthAfterManyMessages(t *testing.T) {
+	for _, n := range []int{maxArrived, maxArrived + 1, maxArrived + 2, 2*maxArrived + 2, 600} {
+		for _, late := range []bool{false, true} {
+			w := newWorld(t)
+			a, b := w.open(Config{}), w.open(Config{})
+			out, in := w.connect(a, b)
+			for range n {
+				w.finished(post(a, Request{Kind: Send, Peer: out}), nil)
+			}
+			if w.run(); in.unreported != uint64(n) {
+				t.Fatalf("only %d of %d messages came between two frames", in.unreported, n)
+			}
+			if n%2 == 0 {
+				w.finished(post(b, Request{Kind: Send, Peer: in}), nil)
+			}
+			var o outcome
+			var want error
+			if late {
+				in.Close(func(error) {})
+				w.finished(post(a, Request{Kind: Send, Peer: out}), nil)
+				want = transport.ErrPeerClosed
+			}
+			out.Close(o.done)
+			w.run()
+			if w.ended(&o, want); out.confirmed != uint64(n) {
+				t.Fatalf("%d of %d messages are confirmed", out.confirmed, n)
+			}
+		}
+	}
 }
 
 func TestWithdrawnMessage(t *testing.T) {
@@ -240,9 +274,11 @@ func TestFenceAndMessageWaitForEarlierAccesses(t *testing.T) {
 
 // slowRelease is a device that, like hardware, lets go of memory only later.
 type slowRelease struct {
-	transport.Backend
+	transport.Transport
 	held []*region.Region
 }
+
+func (d *slowRelease) Register(*region.Region) error { return nil }
 
 func (d *slowRelease) Deregister(r *region.Region) bool {
 	d.held = append(d.held, r)
@@ -252,8 +288,8 @@ func (d *slowRelease) Deregister(r *region.Region) bool {
 func TestSendWaitsForTheDeviceToLetGo(t *testing.T) {
 	w, device := newWorld(t), new(slowRelease)
 	receiver := w.open(Config{})
-	w.wrap = func(b transport.Backend) transport.Backend {
-		device.Backend = b
+	w.wrap = func(b transport.Transport) transport.Transport {
+		device.Transport = b
 		return device
 	}
 	sender := w.open(Config{})

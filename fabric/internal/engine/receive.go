@@ -147,7 +147,7 @@ func (s *Service) give(op *Op, m *message) {
 		found.Claim = m.order
 		op.Message = found
 		op.finish(nil)
-	case m.number == 0 && region.Copy(op.Buf, m.payload) != region.OK:
+	case m.number == 0 && region.Copy(op.Buf, m.payload()) != region.OK:
 		if op.finish(transport.ErrBuffer); !m.claimed {
 			s.place(m)
 		}
@@ -160,7 +160,7 @@ func (s *Service) give(op *Op, m *message) {
 		op.finish(p.err)
 	case m.withdrawn:
 		m.discard()
-		p.control(frame{kind: frameReceipt})
+		p.grantCredit()
 		op.finish(errWithdrawn)
 	default:
 		s.track(op)

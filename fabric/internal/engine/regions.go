@@ -16,31 +16,40 @@ type release struct {
 // Regions counts the regions that Register has opened.
 func (e *Engine) Regions() int { return e.registered }
 
-// Register opens buf to peers.
-func (e *Engine) Register(buf []byte, access region.Access) (*region.Region, error) {
+// CheckRegion tells whether buf can be a region with those rights.
+func CheckRegion(buf []byte, access region.Access) error {
 	switch {
 	case access == 0 || access&^(region.Read|region.Write|region.Atomic) != 0:
-		return nil, transport.Faultf(transport.ErrInvalid, "%#x is not a set of rights", uint8(access)).
+		return transport.Faultf(transport.ErrInvalid, "%#x is not a set of rights", uint8(access)).
 			Try("combine rma.Read, rma.Write and rma.Atomic")
 	case access&region.Atomic != 0 && len(buf) > 0 && !region.Aligned(buf):
-		return nil, transport.Faultf(transport.ErrInvalid, "memory for atomics must start on an 8-byte boundary").Try("use Alloc")
-	case e.registered >= MaxRegions:
+		return transport.Faultf(transport.ErrInvalid, "memory for atomics must start on an 8-byte boundary").Try("use Alloc")
+	}
+	return nil
+}
+
+// Register opens buf, which has passed CheckRegion, to peers. pinned is nil, or
+// from the network's Pin.
+func (e *Engine) Register(buf []byte, access region.Access, pinned any) (*region.Region, error) {
+	if e.registered >= MaxRegions {
 		return nil, transport.Faultf(transport.ErrLimit, "the limit of %d open regions is reached", MaxRegions).
 			Try("close some, or register fewer and larger ones")
 	}
-	r := &region.Region{Bytes: buf, Access: access}
-	if err := e.expose(r); err != nil {
+	r := &region.Region{Bytes: buf, Access: access, Device: pinned}
+	if err := e.expose(r, e.network); err != nil {
 		return nil, err
 	}
 	e.registered++
 	return r, nil
 }
 
-func (e *Engine) expose(r *region.Region) error {
+// expose opens r to the peers on t, and to those whose accesses come as frames.
+func (e *Engine) expose(r *region.Region, t transport.Transport) (err error) {
 	e.regions.Add(r)
-	err := e.device.Register(r)
-	if err != nil {
-		e.regions.Remove(r)
+	if registrar, ok := t.(transport.Registrar); ok {
+		if err = registrar.Register(r); err != nil {
+			e.regions.Remove(r)
+		}
 	}
 	return err
 }
@@ -49,7 +58,7 @@ func (e *Engine) expose(r *region.Region) error {
 // It is called once for a region.
 func (e *Engine) Deregister(r *region.Region, done func()) {
 	e.registered--
-	if e.conceal(r) {
+	if e.conceal(r, e.network) {
 		done()
 	} else {
 		e.awaitRelease(r, done)
@@ -57,9 +66,11 @@ func (e *Engine) Deregister(r *region.Region, done func()) {
 }
 
 // conceal undoes expose, and reports whether the memory is free already.
-func (e *Engine) conceal(r *region.Region) bool {
+func (e *Engine) conceal(r *region.Region, t transport.Transport) bool {
 	e.regions.Remove(r)
-	return e.device.Deregister(r)
+	e.revokeReads(r)
+	registrar, ok := t.(transport.Registrar)
+	return !ok || registrar.Deregister(r)
 }
 
 func (e *Engine) awaitRelease(r *region.Region, done func()) {

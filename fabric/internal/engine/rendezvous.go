@@ -29,16 +29,14 @@ func (p *Peer) offer(op *Op) bool {
 	if len(payload) == 0 {
 		loan.Bytes = oneByte
 	}
-	if p.isSelf {
-		e.regions.Add(loan)
-	} else if err := e.expose(loan); err != nil {
+	if err := e.expose(loan, p.transport); err != nil {
 		op.InDoubt = op.placed
 		op.finish(err)
 		return true
 	}
 	op.loan = loan
 	// With the loan made there is no going back, so the frame may wait in the backlog.
-	p.control(frame{kind: frameOffer, tag: op.Tag, data: op.Data, number: uint64(len(payload)), ref: op.loan.Ref})
+	p.control(frame{kind: frameRendezvous, tag: op.Tag, data: op.Data, number: uint64(len(payload)), ref: op.loan.Ref})
 	op.queueLink.Remove()
 	op.stage, op.number = offering, p.spend(0)
 	if p.offered == nil {
@@ -73,10 +71,10 @@ func (p *Peer) fetch(op *Op, m *message) {
 	}
 	op.stage, op.fetching, m.fetching = fetching, m, true
 	op.rma = transport.RMA{Verb: transport.Read, Ref: m.ref, Buf: buf, Once: true, Owner: op}
-	if p.engine.queued = true; !m.claimed {
+	if !m.claimed {
 		p.watchFetch(op)
 	}
-	p.conn.Post(&op.rma)
+	p.startAccess(op)
 }
 
 func (p *Peer) fetched(op *Op) {
@@ -130,7 +128,7 @@ func (p *Peer) fetched(op *Op) {
 	}
 }
 
-// answer is control for a frame that means nothing after a farewell.
+// answer is control for a frame that means nothing after a close frame.
 func (p *Peer) answer(f frame) {
 	if p.state == open {
 		p.control(f)
@@ -163,7 +161,7 @@ func (p *Peer) onWithdraw(f *frame) {
 	}
 	if m.withdrawn = true; !m.fetching && !m.claimed {
 		m.discard()
-		p.control(frame{kind: frameReceipt})
+		p.grantCredit()
 	}
 }
 
@@ -172,9 +170,7 @@ func (p *Peer) endLoan(op *Op, err error) {
 	e := p.engine
 	delete(p.offered, op.number)
 	op.InDoubt = err != nil && (op.placed || op.loan.Reached)
-	if p.isSelf {
-		e.regions.Remove(op.loan)
-	} else if !e.conceal(op.loan) {
+	if !e.conceal(op.loan, p.transport) {
 		op.stage = releasing
 		e.awaitRelease(op.loan, func() {
 			op.loan = nil

@@ -6,12 +6,7 @@ package engine
 
 // TrySend sends an eager message without an Op, if nothing is in its way.
 func (p *Peer) TrySend(tag, data uint64, payload []byte) bool {
-	if p.state != open || p.blocked || p.outbox.Len() > 0 || p.accesses.Len() > 0 ||
-		!p.affords(payload) || !p.putEager(tag, data, payload) {
-		return false
-	}
-	p.engine.settle()
-	return true
+	return p.state == open && p.outbox.Len() == 0 && p.accesses.Len() == 0 && p.affords(payload) && p.putEager(tag, data, payload)
 }
 
 func (p *Peer) affords(payload []byte) bool {
@@ -19,7 +14,10 @@ func (p *Peer) affords(payload []byte) bool {
 }
 
 func (p *Peer) putEager(tag, data uint64, payload []byte) bool {
-	if !p.put(appendTag(appendStart(p.engine.head[:0], frameEager, p.receipt(), data), tag, data), payload) {
+	if p.owed > p.window/8 && !p.blocked {
+		p.grantCredit() // It rides with the message, sooner than it would go alone.
+	}
+	if !p.put(appendTag(p.engine.head[:0], frameMessage, tag, data), payload) {
 		return false
 	}
 	p.lastEager = p.spend(len(payload))

@@ -111,12 +111,15 @@ func (s *Service) Accept() (*Peer, error) {
 func (s *Service) Peers() []*Peer {
 	var peers []*Peer
 	for p := range s.peers.All {
-		if p.welcomed && p.state != ended && !p.isSelf {
+		if p.welcomed && p.state != ended && p.remote() {
 			peers = append(peers, p)
 		}
 	}
 	return peers
 }
+
+// remote is false for Self, which counts as no peer of its service.
+func (p *Peer) remote() bool { return p != p.service.self }
 
 // Self returns the peer that leads to s itself. One that was closed is replaced.
 func (s *Service) Self() *Peer {
@@ -125,19 +128,21 @@ func (s *Service) Self() *Peer {
 		return s.self
 	}
 	p := e.newPeer()
-	s.self, p.isSelf, p.service = p, true, s
+	s.self, p.service = p, s
 	if s.closed {
 		p.state, p.err = ended, errServiceClosed
 		return p
 	}
-	if e.mirror == nil {
-		e.mirror = self.NewMirror(e.device.Addr(), e.regions)
+	if e.self == nil {
+		e.self = new(self.Transport)
+		e.transports = append(e.transports, e.self)
 	}
-	p.conn = e.mirror.Reflect((*events)(p))
-	p.conn.Admit()
+	conn, _ := e.self.Dial(e.network.Addr(), (*events)(p)) // never fails
+	p.attach(e.self, conn)
 	p.join(s)
-	p.state, p.welcomed = open, true
-	p.credit, p.owed = p.owed, 0
+	p.grantCredit()
+	p.becomeOpen()
+	e.self.Poll() // so that the first Send finds that credit
 	return p
 }
 
@@ -158,7 +163,7 @@ func (s *Service) Close(done func(error)) {
 	for op := s.pending.Last(); op != nil; {
 		// A receive that is fetching ends when its peer does.
 		older := op.pendingLink.Prev()
-		s.engine.cancel(op, errServiceClosed)
+		s.engine.Cancel(op, errServiceClosed)
 		op = older
 	}
 	all := gather{left: 1, done: func(err error) {
@@ -176,5 +181,4 @@ func (s *Service) Close(done func(error)) {
 		p.close(errServiceClosed, all.one)
 	}
 	all.one(nil)
-	s.engine.settle()
 }

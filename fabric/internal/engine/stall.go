@@ -49,7 +49,7 @@ func (p *Peer) watchFetch(op *Op) {
 	p.lastFetch = p.engine.next()
 	p.unanswered = cmp.Or(p.unanswered, p.lastFetch)
 	p.fetches.Insert(&op.queueLink, op, func(a, b *Op) bool { return a.fetching.order < b.fetching.order })
-	if p.watch.fire == nil {
+	if p.watch.Item == nil {
 		p.engine.startTimer(&p.watch, 0, p.checkStall)
 	}
 }

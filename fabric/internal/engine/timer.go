@@ -1,67 +1,29 @@
 package engine
 
 import (
-	"container/heap"
 	"time"
 
-	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/fabric/internal/container"
 )
 
-// timer bounds a handshake or a farewell. Operations have none.
-type timer struct {
-	at    mono.Time
-	fire  func() // nil while stopped
-	index int
-}
-
-type timerHeap []*timer
-
-func (h timerHeap) Len() int           { return len(h) }
-func (h timerHeap) Less(i, j int) bool { return h[i].at < h[j].at }
-
-func (h timerHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
-}
-
-func (h *timerHeap) Push(x any) {
-	t := x.(*timer)
-	t.index = len(*h)
-	*h = append(*h, t)
-}
-
-func (h *timerHeap) Pop() any {
-	last := len(*h) - 1
-	t := (*h)[last]
-	(*h)[last] = nil
-	*h = (*h)[:last]
-	return t
-}
-
-func (h timerHeap) due() mono.Time {
-	if len(h) == 0 {
-		return mono.Never
-	}
-	return h[0].at
-}
+// timer bounds a handshake or a stall. Operations have none. Its Item is nil while it is stopped.
+type timer = container.Timer[func()]
 
 func (e *Engine) startTimer(t *timer, after time.Duration, fire func()) {
-	e.stopTimer(t)
-	t.at, t.fire = e.now.Add(after), fire
-	heap.Push(&e.timers, t)
+	t.Item = fire
+	e.timers.Set(t, e.now.Add(after))
 }
 
 func (e *Engine) stopTimer(t *timer) {
-	if t.fire != nil {
-		t.fire = nil
-		heap.Remove(&e.timers, t.index)
-	}
+	t.Item = nil
+	e.timers.Stop(t)
 }
 
 func (e *Engine) runTimers() {
-	for e.timers.due() <= e.now {
-		fire := e.timers[0].fire
-		e.stopTimer(e.timers[0])
+	for e.timers.Due() <= e.now {
+		t := e.timers.First()
+		fire := t.Item
+		e.stopTimer(t)
 		fire()
 	}
 }

@@ -11,8 +11,8 @@ import (
 // Set exists only on Linux.
 type Set struct{}
 
-// New fails on this system.
-func New() (*Set, error) { return nil, errors.ErrUnsupported }
+// New returns a Set that does nothing, and leaves it to the transports to refuse this system.
+func New() (*Set, error) { return new(Set), nil }
 
 // Add fails on this system.
 func (*Set) Add(int) error { return errors.ErrUnsupported }

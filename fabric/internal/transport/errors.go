@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/xfab-io/xfab/internal/region"
 )
@@ -70,4 +71,17 @@ func VerdictError(v region.Verdict) error {
 		return verdictFaults[v]
 	}
 	return Faultf(ErrUnsupported, "the peer refused the access for a reason newer than this version of xfab (code %d)", v)
+}
+
+// SystemFault explains the failure of a system call that seldom fails.
+func SystemFault(action string, err error) error {
+	fault := Faultf(err, "cannot %s: %v", action, err)
+	switch {
+	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE):
+		fault.Kind = errors.Join(ErrLimit, err)
+		return fault.Try("close some files, or raise the limit (ulimit -n)")
+	case errors.Is(err, syscall.EAFNOSUPPORT), errors.Is(err, syscall.EPERM), errors.Is(err, syscall.EACCES):
+		return fault.Try("the kernel and any sandbox must allow AF_INET, AF_INET6 and AF_NETLINK sockets")
+	}
+	return fault
 }

@@ -3,7 +3,7 @@ package transport
 import "sync"
 
 // Opener opens a back end.
-type Opener func(Config) (Backend, error)
+type Opener func(Config) (Transport, error)
 
 var openers sync.Map // family → Opener
 

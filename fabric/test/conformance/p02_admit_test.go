@@ -3,6 +3,9 @@
 package conformance
 
 import (
+	"bytes"
+	"context"
+	"encoding/binary"
 	"errors"
 	"net/netip"
 	"strings"
@@ -10,6 +13,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
@@ -21,11 +25,16 @@ import (
 // earlyDialer stands between an engine and its back end, so that it can post
 // accesses before the listener's answer, which the API never does.
 type earlyDialer struct {
-	transport.Backend
+	transport.Transport
 	transport.Events
 	engine    *engine.Engine
 	conn      transport.Conn
+	sleeper   *poller.Set
+	connected bool
 	completed bool
+	received  int
+	// afterHello is sent as soon as the engine has said hello.
+	afterHello []byte
 }
 
 func newEarlyDialer(s *side) *earlyDialer {
@@ -35,11 +44,13 @@ func newEarlyDialer(s *side) *earlyDialer {
 	if open == nil {
 		open = udp.Open
 	}
-	var err error
+	sleeper, err := poller.New()
+	s.Must(err)
+	d.sleeper = sleeper
 	d.engine, err = engine.New(engine.Config{Now: mono.Now(), Backend: transport.Config{
-		Name: c.Backend, Device: c.Device, Secret: c.Secret, Options: c.Options, PeerTimeout: s.Time(5e9),
-	}}, func(cfg transport.Config) (transport.Backend, error) {
-		d.Backend, err = open(cfg)
+		Name: c.Backend, Device: c.Device, Secret: c.Secret, Options: c.Options, PeerTimeout: s.Time(5e9), Poller: sleeper,
+	}}, func(cfg transport.Config) (transport.Transport, error) {
+		d.Transport, err = open(cfg)
 		return d, err
 	})
 	s.Must(err)
@@ -48,36 +59,75 @@ func newEarlyDialer(s *side) *earlyDialer {
 
 func (d *earlyDialer) Dial(to netip.AddrPort, ev transport.Events) (_ transport.Conn, err error) {
 	d.Events = ev
-	d.conn, err = d.Backend.Dial(to, d)
+	d.conn, err = d.Transport.Dial(to, d)
 	return d.conn, err
 }
 
-func (d *earlyDialer) Completed(*transport.RMA) { d.completed = true }
+func (d *earlyDialer) Connected() {
+	d.connected = true
+	if d.Events.Connected(); d.afterHello != nil {
+		d.conn.Send(d.afterHello, nil)
+	}
+}
+
+func (d *earlyDialer) Received(b []byte) int {
+	d.received += len(b)
+	return d.Events.Received(b)
+}
+
+func (d *earlyDialer) Completed(op *transport.RMA) {
+	if d.completed = true; op.Owner != nil {
+		d.Events.Completed(op)
+	}
+}
+
+// requestFrame is the engine's frame for an access to the first word.
+func requestFrame(verb transport.Verb, ref region.Ref) []byte {
+	const frameWrite = 18 // the other verbs follow
+	b := []byte{frameWrite + byte(verb-transport.Write), 0, 0, 0, 0, 8}
+	if verb == transport.CompareSwap {
+		b = append(b, 0)
+	}
+	b = append(append(binary.LittleEndian.AppendUint32(b, ref.ID), ref.Token[:]...), 0)
+	if verb == transport.Write {
+		b = append(b, pattern(1, 8)...)
+	}
+	b[2] = byte(len(b) - 4)
+	return b
+}
 
 func (d *earlyDialer) pollUntil(s *side, what string, holds func() bool) {
 	s.Eventually(what, func() bool {
 		d.engine.Poll()
-		d.engine.Transmit()
+		d.engine.Flush()
 		return holds()
 	})
 }
 
-func (d *earlyDialer) access(s *side, verb transport.Verb, key rma.Key) error {
-	op := transport.RMA{Verb: verb, Operand: 1}
-	if op.Ref, _, _ = (*region.Key)(&key).Parts(); verb.Needs() != region.Atomic {
+// refused has the transport take an access. Hardware must refuse it, and a direct request must go unanswered.
+func (d *earlyDialer) refused(s *side, verb transport.Verb, ref region.Ref) {
+	op := transport.RMA{Verb: verb, Ref: ref, Operand: 1, Alone: true}
+	if verb.Needs() != region.Atomic {
 		op.Buf = pattern(1, 8)
 	}
 	d.completed = false
-	d.conn.Post(&op)
-	d.pollUntil(s, "the access has ended", func() bool { return d.completed })
-	return op.Err
+	d.pollUntil(s, "the transport takes the access", func() bool { return d.connected && d.conn.(transport.RMAConn).Post(&op) })
+	enough := d.conn.Info().Retransmits + 4 // for the XDP program, and then for the process
+	d.pollUntil(s, "the access has ended, or was repeated", func() bool { return d.completed || d.conn.Info().Retransmits >= enough })
+	if d.completed && !errors.Is(op.Err, rma.ErrBadKey) || op.Buf != nil && !bytes.Equal(op.Buf, pattern(1, 8)) {
+		s.Errorf("an access with verb %d before admission gave %v", verb, op.Err)
+	}
 }
 
 func TestP02NoAccessBeforeAdmitHasAccepted(t *testing.T) {
 	play(t, func(s *side) {
-		s.Config.Admit = func(*fabric.Peer) ([]byte, error) {
-			s.Say("deciding")
-			s.Await("tried")
+		over := make(chan struct{})
+		defer close(over)
+		s.Config.Admit = func(p *fabric.Peer) ([]byte, error) {
+			if len(p.Hello()) > 0 {
+				<-over
+				return nil, errors.New("too eager")
+			}
 			return nil, nil
 		}
 		s.Listen()
@@ -88,23 +138,43 @@ func TestP02NoAccessBeforeAdmitHasAccepted(t *testing.T) {
 		s.Await("admitted")
 		multiproc.Equal(s, "the word", region.FetchAdd(r.Bytes(), 0), 1)
 	}, func(s *side) {
-		d, key := newEarlyDialer(s), s.Key("key")
+		d, key := newEarlyDialer(s), region.Key(s.Key("key"))
+		defer d.sleeper.Close()
 		defer func() { s.Must(d.Close()) }()
-		var admitted bool
-		d.engine.Root().Connect([]netip.AddrPort{netip.MustParseAddrPort(s.Address(0))}, "", nil, func(_ *engine.Peer, err error) {
-			admitted = err == nil
-		})
-		d.pollUntil(s, "Admit runs", func() bool { return s.Heard("deciding") })
-		for range 3 { // the first accesses may go before AF_XDP is proven
-			for verb := transport.Write; verb <= transport.CompareSwap; verb++ {
-				if err := d.access(s, verb, key); !errors.Is(err, rma.ErrBadKey) {
-					s.Errorf("an access with verb %d before admission gave %v", verb, err)
-				}
+		ref, _, _ := key.Parts()
+		var peer *engine.Peer
+		var failure error
+		dial := func(hello, afterHello []byte) *engine.Dial {
+			peer, failure, d.connected, d.afterHello = nil, nil, false, afterHello
+			return d.engine.Root().Connect([]netip.AddrPort{netip.MustParseAddrPort(s.Address(0))}, "", hello, func(p *engine.Peer, err error) {
+				peer, failure = p, err
+			})
+		}
+		for verb := transport.Write; verb <= transport.CompareSwap; verb++ {
+			dial([]byte("eager"), requestFrame(verb, ref))
+			d.pollUntil(s, "the dialer is cut off", func() bool { return failure != nil })
+			if !errors.Is(failure, fabric.ErrPeerLost) || d.received > 0 {
+				s.Errorf("a frame with verb %d before admission got %d bytes, and %v", verb, d.received, failure)
 			}
 		}
-		s.Say("tried")
-		d.pollUntil(s, "the dialer is admitted", func() bool { return admitted })
-		s.Must(d.access(s, transport.FetchAdd, key))
+
+		hardware := transport.Lookup(strings.Split(s.Config.Backend, ":")[0]) != nil
+		direct := s.Config.Backend == "xdp" && s.Config.Secret == nil
+		for verb := transport.Write; verb <= transport.CompareSwap; verb++ {
+			if hardware || direct && verb != transport.Write {
+				attempt := dial([]byte("eager"), nil)
+				d.refused(s, verb, ref)
+				attempt.Cancel(context.Canceled)
+				d.pollUntil(s, "the access has ended", func() bool { return d.completed })
+			}
+		}
+
+		dial(nil, nil)
+		d.pollUntil(s, "the dialer is admitted", func() bool { return peer != nil })
+		add := &engine.Op{Request: engine.Request{Kind: engine.FetchAdd, Peer: peer, Key: key, Operand: 1}}
+		d.engine.Root().Post(add)
+		d.pollUntil(s, "the access has ended", func() bool { return !add.Pending() })
+		s.Must(add.Err)
 		s.Say("admitted")
 	})
 }

@@ -88,7 +88,7 @@ func frameOf(t *testing.T, packet string) []byte {
 	return frame
 }
 
-// converse makes every kind of record, and returns how many packets were sent.
+// converse makes every kind of access, and returns how many packets were sent.
 func converse(t *testing.T, a, b *lab.Host, listen string, secret []byte) int {
 	ctx := bounded(t)
 	listener := open(t, b.Namespace, fabric.Config{Backend: "udp", Listen: listen, Secret: secret})
@@ -123,31 +123,35 @@ func TestDissector(t *testing.T) {
 	// This conversation must be recognised without the default port.
 	sealed := capture(t, a, func() { sent += converse(t, a, b, ":17000", []byte("a secret of sufficient length, 32")) })
 
-	// A healthy conversation lacks some frames, which the format's samples have.
+	// A healthy conversation lacks some packets, which the format's samples have.
 	samples, err := os.ReadFile("../../internal/transport/udp/wire/testdata/packets.txt")
 	labtest.Must(t, err)
-	for _, name := range []string{"frames", "direct-read", "direct-reply"} {
+	for _, name := range []string{"options", "probe", "accept", "direct-read", "direct-reply"} {
 		_, rare, _ := strings.Cut(string(samples), "\n"+name+" ")
 		rare, _, _ = strings.Cut(rare, "\n")
 		plain = append(plain, frameOf(t, rare))
 	}
 	tag := strings.Repeat("5a", 16)
-	plain = append(plain, frameOf(t, "fa011501"+"0807060504030201"+"00000000"+tag)) // a reset under a Secret
+	plain = append(plain, frameOf(t, "fa021501"+"0807060504030201"+"00000000"+tag)) // a reset under a Secret
 
 	want := map[string][]string{
-		"xfab.type":         {"16", "17", "18", "19", "21", "1", "2", "3"},
-		"xfab.by_program":   {"1"},
-		"xfab.frame":        {"1", "2", "3", "4", "5", "6", "8", "9", "10"},
-		"xfab.abort":        {"2"},
-		"xfab.ack.delay_us": {"17", "65535"},
-		"xfab.tag":          {tag},
-		"xfab.record":       {"1", "2", "3", "4", "5", "6", "7", "8", "10"},
-		"xfab.offset":       {"1234", "808"},
-		"xfab.length":       {"262144", "61"},
-		"xfab.operand":      {"4242", "999"},
-		"xfab.expect":       {"777"},
-		"xfab.verdict":      {"0", "1"},
-		"xfab.data":         {hex.EncodeToString([]byte("written"))},
+		"xfab.type":       {"16", "17", "18", "19", "21", "1", "2", "3"},
+		"xfab.by_program": {"1"},
+		"xfab.frame":      {"1", "2", "4", "5", "13", "18", "19", "20", "21", "22", "24", "25"},
+		"xfab.option":     {"2", "3", "4", "5", "6", "7", "16", "19", "20", "32", "36"},
+		"xfab.range.end":  {"200", "400"},
+		"xfab.abort":      {"2"},
+		"xfab.grant":      {"77"},
+		"xfab.address":    {"::ffff:192.0.2.1"},
+		"xfab.port":       {"7640"},
+		"xfab.verb":       {"4"},
+		"xfab.mac":        {tag},
+		"xfab.offset":     {"1234", "808"},
+		"xfab.length":     {"262144", "61"},
+		"xfab.operand":    {"4242", "999"},
+		"xfab.expect":     {"777"},
+		"xfab.verdict":    {"0", "1"},
+		"xfab.data":       {hex.EncodeToString([]byte("written"))},
 	}
 	fields := []string{"xfab.sealed", "xfab.bad_checksum", "xfab.malformed"}
 	for field := range want {
@@ -161,7 +165,7 @@ func TestDissector(t *testing.T) {
 			}
 		}
 	}
-	// Trains count as their packets.
+	// Batches count as their packets.
 	packets, encrypted, bad := len(got["xfab.type"]), len(got["xfab.sealed"]), len(got["xfab.bad_checksum"])+len(got["xfab.malformed"])
 	if packets < sent || encrypted < 2*long/1500 || bad > 0 {
 		t.Errorf("of %d packets sent, %d were dissected: %d as encrypted and %d as bad", sent, packets, encrypted, bad)

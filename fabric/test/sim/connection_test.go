@@ -125,8 +125,8 @@ func (s *story) ended(p *engine.Peer) {
 // expectEnds checks that the peers of a, or only b if that is set, give it up
 // in time, if it stays silent that long.
 func (s *story) expectEnds(a, b *actor, silence time.Duration) {
-	// What was already under way still arrives.
-	limit := peerTimeout*9/8 + s.Weather.Delay + s.Weather.Jitter + 50*time.Millisecond
+	// What was already under way still arrives. The timeout starts with the next keepalive, and ends with a last one.
+	limit := peerTimeout*9/8 + s.Weather.Delay + s.Weather.Jitter
 	if s.Weather.Echo > 0 {
 		limit += time.Second
 	}

@@ -19,7 +19,7 @@ import (
 func shared(p *Process, data []byte) []byte {
 	memory := make([]byte, len(data))
 	if len(data) > 0 {
-		if m, _ := p.Backend().(transport.Sharer).AllocShared(len(data)); m != nil {
+		if m, _, _ := p.Network().(transport.Allocator).Alloc(len(data), region.Read); m != nil {
 			memory = m
 		}
 	}
@@ -41,7 +41,7 @@ func newDirectStage(s *stage, from, to string) *directStage {
 	d.peer = s.connect(d.from, d.to)
 	const all = region.Read | region.Write | region.Atomic
 	var err error
-	if d.region, err = d.to.Register(shared(d.to, make([]byte, 4096)), all); err != nil {
+	if d.region, err = d.to.Register(shared(d.to, make([]byte, 4096)), all, nil); err != nil {
 		s.Fatal(err)
 	}
 	d.key = region.NewKey(d.region.Ref, 4096, all)
@@ -60,12 +60,12 @@ func (d *directStage) add(want uint64) {
 }
 
 func (d *directStage) counter() uint64 { return binary.LittleEndian.Uint64(d.region.Bytes) }
-func (d *directStage) direct() uint64  { return d.from.Backend().Info().Direct }
+func (d *directStage) direct() uint64  { return d.from.Network().Info().Direct }
 
-// hold keeps back every direct request, for the test to deliver.
+// hold keeps back every direct request for the XDP program, for the test to deliver.
 func (d *directStage) hold(held *[]Packet) {
 	d.Tap = func(p *Packet) bool {
-		direct := wire.Type(p.Data[2]) == wire.DirectRequest
+		direct := wire.Type(p.Data[2]) == wire.DirectRequest && wire.Flags(p.Data[3])&wire.ToSocket == 0
 		if direct {
 			*held = append(*held, *p)
 		}

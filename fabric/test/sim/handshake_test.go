@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -133,18 +134,44 @@ func TestAnAddressMustAnswerBeforeItIsUsed(t *testing.T) {
 	}
 }
 
-func TestANewerDialerIsToldTheVersion(t *testing.T) {
-	s := newStage(t)
-	a, b := s.start("auto"), s.start("auto")
-	s.Tap = func(p *Packet) bool {
-		if isType(wire.Hello)(*p) {
-			p.Data[1]++
-			p.Data = wire.AppendChecksum(p.Data[:len(p.Data)-wire.ChecksumSize])
+func withVersion(packet []byte, version byte) []byte {
+	packet[1] = version
+	return wire.AppendChecksum(packet[:len(packet)-wire.ChecksumSize])
+}
+
+func TestADialerOfAnotherVersionIsRefusedInWordsThatItKnows(t *testing.T) {
+	for theirs, answer := range map[byte]byte{wire.Version - 1: wire.Version - 1, wire.Version + 1: wire.Version} {
+		s := newStage(t)
+		listener, dialer := s.start("auto"), s.NewHost()
+		hello := wire.AppendChecksum(wire.AppendHello(wire.Header{Type: wire.Hello, Session: 43}.Append(nil), false))
+		s.record()
+		s.Deliver(0, Packet{From: dialer, To: listener.Host, Source: dialer.Addr, Data: withVersion(hello, theirs)})
+		s.Run(time.Millisecond, nil)
+		want := wire.Header{Type: wire.Refuse, Flags: wire.ToSocket, Session: 42}.Append(nil)
+		want = withVersion(wire.AppendChecksum(append(want, byte(wire.RefuseVersion), wire.Version)), answer)
+		if len(s.sent) != 1 || !bytes.Equal(s.sent[0].Data, want) {
+			t.Errorf("version %d was answered with %v", theirs, s.sent)
 		}
-		return true
 	}
-	if _, err := s.dial(a, b.Host.Addr); !errors.Is(err, transport.ErrUnsupported) {
-		t.Error(err)
+}
+
+func TestAListenerOfAnotherVersionIsNamed(t *testing.T) {
+	// Version 1 refuses in its own header, and later ones in the dialer's.
+	for theirs, body := range map[byte][]byte{1: {byte(wire.RefuseVersion)}, 3: {byte(wire.RefuseVersion), 3}} {
+		s := newStage(t)
+		dialer, listener := s.start("auto"), s.NewHost()
+		s.Tap = func(p *Packet) bool {
+			h, _ := wire.ParseHeader(p.Data)
+			refusal := wire.AppendChecksum(append(wire.Header{Type: wire.Refuse, Session: h.Session.Other()}.Append(nil), body...))
+			s.Deliver(0, Packet{From: listener, To: dialer.Host, Source: listener.Addr, Data: withVersion(refusal, min(theirs, wire.Version))})
+			return false
+		}
+		start := s.Now()
+		_, err := s.dial(dialer, listener.Addr)
+		want := fmt.Sprintf("speaks version %d of the protocol, and this side version 2", theirs)
+		if !errors.Is(err, transport.ErrUnsupported) || !strings.Contains(err.Error(), want) || s.Now().Sub(start) > time.Millisecond {
+			t.Errorf("after %v: %v", s.Now().Sub(start), err)
+		}
 	}
 }
 
@@ -164,5 +191,34 @@ func TestALostAcceptFollowsTheDialerToANewPort(t *testing.T) {
 		if _, err := s.dial(dialer, listener.Host.Addr); err != nil || dialer.Host.Addr == first {
 			t.Errorf("with the secret %q, from %v: %v", secret, dialer.Host.Addr, err)
 		}
+	}
+}
+
+// Any endpoint with the Secret resets a session that it does not know, for whoever shows it a header.
+func TestAResetFromAnotherHolderOfTheSecretIsRefused(t *testing.T) {
+	s := newStage(t)
+	s.secret = "a secret"
+	a, b, other, spy := s.start("udp"), s.start("udp"), s.start("udp"), s.NewHost()
+	peer := s.connect(a, b)
+	key, _ := s.expose(b, 8)
+	write := engine.Request{Kind: engine.Write, Peer: peer, Key: key, Buf: make([]byte, 8)}
+	s.record()
+	s.call(a, write)
+	seen := s.sent[0].Data
+	s.record()
+	s.Deliver(0, Packet{From: spy, To: other.Host, Source: spy.Addr, Data: seen})
+	s.Run(time.Millisecond, nil)
+	reset := s.sent[slices.IndexFunc(s.sent, isType(wire.Reset))]
+	s.Deliver(0, Packet{From: b.Host, To: a.Host, Source: b.Host.Addr, Data: reset.Data})
+	if s.Run(time.Millisecond, nil); peer.Err() != nil {
+		t.Fatal(peer.Err())
+	}
+
+	b.Kill()
+	if _, err := b.Host.Start(b.Config()); err != nil {
+		t.Fatal(err)
+	}
+	if start, op := s.Now(), s.call(a, write); !errors.Is(op.Err, transport.ErrPeerLost) || s.Now().Sub(start) > time.Millisecond {
+		t.Errorf("a restart showed after %v, as %v", s.Now().Sub(start), op.Err)
 	}
 }

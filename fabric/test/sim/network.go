@@ -127,7 +127,7 @@ func (h *Host) queue(size int) (wait time.Duration, fits bool) {
 // leased returns the route of a packet that the host's XDP program takes, or nil.
 func (h *Host) leased(from netip.AddrPort, data []byte) *route {
 	header, err := wire.ParseHeader(data)
-	if h.port == nil || err != nil || header.Lane() != wire.FastLane || header.Type >= wire.Hello {
+	if h.port == nil || err != nil || header.Flags&wire.ToSocket != 0 || header.Type >= wire.Hello {
 		return nil
 	}
 	if r := h.port.routes[uint64(header.Session)]; r != nil && r.remote == from && r.leased() {

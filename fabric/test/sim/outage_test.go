@@ -44,15 +44,17 @@ func TestAClosedPortIsNoticedAndNotOverstated(t *testing.T) {
 	}
 }
 
-func TestIdleLeasesOfACrowdLapseAndComeBack(t *testing.T) {
+func TestLeasesOfManyIdlePeersLapseAndComeBack(t *testing.T) {
 	s := newStage(t)
 	a, b := s.start("auto"), s.start("auto")
 	key, _ := s.expose(b, 8)
-	var peer *engine.Peer
-	for range 100 {
-		peer = s.connect(a, b)
+	for range 1400 {
+		if _, err := s.dial(b, a.Host.Addr); err != nil {
+			t.Fatal(err)
+		}
 	}
-	if s.Run(2*netio.LeaseTerm, nil); peer.Info().Send != "udp" {
+	peer := a.Root().Peers()[0]
+	if s.Run(3*netio.LeaseTerm, nil); peer.Info().Send != "udp" {
 		t.Errorf("an idle session is on %+v", peer.Info())
 	}
 	for range 4 {

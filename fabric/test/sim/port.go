@@ -21,12 +21,13 @@ type Port struct {
 	// Full is the probability that the link has no room for a packet.
 	Full float64
 
-	host   *Host
-	inbox  []netio.Arrival
-	unread int
-	routes map[uint64]*route
-	chunks [][]byte
-	buffer [1 << 16]byte
+	host      *Host
+	inbox     []netio.Arrival
+	unread    int
+	overflows uint64
+	routes    map[uint64]*route
+	chunks    [][]byte
+	buffer    [1 << 16]byte
 }
 
 // Open binds the host's port, in place of whatever had it.
@@ -37,6 +38,7 @@ func (h *Host) Open() *Port {
 
 func (p *Port) arrive(a netio.Arrival) {
 	if p.unread+len(a.Data) > portCapacity {
+		p.overflows++
 		return
 	}
 	p.unread += len(a.Data)
@@ -54,7 +56,7 @@ func joins(train, a *netio.Arrival) bool {
 		len(train.Data)%train.Segment == 0 && len(a.Data) <= train.Segment && len(train.Data)+len(a.Data) < 1<<16
 }
 
-func (p *Port) Receive(bool) []netio.Arrival {
+func (p *Port) Receive() []netio.Arrival {
 	n := min(len(p.inbox), portBatch)
 	batch := p.inbox[:n]
 	p.inbox = p.inbox[n:]
@@ -101,11 +103,16 @@ func (p *Port) Share(size int) ([]byte, error) {
 
 func (p *Port) Addr() netip.AddrPort    { return p.host.Addr }
 func (p *Port) Capacity() int           { return portCapacity }
-func (p *Port) Arm() bool               { return len(p.inbox) == 0 }
+func (p *Port) Overflows() uint64       { return p.overflows }
 func (p *Port) Flush()                  {}
 func (p *Port) Drops(map[string]uint64) {}
-func (p *Port) Sleep(mono.Time)         {}
-func (p *Port) Wake()                   {}
+
+func (p *Port) Arm() mono.Time {
+	if len(p.inbox) > 0 {
+		return 0
+	}
+	return mono.Never
+}
 
 // route is leased by any answer through the kernel: a simulated host alters no packet.
 type route struct {

@@ -35,7 +35,7 @@ func (h *Host) Start(cfg engine.Config) (*Process, error) {
 	cfg.Now, cfg.Backend.Logger = w.now, slog.New(slog.DiscardHandler)
 	_, _ = w.Entropy.Read(cfg.Seed[:])
 	var err error
-	p.Engine, err = engine.New(cfg, func(cfg transport.Config) (transport.Backend, error) {
+	p.Engine, err = engine.New(cfg, func(cfg transport.Config) (transport.Transport, error) {
 		return udp.New(cfg, p.Port, w.Now, w.Entropy)
 	})
 	return p, err
@@ -88,11 +88,11 @@ func (p *Process) step() {
 	if p.world.Chance(0.5) {
 		p.Advance(p.world.now)
 		p.runCalls()
-		p.Transmit()
+		p.Flush()
 	}
 	p.Poll()
 	p.runCalls()
-	p.Transmit()
+	p.Flush()
 	p.plan(max(p.Arm(), p.world.now.Add(stepTime)))
 }
 

@@ -64,7 +64,7 @@ func (s *stage) connect(from, to *Process) *engine.Peer {
 
 func (s *stage) expose(p *Process, size int) (region.Key, []byte) {
 	const all = region.Read | region.Write | region.Atomic
-	r, err := p.Register(make([]byte, (size+7)&^7)[:size], all)
+	r, err := p.Register(make([]byte, (size+7)&^7)[:size], all, nil)
 	if err != nil {
 		s.Fatal(err)
 	}

@@ -203,7 +203,7 @@ func (s *story) settle() {
 	}
 	for _, a := range s.actors {
 		// Each peer has a floor of a message each way beyond the budget.
-		if used := a.Buffered() + a.Backend().Info().Buffered; used > a.Config().Budget+len(s.links)*(192<<10) {
+		if used := a.Buffered() + a.Network().Info().Buffered; used > a.Config().Budget+len(s.links)*(192<<10) {
 			s.failf("%s buffers %d bytes", a.name, used)
 		}
 	}
@@ -303,14 +303,14 @@ func (s *story) conclude() {
 	}
 	for _, a := range s.actors {
 		s.tally(a)
-		if n := a.Buffered() + a.Backend().Info().Buffered; n != 0 || a.Port.Routes() != 0 {
+		if n := a.Buffered() + a.Network().Info().Buffered; n != 0 || a.Port.Routes() != 0 {
 			s.failf("%s is left with %d bytes and %d routes", a.name, n, a.Port.Routes())
 		}
 	}
 }
 
 func (s *story) tally(a *actor) {
-	info := a.Backend().Info()
+	info := a.Network().Info()
 	s.happened["direct"] += int(info.Direct)
 	s.happened["retransmit"] += int(info.Retransmits)
 	for reason, n := range info.Drops {

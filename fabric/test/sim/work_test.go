@@ -213,7 +213,7 @@ func (e *end) received(got engine.Message, data []byte) {
 // expose opens memory at the far end, and perhaps closes it at a bad moment.
 func (e *end) expose(memory []byte, rights region.Access, closed func()) (region.Key, []error) {
 	owner := e.far.actor
-	r, err := owner.Register(memory, rights)
+	r, err := owner.Register(memory, rights, nil)
 	if err != nil {
 		e.failf("%v", err)
 	}
@@ -332,7 +332,7 @@ func (e *end) counterKey() region.Key {
 			word = shared(e.far.actor.Process, word)
 		}
 		var err error
-		if e.counter, err = e.far.actor.Register(word, region.Atomic); err != nil {
+		if e.counter, err = e.far.actor.Register(word, region.Atomic, nil); err != nil {
 			e.failf("%v", err)
 		}
 	}

@@ -35,7 +35,12 @@ func (t *Transfer) size() int { return cmp.Or(len(t.Buf), region.WordSize) }
 // weight is what t takes of the window.
 func (t *Transfer) weight() int { return max(len(t.Buf), region.WordSize) }
 
-func (c *conn) Post(op *transport.RMA) {
+func (c *conn) Post(op *transport.RMA) bool {
+	c.post(op)
+	return true
+}
+
+func (c *conn) post(op *transport.RMA) {
 	a := c.e.newAccess(op)
 	if c.state != open {
 		c.stop(a, c.stoppedBy())

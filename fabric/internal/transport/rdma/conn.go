@@ -98,7 +98,7 @@ func (l *linkEvents) Frame(b []byte) {
 	c := (*conn)(l)
 	c.heard = c.e.now
 	if len(b) > 1 && kind(b[0]) == kindMessage && c.state == open {
-		c.ev.Message(b[1:])
+		c.ev.Received(b[1:])
 		return
 	}
 	f, err := parseFrame(b)

@@ -26,7 +26,7 @@ import (
 )
 
 // MaxFrame is the longest frame that a Link must carry.
-const MaxFrame = transport.MaxMessage + 1
+const MaxFrame = transport.MaxFrame + 1
 
 // Opener opens a device. cfg lacks the Secret and this package's option, and
 // its Accept and Regions are not the device's to use.
@@ -36,7 +36,7 @@ const MaxFrame = transport.MaxMessage + 1
 // device refuses the link. If incoming itself is nil, dialers get ErrRefused.
 type Opener func(cfg transport.Config, incoming func(Link) LinkEvents) (Device, error)
 
-// Device is one open device. Methods without a comment are those of transport.Backend.
+// Device is one open device. Methods without a comment are those of transport.Transport.
 type Device interface {
 	Addr() netip.AddrPort
 	Info() transport.Info
@@ -49,12 +49,10 @@ type Device interface {
 	// Poll takes one batch of completions and raises events. An event may call
 	// any method of any Link, Close included, and Attach and Detach.
 	Poll(now mono.Time) (busy bool)
-	Transmit()
+	Flush()
 	// Arm and Due return mono.Never if the device has no work and no timer.
 	Arm() mono.Time
 	Due() mono.Time
-	Sleep(until mono.Time)
-	Wake()
 
 	// Pin registers memory, never empty, with the device. It returns nil if there
 	// is nothing to do. Pin and Unpin run without the lock, beside any call but Close.

@@ -15,7 +15,7 @@ import (
 // authenticates peers and encrypts nothing.
 const OptionAuthOnly = "auth-only"
 
-// endpoint is a Device as a transport.Backend.
+// endpoint is a Device as a transport.Transport.
 type endpoint struct {
 	Device
 	cfg    transport.Config
@@ -40,7 +40,7 @@ type endpoint struct {
 }
 
 // Open opens a device and returns it as a back end.
-func Open(cfg transport.Config, open Opener) (transport.Backend, error) {
+func Open(cfg transport.Config, open Opener) (transport.Transport, error) {
 	authOnly, err := Switch(cfg.Options, OptionAuthOnly)
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func Open(cfg transport.Config, open Opener) (transport.Backend, error) {
 	if e.Device, err = open(cfg, incoming); err != nil {
 		return nil, err
 	}
-	e.limits, e.worker = e.Limits(), NewWorker(e.Wake)
+	e.limits, e.worker = e.Limits(), NewWorker(cfg.Poller.Wake)
 	return e, nil
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
@@ -56,8 +57,13 @@ type node struct {
 
 func (n *network) open(change func(*transport.Config)) *node {
 	d := &node{net: n, addr: netip.AddrPortFrom(netip.MustParseAddr("192.0.2.1"), uint16(len(n.nodes)))}
+	sleeper, err := poller.New()
+	if err != nil {
+		n.t.Fatal(err)
+	}
+	n.t.Cleanup(func() { sleeper.Close() })
 	cfg := transport.Config{
-		Name: "fake", PeerTimeout: testTimeout, MaxConns: 8, Regions: region.NewTable([32]byte{byte(len(n.nodes))}),
+		Name: "fake", PeerTimeout: testTimeout, MaxConns: 8, Poller: sleeper, Regions: region.NewTable([32]byte{byte(len(n.nodes))}),
 		Options: map[string]string{OptionAuthOnly: "yes"},
 		Accept: func(c transport.Conn) transport.Events {
 			c.Admit()
@@ -173,10 +179,24 @@ func (p *peer) live() {
 	}
 }
 
-func (p *peer) Connected()         { p.live(); p.connected = true; p.Admit() }
-func (p *peer) Writable()          { p.live(); p.writable = true }
-func (p *peer) Message(msg []byte) { p.live(); p.messages = append(p.messages, string(msg)) }
-func (p *peer) Ended(why error)    { p.live(); p.ended, p.why = true, why }
+func (p *peer) Connected()      { p.live(); p.connected = true; p.Admit() }
+func (p *peer) Writable()       { p.live(); p.writable = true }
+func (p *peer) Ended(why error) { p.live(); p.ended, p.why = true, why }
+
+func (p *peer) Skipped(int, region.Verdict) { p.t.Error("bytes were skipped") }
+func (p *peer) Cancel(op *transport.RMA)    { p.Conn.(transport.RMAConn).Cancel(op) }
+
+func (p *peer) Post(op *transport.RMA) {
+	if !p.Conn.(transport.RMAConn).Post(op) {
+		p.t.Fatal("an access was not taken")
+	}
+}
+
+func (p *peer) Received(b []byte) int {
+	p.live()
+	p.messages = append(p.messages, string(b))
+	return 1
+}
 
 func (p *peer) Completed(op *transport.RMA) {
 	if p.live(); slices.Contains(p.completed, op) {
@@ -186,8 +206,6 @@ func (p *peer) Completed(op *transport.RMA) {
 }
 
 func (d *node) Limits() Limits { return d.net.limits }
-
-func (d *node) Wake() {}
 
 func (d *node) Pin([]byte, region.Access) (any, error) { d.pinned++; return d, nil }
 

@@ -17,12 +17,6 @@ type pins struct {
 
 type pin struct{ device any }
 
-// Alloc takes Go's memory, so that a slice that is used too late cannot fault.
-func (e *endpoint) Alloc(size int) (mem []byte, free func(), err error) {
-	// Go aligns whatever is a multiple of a word long.
-	return make([]byte, (size+region.WordSize-1)&^(region.WordSize-1))[:size:size], func() {}, nil
-}
-
 // Pin is the slow half of Register. Its result, which may be nil, goes in the
 // Device field of a region with that memory and those rights, or else to Unpin.
 func (e *endpoint) Pin(mem []byte, rights region.Access) (any, error) {

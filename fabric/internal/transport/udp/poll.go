@@ -4,185 +4,162 @@ import (
 	"errors"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
-	"github.com/xfab-io/xfab/fabric/internal/transport/udp/session"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-// maxTurns bounds the sessions that one Transmit or one Poll's timers serve.
-const maxTurns = 64
+const (
+	// maxTurns bounds the sessions that one Flush or one Poll's timers serve.
+	maxTurns = 64
+	// maxFrames is how many frames end a Poll. The program can then post its next
+	// receives in time, and what it has not got to stays in the link.
+	maxFrames = 100
+)
 
-// maxRecords is how many messages and operations end a Poll. Their receiver can
-// then post its next receives in time, and what it has not got to stays in the link.
-const maxRecords = 100
-
-// Poll does not count keepalives as work, so that nobody spins because of them.
-func (b *Backend) Poll() (busy bool, now mono.Time) {
-	b.settle()
-	if len(b.unread) == 0 {
-		b.unread = b.port.Receive(b.host.ExpectsKernel())
+// Poll implements transport.Transport. It does not count keepalives as work, so
+// that nobody spins because of them.
+func (t *Transport) Poll() (busy bool, now mono.Time) {
+	if len(t.unread) == 0 {
+		t.unread = t.port.Receive()
 	}
 	// Read afterwards, the clock shows a pause during which these packets waited.
-	now = b.now()
-	if len(b.unread) > 0 {
-		busy = b.receiveUnread(now)
+	now = t.now()
+	if len(t.unread) > 0 {
+		busy = t.receive(now)
 	}
-	for range maxTurns {
-		if b.timers.due() > now {
-			break
-		}
-		busy = b.tick(now, b.timers[0]) || busy
+	for turn := 0; t.timers.Due() <= now && turn < maxTurns; turn++ {
+		busy = t.tick(now, t.timers.First().Item) || busy
 	}
-	return busy || b.backlogged.Len() > 0, now
+	t.scheduler.serve(now)
+	return busy || t.busy.Len() > 0, now
 }
 
-// receiveUnread hands the packets of each arrival to their sessions.
-func (b *Backend) receiveUnread(now mono.Time) (work bool) {
-	for limit := b.host.Records + maxRecords; len(b.unread) > 0 && b.host.Records < limit; {
-		a := &b.unread[0]
+// receive hands the packets of each arrival to their sessions.
+func (t *Transport) receive(now mono.Time) (work bool) {
+	var s *session // of the packet before
+	for t.frames = 0; len(t.unread) > 0 && t.frames < maxFrames; {
+		a := &t.unread[0]
 		packet := a.Data
 		if a.ICMP == nil && 0 < a.Segment && a.Segment < len(packet) {
 			packet, a.Data = packet[:a.Segment], packet[a.Segment:]
 		} else {
-			a.Data, b.unread = nil, b.unread[1:]
+			a.Data, t.unread = nil, t.unread[1:]
 		}
-		if h, err := wire.ParseHeader(packet); err == nil && a.ICMP == nil && b.find(h.Session) {
-			work = b.latest.Receive(now, h, packet, a) || work
-		} else {
-			work = b.receiveOther(now, h, err, packet, a) || work
+		h, err := wire.ParseHeader(packet)
+		if err != nil || a.ICMP != nil || !t.find(h.Session) {
+			work = t.receiveOther(now, h, err, packet, a) || work
+			continue
 		}
+		if s != t.latest && s != nil {
+			s.afterReceive(now)
+		}
+		s = t.latest
+		work = s.receive(now, h, packet, a) || work
 	}
-	b.unsettled = true
+	if s != nil {
+		s.afterReceive(now)
+	}
 	return work
 }
 
-// settle is left to the call after the one that received, so that an answer need not wait for it.
-func (b *Backend) settle() {
-	if b.unsettled {
-		b.unsettled = false
-		b.remind(b.latest)
+// afterReceive follows a run of packets. After a lone message there is nothing to
+// transmit, and the program gets that much sooner to its reply.
+func (s *session) afterReceive(now mono.Time) {
+	if s.state == open || s.state == closing {
+		if s.reviewGrant(now); s.ackAt <= now || s.waiting() > 0 {
+			s.schedule()
+		}
 	}
+	s.rearm()
+}
+
+// find makes the session with the id the latest, if there is one.
+func (t *Transport) find(id wire.SessionID) bool {
+	if t.latest == nil || t.latest.id != id {
+		t.latest = t.sessions[id]
+	}
+	return t.latest != nil
 }
 
 // receiveOther takes what is no packet of a session. h and err are ParseHeader's.
-func (b *Backend) receiveOther(now mono.Time, h wire.Header, err error, packet []byte, a *netio.Arrival) (work bool) {
+func (t *Transport) receiveOther(now mono.Time, h wire.Header, err error, packet []byte, a *netio.Arrival) (work bool) {
 	switch {
 	case a.ICMP != nil:
-		if err == nil && b.find(h.Session.Other()) {
-			b.latest.Bounced(now, a)
+		if err == nil && t.find(h.Session.Other()) {
+			t.latest.receiveICMP(now, a)
+			t.latest.rearm()
 		}
 		return true
+	case a.XDP:
+		t.drops[dropUnleased]++
 	case err == nil:
-		return b.receiveStranger(now, h, packet, a)
+		return t.receiveStranger(now, h, packet, a)
 	case errors.Is(err, wire.ErrVersion):
-		b.gate.RefuseVersion(h, packet, a)
+		t.receiveOtherVersion(now, h, packet, a)
 	default:
-		b.host.Drops[session.DropForeign]++
+		t.drops[dropForeign]++
 	}
 	return false
 }
 
-// find makes the session with the id the latest, if there is one.
-func (b *Backend) find(id wire.SessionID) bool {
-	if b.latest == nil || b.latest.ID() != id {
-		b.remind(b.latest)
-		b.latest = b.conns[id]
-	}
-	return b.latest != nil
-}
-
-// remind brings the timer of c, which may be nil, forward to when it is due.
-func (b *Backend) remind(c *conn) {
-	if c == nil {
-		return
-	}
-	c.Settle()
-	if due := c.Due(); due < c.due {
-		b.timers.move(c, due)
-	}
-}
-
-func (b *Backend) receiveStranger(now mono.Time, h wire.Header, packet []byte, a *netio.Arrival) (work bool) {
-	s := b.gate.Receive(now, h, packet, a, len(b.conns) < b.maxConns)
-	if s != nil {
-		s.Events = b.accept(b.adopt(s))
-	}
-	return s != nil
-}
-
-// tick serves the session whose timer is first. A timer is not moved when its
-// time is put off, so it may turn out to be early.
-func (b *Backend) tick(now mono.Time, c *conn) (raised bool) {
-	c.Settle()
-	due := c.Due()
+// tick serves the session whose timer is first, which may turn out to be early.
+func (t *Transport) tick(now mono.Time, s *session) (raised bool) {
+	due := s.due()
 	if due <= now {
-		raised = c.Tick(now)
-		if c.Ended() {
-			b.forget(c)
+		if raised = s.tick(now); s.state == ended {
 			return raised
 		}
-		due = mono.Never // Tick has stirred it, and its turn sets the timer.
+		due = mono.Never // It is scheduled, and its turn sets the timer.
 	}
-	b.timers.move(c, due)
+	t.timers.Set(&s.timer, due)
 	return raised
 }
 
-func (c *conn) stir() {
-	if !c.queued {
-		c.queued = true
-		c.b.stirred.Push(c)
-	}
-}
-
-// Transmit serves the newly stirred first, and then one backlogged session, so
-// that a small operation waits for at most one turn of another peer's bulk.
-func (b *Backend) Transmit() {
-	if b.stirred.Len()+b.backlogged.Len() == 0 {
+// Flush implements transport.Transport. It serves the sessions with news first, and
+// then one busy one, so that a small operation waits for at most one turn of
+// another peer's bulk.
+func (t *Transport) Flush() {
+	ready, busy := t.ready.Len(), t.busy.Len()
+	if ready+busy == 0 {
 		return
 	}
-	now, backlogged := b.now(), b.backlogged.Len()
-	if b.stirred.Len() == 1 {
-		(*b.stirred.At(0)).Hurry(now)
+	now := t.now()
+	for range min(ready, maxTurns) {
+		t.turn(now, t.ready.Pop())
 	}
-	for range min(b.stirred.Len(), maxTurns) {
-		b.turn(now, b.stirred.Pop())
+	if busy > 0 {
+		t.turn(now, t.busy.Pop())
 	}
-	if backlogged > 0 {
-		b.turn(now, b.backlogged.Pop())
-	}
-	b.port.Flush()
+	t.port.Flush()
 }
 
-func (b *Backend) turn(now mono.Time, c *conn) {
-	if c.Ended() {
+func (t *Transport) turn(now mono.Time, s *session) {
+	if s.state == ended {
 		return
 	}
-	if c.queued = c.Transmit(now); c.queued {
-		b.backlogged.Push(c)
+	if s.scheduled = s.transmit(now); s.scheduled {
+		t.busy.Push(s)
 	}
-	b.remind(c)
+	s.rearm()
 }
 
-func (b *Backend) Due() mono.Time {
-	b.settle()
-	if len(b.unread)+b.stirred.Len()+b.backlogged.Len() > 0 {
-		return 1
+// Due implements transport.Transport.
+func (t *Transport) Due() mono.Time {
+	if len(t.unread)+t.ready.Len()+t.busy.Len() > 0 || t.scheduler.ready() {
+		return 0
 	}
-	return max(b.timers.due(), 1)
+	return t.timers.Due()
 }
 
-func (b *Backend) Arm() mono.Time {
-	b.settle()
+// Arm implements transport.Transport.
+func (t *Transport) Arm() mono.Time {
 	// A sleeper should not wake for a timer that has been put off.
-	for len(b.timers) > 0 && !b.timers[0].queued && b.timers[0].Due() > b.timers[0].due {
-		b.timers.move(b.timers[0], b.timers[0].Due())
+	for t.timers.Len() > 0 {
+		first := t.timers.First()
+		if first.Item.scheduled || first.Item.due() <= first.At() {
+			break
+		}
+		t.timers.Set(first, first.Item.due())
 	}
-	if due := b.Due(); due == 1 || b.port.Arm() {
-		return due
-	}
-	return 1
+	return min(t.Due(), t.port.Arm())
 }
-
-func (b *Backend) Sleep(until mono.Time) { b.port.Sleep(until) }
-
-func (b *Backend) Wake() { b.port.Wake() }

@@ -1,47 +1,35 @@
 package udp
 
 import (
-	"github.com/xfab-io/xfab/fabric/internal/transport"
-	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
-	"github.com/xfab-io/xfab/fabric/internal/transport/udp/xdprma"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// newArena returns nil where no XDP program could answer: it has no keys.
-func newArena(cfg transport.Config, port netio.Port) *xdprma.Heap {
-	sharer, ok := port.(netio.Sharer)
-	if !ok || len(cfg.Secret) > 0 || modes[cfg.Name] == netio.UDP {
-		return nil
+// Alloc implements transport.Allocator, with memory from which the XDP program can answer.
+func (t *Transport) Alloc(size int, rights region.Access) (mem []byte, free func(), _ error) {
+	if t.heap == nil || rights&(region.Read|region.Atomic) == 0 {
+		return nil, nil, nil
 	}
-	return xdprma.NewHeap(sharer.Share)
-}
-
-// AllocShared implements transport.Sharer.
-func (b *Backend) AllocShared(size int) (mem []byte, free func()) {
-	if b.host.Arena == nil {
-		return nil, nil
-	}
-	mem, free, err := b.host.Arena.Alloc(size)
+	mem, free, err := t.heap.Alloc(size)
 	if err != nil {
 		why := err.Error()
-		if last := b.unshared.Swap(&why); last == nil || *last != why {
-			b.host.Logger.Info("xfab: the process, and not the XDP program, will serve a region", "size", size, "why", why)
+		if last := t.unshared.Swap(&why); last == nil || *last != why {
+			t.cfg.Logger.Info("xfab: the process, and not the XDP program, will serve a region", "size", size, "why", why)
 		}
 	}
-	return mem, free
+	return mem, free, nil
 }
 
-// Register has work only with memory from AllocShared: sessions find a region anew for every packet.
-func (b *Backend) Register(r *region.Region) error {
-	if b.host.Arena != nil {
-		b.host.Arena.Open(r)
+// Register implements transport.Registrar. It has work only with memory from Alloc.
+func (t *Transport) Register(r *region.Region) error {
+	if t.heap != nil {
+		t.heap.Open(r)
 	}
 	return nil
 }
 
-func (b *Backend) Deregister(r *region.Region) bool {
+func (t *Transport) Deregister(r *region.Region) bool {
 	if r.Ref.Shared() {
-		b.host.Arena.Revoke(r)
+		t.heap.Revoke(r)
 	}
 	return true
 }

@@ -79,7 +79,7 @@ func (p *port) flush(d *device) bool {
 			p.drops[dropSendFailed] += uint64(d.sender.Unsent())
 		}
 		d.sendErr = err
-		p.attention.Or(updated)
+		p.updated.Store(true)
 	}
 	d.unsent = err == nil && d.sender.Unsent() > 0
 	return !d.unsent

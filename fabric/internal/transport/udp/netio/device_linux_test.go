@@ -105,7 +105,7 @@ func TestEveryQueueIsPolled(t *testing.T) {
 		from.Flush()
 		sockets, deadline := to.(*port).devices[0].lease.Sockets, mono.Now().Add(timeout)
 		for !slices.ContainsFunc(sockets, (*xsk.Socket).Pending) && mono.Now() < deadline {
-			to.Sleep(deadline)
+			sleep(to, deadline)
 		}
 		used[slices.IndexFunc(sockets, (*xsk.Socket).Pending)] = true
 		if !datagrams(t, to, 1)[0].XDP {
@@ -129,7 +129,7 @@ func TestOnlyTheKernelsAnswerGrantsALease(t *testing.T) {
 	}
 	sent := keepalive(p, r)
 	datagrams(t, f.ports[1], 1)
-	p.Receive(false)
+	p.Receive()
 	stranger := answer
 	stranger.Remote = netip.AddrPortFrom(answer.Remote.Addr(), 1)
 	for name, a := range map[string]*Arrival{"AF_XDP": &bypassed, "a stranger": &stranger} {
@@ -239,8 +239,8 @@ func TestKeepalivesFindTheNextHopsNewAddress(t *testing.T) {
 		moved := mac{2, 0, 0, 0, 7, byte(i)}
 		labtest.Must(t, b.Netlink.LinkSetHardwareAddr(interfaceOf(t, b), moved[:]))
 		// Once the kernel gives the old one up, it waits for the next datagram.
-		for deadline := mono.Now().Add(timeout); r.(*route).template.nextHop() != moved; from.Sleep(mono.Now().Add(10 * time.Millisecond)) {
-			if from.Receive(false); mono.Now() > deadline {
+		for deadline := mono.Now().Add(timeout); r.(*route).template.nextHop() != moved; sleep(from, mono.Now().Add(10*time.Millisecond)) {
+			if from.Receive(); mono.Now() > deadline {
 				t.Fatalf("the new address was not learnt: %+v", r.Path())
 			}
 			keepalive(from, r)
@@ -248,7 +248,7 @@ func TestKeepalivesFindTheNextHopsNewAddress(t *testing.T) {
 		if r.Path().XDP {
 			t.Error("the new next hop is used before it has answered")
 		}
-		for len(to.Receive(true)) > 0 {
+		for len(to.Receive()) > 0 {
 		}
 	}
 }
@@ -308,7 +308,7 @@ func (f *flow) roundTrip(t testing.TB, via Via, data []byte, count int) {
 		f.ports[i].Flush()
 		var deadline mono.Time
 		for left := count * len(data); left > 0; {
-			list := f.ports[1-i].Receive(via != Frame)
+			list := f.ports[1-i].Receive()
 			for k := range list {
 				left -= len(list[k].Data)
 			}
@@ -350,14 +350,15 @@ func TestCloseLeavesNothing(t *testing.T) {
 		labtest.Must(t, err)
 		return [2]int{len(fds), runtime.NumGoroutine()}
 	}
+	sleeper := newPoller(t)
 	before := held()
 	for i := range 12 {
-		p := open(t, a.Namespace, Config{Mode: Mode(i % 3), Accepts: true, Listen: netip.AddrPortFrom(netip.Addr{}, 7640)})
+		p := open(t, a.Namespace, Config{Mode: Mode(i % 3), Poller: sleeper, Accepts: true, Listen: netip.AddrPortFrom(netip.Addr{}, 7640)})
 		// Every other one is closed while it still attaches.
 		if f := newFlow(t, p, b.IPv4, peer); i%2 == 0 {
 			f.await(t, "the path", func(path *Path) bool { return !path.Pending() && path.XDP == (Mode(i%3) == XDP) })
 		}
-		if _, err := tryOpen(a.Namespace, Config{Listen: p.Addr()}); err == nil {
+		if _, err := tryOpen(t, a.Namespace, Config{Listen: p.Addr(), Poller: sleeper}); err == nil {
 			t.Fatal("the port was not reserved")
 		}
 		labtest.Must(t, p.Close())
@@ -377,7 +378,7 @@ func BenchmarkIdleReceive(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			p := newEcho(b, mode, false).ports[0]
 			for b.Loop() {
-				p.Receive(false)
+				p.Receive()
 			}
 		})
 	}

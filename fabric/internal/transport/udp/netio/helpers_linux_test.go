@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -17,8 +18,18 @@ import (
 // timeout bounds every wait. Only a failing test spends it.
 const timeout = 30 * time.Second
 
+func newPoller(t testing.TB) *poller.Set {
+	s, err := poller.New()
+	labtest.Must(t, err)
+	t.Cleanup(func() { labtest.Must(t, s.Close()) })
+	return s
+}
+
 // tryOpen opens a port in n, or in this namespace if n is nil.
-func tryOpen(n *lab.Namespace, cfg Config) (p Port, err error) {
+func tryOpen(t testing.TB, n *lab.Namespace, cfg Config) (p Port, err error) {
+	if cfg.Poller == nil {
+		cfg.Poller = newPoller(t)
+	}
 	if n == nil {
 		return Open(cfg)
 	}
@@ -31,7 +42,7 @@ func tryOpen(n *lab.Namespace, cfg Config) (p Port, err error) {
 
 func open(t testing.TB, n *lab.Namespace, cfg Config) Port {
 	t.Helper()
-	p, err := tryOpen(n, cfg)
+	p, err := tryOpen(t, n, cfg)
 	labtest.Must(t, err)
 	t.Cleanup(func() { labtest.Must(t, p.Close()) })
 	return p
@@ -108,15 +119,16 @@ func (f *flow) carry(t testing.TB, i, size int) Arrival {
 	return carry(t, f.ports[i], f.routes[i], f.ports[1-i], size)
 }
 
+// sleep waits for p as an endpoint does.
+func sleep(p Port, until mono.Time) { p.(*port).sleeper.Sleep(min(until, p.Arm())) }
+
 // await gives p's arrivals to done, also when there are none, until it is content.
 func await(t testing.TB, p Port, what string, done func([]Arrival) bool) {
 	t.Helper()
 	// Sleeping to the deadline proves that whatever we wait for wakes the port.
 	deadline := mono.Now().Add(timeout)
-	for !done(p.Receive(false)) {
-		if p.Arm() {
-			p.Sleep(deadline)
-		}
+	for !done(p.Receive()) {
+		sleep(p, deadline)
 		if mono.Now() >= deadline {
 			t.Fatalf("timed out waiting for %s", what)
 		}

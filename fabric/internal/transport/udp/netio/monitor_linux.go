@@ -10,6 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/host/netmon"
 )
 
@@ -29,11 +30,11 @@ type monitor struct {
 func newMonitor() (_ *monitor, err error) {
 	m := &monitor{stop: make(chan struct{})}
 	if m.tables, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
-		return nil, systemFault("open a netlink socket", err)
+		return nil, transport.SystemFault("open a netlink socket", err)
 	}
 	if m.changes, err = netmon.Links(); err != nil {
 		m.close()
-		return nil, systemFault("follow the interfaces", err)
+		return nil, transport.SystemFault("follow the interfaces", err)
 	}
 	h, err := readHost(m.tables)
 	if err != nil {
@@ -87,11 +88,11 @@ func dump[T any](list func() ([]T, error)) (all []T, err error) {
 func readHost(tables *netlink.Handle) (*host, error) {
 	links, err := dump(tables.LinkList)
 	if err != nil {
-		return nil, systemFault("list the interfaces", err)
+		return nil, transport.SystemFault("list the interfaces", err)
 	}
 	addrs, err := dump(func() ([]netlink.Addr, error) { return tables.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
-		return nil, systemFault("list the addresses", err)
+		return nil, transport.SystemFault("list the addresses", err)
 	}
 	h := &host{
 		interfaces: map[int]iface{}, addresses: map[netip.Addr]int{}, subnets: map[netip.Prefix]int{},

@@ -4,7 +4,7 @@
 // AF_XDP is a lease from the kernel: a flow bypasses the kernel only in the way
 // that the kernel has just carried its keepalive, and only if that was answered.
 //
-// All methods but Sleep and Wake are called under the endpoint's lock, and
+// All methods are called under the endpoint's lock, and
 // none of them waits.
 package netio
 
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/bpf"
+	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -53,6 +54,8 @@ type Config struct {
 	// Options are the user's; an unknown one is an error.
 	Options map[string]string
 	Logger  *slog.Logger
+	// Poller is given the descriptors, and is woken by news from the host.
+	Poller *poller.Set
 }
 
 // Port is one bound UDP port with its links.
@@ -71,22 +74,17 @@ type Port interface {
 	// Flush sends all that was committed to routes.
 	Flush()
 
-	// Receive lends a batch of arrivals, until it is next called. A system
-	// call costs more than a look at a ring, so while AF_XDP is in use and the
-	// kernel's socket has been quiet, it asks the socket only now and then,
-	// unless expectKernel is set. The first call after Sleep always asks.
-	Receive(expectKernel bool) []Arrival
+	// Receive lends a batch of arrivals, until it is next called.
+	Receive() []Arrival
 	// Capacity is how many bytes can arrive unread on a link before it drops some.
 	Capacity() int
 	// Drops adds the links' own counts of discarded packets, by reason.
 	Drops(into map[string]uint64)
+	// Overflows counts the packets that were dropped for want of Capacity.
+	Overflows() uint64
 
-	// Arm prepares for Sleep. It returns false if there is work to do first.
-	Arm() bool
-	// Sleep blocks until the time given, an arrival since Arm, or Wake.
-	Sleep(until mono.Time)
-	// Wake ends the current or the next Sleep.
-	Wake()
+	// Arm prepares for a sleep on the Poller, and returns when that must end at the latest.
+	Arm() mono.Time
 
 	Close() error
 }

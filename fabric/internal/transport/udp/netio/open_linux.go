@@ -14,7 +14,6 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -31,6 +30,7 @@ func Open(cfg Config) (Port, error) {
 		return nil, err
 	}
 	p := &port{
+		sleeper:  cfg.Poller,
 		arrivals: make([]Arrival, 0, receiveBatch+errorBatch), claims: &claims{}, awaiting: map[uint64]*route{},
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), logged: map[string]bool{},
 		noClaimer: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
@@ -97,11 +97,8 @@ func (p *port) open(cfg Config) (err error) {
 	if p.socket, err = openSocket(listen, p.only, &p.drops); err != nil {
 		return err
 	}
-	if p.sleeper, err = poller.New(); err == nil {
-		err = p.sleeper.Add(p.socket.fd)
-	}
-	if err != nil {
-		return systemFault("prepare to sleep", err)
+	if err = p.sleeper.Add(p.socket.fd); err != nil {
+		return transport.SystemFault("prepare to sleep", err)
 	}
 	if p.socket.wildcard() {
 		ip = p.dialable()

@@ -16,41 +16,32 @@ import (
 )
 
 const (
-	// askEvery is how often a quiet kernel socket is asked while AF_XDP is in use.
-	// Once it has had nothing for askFor, that is askRarely.
-	askEvery  = 50 * time.Microsecond
-	askFor    = 20 * time.Millisecond
-	askRarely = 500 * time.Microsecond
-	// clockEvery is how many calls of a spinning Receive share one look at the clock.
-	clockEvery = 16
-	// lively is how many more times the socket is asked after it had something.
-	lively = 64
+	// While AF_XDP is in use, the socket is read this often when nothing else arrives,
+	// and when frames do. A system call costs more than a look at a ring.
+	readSocketIdle, readSocketBusy = 4 * time.Microsecond, 16 * time.Microsecond
+	// readsAfterDatagram is how many times in a row it is read after it had something.
+	readsAfterDatagram = 64
 	// retryAfter bounds a sleep while a link holds packets that it could not send.
 	retryAfter = 100 * time.Microsecond
 	// maxLogged bounds the fallbacks that are remembered as logged.
 	maxLogged = 256
 )
 
-// The bits of port.attention.
-const (
-	updated uint32 = 1 << iota // the monitor, the claimer or a device has news
-	slept                      // Sleep has returned
-)
-
 // port implements Port. Its fields are under the endpoint's lock, so the
 // monitor and the claimer only leave news for Receive to take.
 type port struct {
-	attention atomic.Uint32
-	socket    *socket
-	devices   []*device
-	arrivals  []Arrival
-	frames    [frameBatch][]byte
-	touched   byte // keeps the compiler from dropping loads
-	// These pace the questions to the kernel's socket.
-	asksOwed, untilClock int
-	nextAsk, lastLively  mono.Time
-	// backlog is whether the last Flush left something unsent.
-	backlog atomic.Bool
+	// updated is set when the monitor, the claimer or a device has news.
+	updated  atomic.Bool
+	socket   *socket
+	devices  []*device
+	arrivals []Arrival
+	frames   [frameBatch][]byte
+	touched  byte // keeps the compiler from dropping loads
+	// The socket was last read at readAt, and will be readsOwed times more without a pause.
+	readAt    mono.Time
+	readsOwed int
+	// backlog is whether the last Flush left something unsent, and armed whether a sleep may have come since Receive.
+	backlog, armed bool
 
 	// now is the time of the last Expire, and no lease ends before nextExpiry.
 	now, nextExpiry mono.Time
@@ -106,24 +97,20 @@ func (p *port) Flush() {
 	if p.socket.out.count > 0 && !p.socket.flush() {
 		done = false
 	}
-	if p.backlog.Load() == done {
-		p.backlog.Store(!done)
-	}
+	// No answer can come at once, so a look at the socket now delays nothing.
+	p.backlog, p.readsOwed = !done, max(p.readsOwed, 1)
 }
 
-func (p *port) Receive(expectKernel bool) []Arrival {
+func (p *port) Receive() []Arrival {
 	if p.closed {
 		return nil
 	}
-	woken := false
-	if p.attention.Load() != 0 {
-		bits := p.attention.Swap(0)
-		if bits&updated != 0 {
-			p.update()
-		}
-		woken = bits&slept != 0
+	woken := p.armed
+	if p.armed = false; p.updated.Load() {
+		p.updated.Store(false)
+		p.update()
 	}
-	if p.backlog.Load() {
+	if p.backlog {
 		p.Flush()
 	}
 	list := p.arrivals[:0]
@@ -134,12 +121,13 @@ func (p *port) Receive(expectKernel bool) []Arrival {
 			}
 		}
 	}
-	if expectKernel || woken || len(p.devices) == 0 || p.socket.errors || p.kernelDue() {
+	if woken || len(p.devices) == 0 || p.socket.errors || p.socketDue(len(list) > 0) {
 		frames := len(list)
+		p.readAt, p.readsOwed = p.now, max(p.readsOwed-1, 0)
 		list = p.socket.receive(list, p.host)
 		got := len(list) > frames
 		if got {
-			p.asksOwed = lively
+			p.readsOwed = readsAfterDatagram
 		}
 		// A copy that waited for the next hop's address comes unannounced, but before its answer.
 		if p.socket.errors || got && len(p.awaiting) > 0 || woken && len(list) == 0 {
@@ -149,33 +137,17 @@ func (p *port) Receive(expectKernel bool) []Arrival {
 	return list
 }
 
-// kernelDue is whether to spend a system call on a socket that is probably empty.
-func (p *port) kernelDue() bool {
-	if p.asksOwed > 0 {
-		if p.asksOwed--; p.asksOwed == 0 {
-			p.lastLively, p.nextAsk = mono.Now(), 0
-		}
-		return true
+// socketDue is whether to spend a system call on a socket that is probably empty.
+func (p *port) socketDue(framesCame bool) bool {
+	if framesCame {
+		return p.now.Sub(p.readAt) >= readSocketBusy
 	}
-	if p.untilClock > 0 {
-		p.untilClock--
-		return false
-	}
-	now := mono.Now()
-	if now < p.nextAsk {
-		// Only a caller that comes this often skips the clock.
-		p.untilClock = clockEvery
-		return false
-	}
-	if p.nextAsk = now.Add(askEvery); now.Sub(p.lastLively) > askFor {
-		p.nextAsk = now.Add(askRarely)
-	}
-	return true
+	return p.readsOwed > 0 || p.now.Sub(p.readAt) >= readSocketIdle
 }
 
 // notify is how the monitor and the claimer say that they have news.
 func (p *port) notify() {
-	p.attention.Or(updated)
+	p.updated.Store(true)
 	p.sleeper.Wake()
 }
 
@@ -317,30 +289,32 @@ func (p *port) counts() dropCounts {
 	return drops
 }
 
-func (p *port) Arm() bool {
+func (p *port) Overflows() uint64 {
+	drops := p.counts()
+	return drops[dropSocketFull] + drops[dropRingFull]
+}
+
+func (p *port) Arm() mono.Time {
 	if p.closed {
-		return true
+		return mono.Never
 	}
 	p.Flush()
+	p.armed = true
 	for _, d := range p.devices {
 		for _, s := range d.lease.Sockets {
 			if s.Pending() {
-				return false
+				return 0
 			}
 		}
 	}
-	return p.attention.Load()&updated == 0 && !p.socket.errors
-}
-
-func (p *port) Sleep(until mono.Time) {
-	if p.backlog.Load() {
-		until = min(until, mono.Now().Add(retryAfter))
+	switch {
+	case p.updated.Load() || p.socket.errors:
+		return 0
+	case p.backlog:
+		return mono.Now().Add(retryAfter)
 	}
-	p.sleeper.Sleep(until)
-	p.attention.Or(slept)
+	return mono.Never
 }
-
-func (p *port) Wake() { p.sleeper.Wake() }
 
 func (p *port) Close() error {
 	if p.closed {
@@ -357,9 +331,6 @@ func (p *port) Close() error {
 // release closes as much as was opened. The socket goes last, so that the port
 // stays ours until its frames are no longer redirected.
 func (p *port) release() (err error) {
-	if p.sleeper != nil {
-		err = p.sleeper.Close()
-	}
 	if p.monitor != nil {
 		p.monitor.close()
 	}

@@ -76,7 +76,7 @@ func (s *socket) open(listen netip.AddrPort, device int) error {
 		}
 	}
 	if err != nil {
-		return systemFault("open a UDP socket", err)
+		return transport.SystemFault("open a UDP socket", err)
 	}
 	s.bound = netip.AddrPortFrom(ip, listen.Port())
 	if err = s.configure(device); err == nil {
@@ -113,7 +113,7 @@ func (s *socket) configure(device int) error {
 	}
 	for _, o := range options {
 		if err := unix.SetsockoptInt(s.fd, o.level, o.name, o.value); err != nil {
-			return systemFault("set up a UDP socket", err)
+			return transport.SystemFault("set up a UDP socket", err)
 		}
 	}
 
@@ -128,7 +128,7 @@ func (s *socket) configure(device int) error {
 	}
 	granted, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
 	if err != nil {
-		return systemFault("size a UDP socket", err)
+		return transport.SystemFault("size a UDP socket", err)
 	}
 	s.capacity = granted / 2 // the kernel doubles the request, for its own overhead
 	return nil
@@ -152,7 +152,7 @@ func (s *socket) bind(device int) error {
 		return transport.Faultf(unix.EACCES, "UDP port %d is reserved for privileged processes", port).
 			Try("listen on a port from 1024 up, or grant CAP_NET_BIND_SERVICE")
 	case err != nil:
-		return systemFault("bind "+s.bound.String(), err)
+		return transport.SystemFault("bind "+s.bound.String(), err)
 	}
 	addr, err := unix.Getsockname(s.fd)
 	switch addr := addr.(type) {
@@ -161,7 +161,7 @@ func (s *socket) bind(device int) error {
 	case *unix.SockaddrInet6:
 		port = addr.Port
 	default:
-		return systemFault("read a socket's address", err)
+		return transport.SystemFault("read a socket's address", err)
 	}
 	s.bound = netip.AddrPortFrom(ip, uint16(port))
 	return nil
@@ -183,17 +183,4 @@ func (s *socket) close() error {
 func notOurAddress(ip netip.Addr) error {
 	return transport.Faultf(transport.ErrInvalid, "%v is not an address of this host", ip).
 		Try("listen on one that `ip addr` shows, or on \":PORT\" for all")
-}
-
-// systemFault explains the failure of a system call that seldom fails.
-func systemFault(action string, err error) error {
-	fault := transport.Faultf(err, "cannot %s: %v", action, err)
-	switch {
-	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
-		fault.Kind = errors.Join(transport.ErrLimit, err)
-		return fault.Try("close some files, or raise the limit (ulimit -n)")
-	case errors.Is(err, unix.EAFNOSUPPORT), errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES):
-		return fault.Try("the kernel and any sandbox must allow AF_INET, AF_INET6 and AF_NETLINK sockets")
-	}
-	return fault
 }

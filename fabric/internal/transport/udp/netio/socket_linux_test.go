@@ -137,7 +137,7 @@ func TestNothingIsFragmented(t *testing.T) {
 	from, to := open(t, a.Namespace, Config{Mode: UDP}), open(t, b.Namespace, Config{Mode: UDP})
 	for _, ip := range []netip.Addr{b.IPv4, b.IPv6} {
 		r := newFlow(t, from, ip, to).routes[0]
-		from.Receive(false) // the copy, which names the interface
+		from.Receive() // the copy, which names the interface
 		// The second one shows that what the kernel learnt does not stop a probe.
 		for range 2 {
 			queue(t, r, Single, packet(1500-overhead(ip), 0))
@@ -197,7 +197,7 @@ func TestErrorsNameCauseAndRemedy(t *testing.T) {
 		{Config{Options: map[string]string{"queues": "0"}}, transport.ErrInvalid, `"queues" is "0"`},
 		{Config{Mode: XDP, Device: "lo"}, transport.ErrUnsupported, "loopback"},
 	} {
-		_, err := tryOpen(n, c.cfg)
+		_, err := tryOpen(t, n, c.cfg)
 		wantFault(t, err, c.kind, c.words)
 	}
 	anywhere := open(t, n, Config{})

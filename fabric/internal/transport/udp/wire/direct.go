@@ -24,9 +24,37 @@ func DirectSize(length int) int {
 	return max(directFields, directData+(length+7)&^7) + ChecksumSize
 }
 
-// AppendDirect makes r, a Read or an atomic, a packet for the session. b is empty.
-func (r *Request) AppendDirect(b []byte, to SessionID) []byte {
-	b = Header{Type: DirectRequest, Session: to}.Append(b)
+// Verb says what a Request does.
+type Verb uint8
+
+// The verbs.
+const (
+	Read Verb = iota + 4
+	FetchAdd
+	CompareSwap
+)
+
+// Needs is the right that the verb requires of a region.
+func (v Verb) Needs() region.Access {
+	if v == Read {
+		return region.Read
+	}
+	return region.Atomic
+}
+
+// Request is the body of a direct request. A session numbers them in Op, from 1.
+type Request struct {
+	Kind            Verb
+	Op              uint64
+	Ref             region.Ref
+	Offset          uint64
+	Length          int
+	Operand, Expect uint64
+}
+
+// Append makes r a packet for the session, with the flags given. b is empty.
+func (r *Request) Append(b []byte, to SessionID, flags Flags) []byte {
+	b = Header{Type: DirectRequest, Flags: flags, Session: to}.Append(b)
 	b = le.AppendUint64(le.AppendUint64(b, r.Op), r.Offset)
 	b = le.AppendUint64(le.AppendUint64(b, r.Operand), r.Expect)
 	b = le.AppendUint32(append(b, r.Ref.Token[:]...), r.Ref.ID)
@@ -34,8 +62,8 @@ func (r *Request) AppendDirect(b []byte, to SessionID) []byte {
 	return padTo(AppendChecksum(b), DirectSize(r.Length))
 }
 
-// ParseDirect reads a whole direct request.
-func (r *Request) ParseDirect(packet []byte) error {
+// Parse reads a whole direct request.
+func (r *Request) Parse(packet []byte) error {
 	if len(packet) < DirectSize(0) {
 		return ErrMalformed
 	}
@@ -46,7 +74,7 @@ func (r *Request) ParseDirect(packet []byte) error {
 	*r = Request{
 		Op: le.Uint64(p), Offset: le.Uint64(p[8:]), Operand: le.Uint64(p[16:]), Expect: le.Uint64(p[24:]),
 		Ref:    region.Ref{Token: [16]byte(p[32:]), ID: le.Uint32(p[48:])},
-		Length: int(le.Uint16(p[52:])), Kind: RecordKind(p[54]),
+		Length: int(le.Uint16(p[52:])), Kind: Verb(p[54]),
 	}
 	read := r.Kind == Read && r.Length <= MaxDirectRead
 	atomic := (r.Kind == FetchAdd || r.Kind == CompareSwap) && r.Length == region.WordSize
@@ -56,15 +84,18 @@ func (r *Request) ParseDirect(packet []byte) error {
 	return nil
 }
 
-// DirectAnswer is the body of a direct reply.
-type DirectAnswer struct {
-	Reply
+// Reply is the body of a direct reply.
+type Reply struct {
+	Op      uint64
+	Verdict region.Verdict
+	// Data is the bytes read, or the word that an atomic found.
+	Data []byte
 	// ByProgram is whether the XDP program answered, and not the process.
 	ByProgram bool
 }
 
 // Append makes a a packet for the session, with the flags given. b is empty.
-func (a *DirectAnswer) Append(b []byte, to SessionID, flags Flags) []byte {
+func (a *Reply) Append(b []byte, to SessionID, flags Flags) []byte {
 	b = le.AppendUint64(Header{Type: DirectReply, Flags: flags, Session: to}.Append(b), a.Op)
 	b = append(le.AppendUint16(b, uint16(len(a.Data))), byte(a.Verdict), 0, 0, 0, 0, 0)
 	if a.ByProgram {
@@ -74,7 +105,7 @@ func (a *DirectAnswer) Append(b []byte, to SessionID, flags Flags) []byte {
 }
 
 // Parse reads a whole direct reply.
-func (a *DirectAnswer) Parse(packet []byte) error {
+func (a *Reply) Parse(packet []byte) error {
 	p, ok := Checked(packet)
 	if !ok {
 		return ErrChecksum
@@ -83,8 +114,6 @@ func (a *DirectAnswer) Parse(packet []byte) error {
 		return ErrMalformed
 	}
 	data := packet[directData:][:le.Uint16(p[8:])]
-	*a = DirectAnswer{Reply{Op: le.Uint64(p), Verdict: region.Verdict(p[10]), Data: data}, p[11]&1 != 0}
+	*a = Reply{le.Uint64(p), region.Verdict(p[10]), data, p[11]&1 != 0}
 	return nil
 }
-
-func padTo(b []byte, size int) []byte { return append(b, make([]byte, size-len(b))...) }

@@ -14,12 +14,10 @@ func directSamples() map[string][]byte {
 	read := Request{Kind: Read, Op: 0x303, Ref: ref, Offset: 32, Length: 61}
 	swap := Request{Kind: CompareSwap, Op: 0x505, Ref: ref, Offset: 48, Length: 8, Operand: 2, Expect: 3}
 	return map[string][]byte{
-		"direct-read":    read.AppendDirect(nil, id),
-		"direct-swap":    swap.AppendDirect(nil, id),
-		"direct-reply":   (&DirectAnswer{Reply{Op: 0x303, Data: []byte("data")}, true}).Append(nil, id, 0),
-		"direct-refusal": (&DirectAnswer{Reply{Op: 0x505, Verdict: region.Denied}, false}).Append(nil, id, OnKernelLane),
-		"repeat":         swap.AppendRepeat(nil),
-		"features":       {byte(FastOnly), byte(Direct)},
+		"direct-read":    read.Append(nil, id, 0),
+		"direct-swap":    swap.Append(nil, id, ToSocket),
+		"direct-reply":   (&Reply{Op: 0x303, Data: []byte("data"), ByProgram: true}).Append(nil, id, 0),
+		"direct-refusal": (&Reply{Op: 0x505, Verdict: region.Denied}).Append(nil, id, ToSocket),
 	}
 }
 
@@ -34,20 +32,17 @@ func FuzzDirect(f *testing.F) {
 		if len(request) >= DirectSize(0) {
 			AppendChecksum(request[:directFields])
 		}
-		if r.ParseDirect(request) == nil {
-			reply := (&DirectAnswer{Reply: Reply{Data: make([]byte, r.Length)}}).Append(nil, 1, 0)
-			if sameRequest.ParseDirect(r.AppendDirect(nil, 1)) != nil || !reflect.DeepEqual(r, sameRequest) || len(reply) != len(request) {
+		if r.Parse(request) == nil {
+			reply := (&Reply{Data: make([]byte, r.Length)}).Append(nil, 1, 0)
+			if sameRequest.Parse(r.Append(nil, 1, 0)) != nil || !reflect.DeepEqual(r, sameRequest) || len(reply) != len(request) {
 				t.Errorf("%+v became %+v, with a reply of %d bytes", r, sameRequest, len(reply))
 			}
 		}
-		var a, sameAnswer DirectAnswer
+		var a, sameAnswer Reply
 		if a.Parse(AppendChecksum(bytes.Clone(packet[:max(len(packet)-ChecksumSize, 0)]))) == nil {
 			if sameAnswer.Parse(a.Append(nil, 1, 0)) != nil || !reflect.DeepEqual(a, sameAnswer) {
 				t.Errorf("%+v became %+v", a, sameAnswer)
 			}
-		}
-		if body := packet[min(len(packet), RecordHeader):]; r.ParseRepeat(body) == nil && !bytes.Equal(r.AppendRepeat(nil)[RecordHeader:], body) {
-			t.Errorf("%x became %+v", body, r)
 		}
 	})
 }

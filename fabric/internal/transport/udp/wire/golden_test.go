@@ -3,6 +3,7 @@ package wire
 import (
 	"encoding/hex"
 	"maps"
+	"net/netip"
 	"os"
 	"strings"
 	"testing"
@@ -12,34 +13,31 @@ import (
 )
 
 // TestGoldenPackets holds the formats still. Released peers send these bytes, so
-// testdata/packets.txt only ever gains lines.
+// testdata/packets.txt only gains lines until Version changes.
 func TestGoldenPackets(t *testing.T) {
 	const id = 0x1122334455667789
 	header := func(kind Type, flags Flags) []byte { return Header{kind, flags, id, 42}.Append(make([]byte, 0, 256)) }
-	data := func(body []byte) []byte { return append(header(Data, AckNow|PrefersFast), body...) }
-	piece := func(kind PieceKind) []byte {
-		return append((&Piece{Kind: kind, Op: 0x202, Offset: 0x10000}).Append(AppendReceived(nil, 9)), "data"...)
+	data := func(flags Flags) []byte {
+		b := make([]byte, DataSize, 256)
+		PutData((*[DataSize]byte)(b), flags, id, 5<<32+42, Fields{Offset: 0x0304, Ack: 0x0102, Grant: 77, Backlog: 9})
+		return b
 	}
+	params := Params{NoGSO, 5 * time.Second, netip.MustParseAddr("192.0.2.1"), 7640}
+	ping := Options{Pings: [PingKinds]uint64{BypassProbe: 64}}
 	packets := map[string][]byte{
-		"frames":      AppendChecksum(data(everyFrame())),
-		"write-piece": AppendChecksum(data(piece(WritePiece))),
-		"read-piece":  AppendChecksum(data(piece(ReadPiece))),
-		"probe":       AppendChecksum(AppendPadding(data(AppendPing(AppendReceived(nil, 0))), 32)),
-		"sealed":      NewGuard([32]byte{1, 2, 3}, KernelLane).Seal(data(piece(ReadPiece)), 5<<32+42),
-		"accept":      AppendChecksum(Params{FastOnly, 5 * time.Second, 1 << 20}.Append(header(Accept, OnKernelLane))),
-		"types":       {byte(Data), byte(DirectRequest), byte(DirectReply), byte(Hello), byte(Cookie), byte(Connect), byte(Accept), byte(Refuse), byte(Reset)},
+		"data":           AppendChecksum(append(data(AckNow), "data"...)),
+		"options":        AppendChecksum(append(everyOption().Append(data(HasOptions|ToSocket|BypassFails)), "data"...)),
+		"probe":          AppendChecksum(Pad(ping.Append(data(HasOptions)), 64-ChecksumSize)),
+		"sealed":         NewProtection([32]byte{1, 2, 3}).Seal(append(data(0), "data"...), 5<<32+42),
+		"hello":          AppendChecksum(AppendHello(header(Hello, ToSocket), true)),
+		"accept":         AppendChecksum(params.Append(header(Accept, ToSocket))),
+		"refuse-version": RefuseVersionOf(append([]byte{Magic, 1}, header(Hello, ToSocket)[2:]...)),
+		"types":          {byte(Data), byte(DirectRequest), byte(DirectReply), byte(Hello), byte(Cookie), byte(Connect), byte(Accept), byte(Refuse), byte(Reset)},
 		"refusals": {byte(RefuseNotListening), byte(RefuseFull), byte(RefuseVersion), byte(RefuseSecretNeeded),
 			byte(RefuseSecretUnwanted), byte(RefuseSecretWrong), byte(RefuseNoXDP), byte(RefuseNoRoute)},
 		"aborts":   {byte(AbortClosed), byte(AbortSilence), byte(AbortViolation), byte(AbortNoXDP)},
-		"verdicts": {byte(region.OK), byte(region.BadKey), byte(region.Denied), byte(region.OutOfRange), byte(region.Misaligned)},
-		"message":  append(AppendRecord(nil, Message, 4), "data"...),
-		"proceed":  (&Reply{Op: 0x202}).Append(nil, Proceed),
-		"done":     (&Reply{Op: 0x303, Verdict: region.Denied, Data: []byte("data")}).Append(nil, Done),
-		"cancel":   (&Reply{Op: 0x202}).Append(nil, Cancel),
-		"finish":   AppendRecord(nil, Finish, 0),
-	}
-	for i, name := range []string{"write", "long-write", "read", "fetch-add", "compare-swap"} {
-		packets[name] = everyRequest()[i].Append(nil)
+		"verdicts": {byte(region.OK), byte(region.BadKey), byte(region.Denied), byte(region.OutOfRange), byte(region.Misaligned), byte(region.Faulted)},
+		"verbs":    {byte(Read), byte(FetchAdd), byte(CompareSwap)},
 	}
 	maps.Copy(packets, directSamples())
 

@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // The bodies of the handshake's packets, each followed by a checksum:
 //
@@ -15,10 +18,18 @@ const (
 	HasSecret  = 1
 )
 
+// AppendHello makes a Hello of the header in b.
+func AppendHello(b []byte, hasSecret bool) []byte {
+	if hasSecret {
+		b = append(b, HasSecret)
+	}
+	return padTo(b, HelloSize-ChecksumSize)
+}
+
 // Refusal says why a dialer was turned away.
 type Refusal uint8
 
-// The refusals.
+// The refusals. Every version keeps the number of RefuseVersion.
 const (
 	RefuseNotListening Refusal = iota + 1
 	RefuseFull
@@ -30,33 +41,42 @@ const (
 	RefuseNoRoute
 )
 
-// Features are what an end can do or asks for. Unknown ones are ignored, and
-// nothing new is sent to an end that has not named it here.
+// VersionOf returns the version that a packet's header names.
+func VersionOf(packet []byte) byte { return packet[1] }
+
+// RefuseVersionOf returns the answer to a Hello of another version. It bears the
+// older of the two versions, which both sides can read.
+func RefuseVersionOf(hello []byte) []byte {
+	h, _ := ParseHeader(hello)
+	b := Header{Type: Refuse, Flags: ToSocket, Session: h.Session.Other()}.Append(nil)
+	b[1] = min(VersionOf(hello), Version)
+	return AppendChecksum(append(b, byte(RefuseVersion), Version))
+}
+
+// Features are what an end asks for. Unknown ones are ignored.
 type Features uint32
 
-const (
-	// FastOnly asks the peer to keep long transfers on the fast lane.
-	FastOnly Features = 1 << iota
-	// Direct says that this end knows direct packets and the record Repeat.
-	Direct
-)
+// NoGSO asks the peer to send long transfers as it does small operations.
+const NoGSO Features = 1
 
 // Params is what each end says of itself.
 type Params struct {
 	Features    Features
 	PeerTimeout time.Duration
-	// Capacity is how many bytes can wait for it, unread, before some are dropped.
-	Capacity int
+	// Port is the end's own UDP port, before any translation, and Addr the
+	// address at which it got the other end's last packet.
+	Addr netip.Addr
+	Port uint16
 }
 
-const paramsSize = 4 + 4 + 4
+const paramsSize = 4 + 4 + 16 + 2
 
 // Append adds p to b.
 func (p Params) Append(b []byte) []byte {
-	const most = 1<<31 - 1
+	addr := p.Addr.As16()
 	b = le.AppendUint32(b, uint32(p.Features))
-	b = le.AppendUint32(b, uint32(min(p.PeerTimeout.Milliseconds(), most)))
-	return le.AppendUint32(b, uint32(min(p.Capacity, most)))
+	b = le.AppendUint32(b, uint32(min(p.PeerTimeout.Milliseconds(), 1<<31-1)))
+	return le.AppendUint16(append(b, addr[:]...), p.Port)
 }
 
 // ParseParams reads Params, and ignores what later versions add to them.
@@ -64,5 +84,8 @@ func ParseParams(b []byte) (Params, error) {
 	if len(b) < paramsSize {
 		return Params{}, ErrMalformed
 	}
-	return Params{Features(le.Uint32(b)), time.Duration(le.Uint32(b[4:])) * time.Millisecond, int(le.Uint32(b[8:]))}, nil
+	return Params{
+		Features: Features(le.Uint32(b)), PeerTimeout: time.Duration(le.Uint32(b[4:])) * time.Millisecond,
+		Addr: netip.AddrFrom16([16]byte(b[8:])).Unmap(), Port: le.Uint16(b[24:]),
+	}, nil
 }

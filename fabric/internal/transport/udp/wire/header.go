@@ -1,4 +1,4 @@
-// Package wire holds the formats of the native protocol, as docs/protocol.md
+// Package wire holds the formats of the UDP transport, as docs/protocol.md
 // describes them. Integers are little-endian. Parsers lend slices of their
 // input, and Append functions add to the slice that they are given.
 package wire
@@ -13,7 +13,7 @@ var le = binary.LittleEndian
 // The header is in the clear and at fixed offsets, for the XDP program to read.
 const (
 	Magic      = 0xFA
-	Version    = 1
+	Version    = 2
 	HeaderSize = 16
 )
 
@@ -46,28 +46,15 @@ const (
 type Flags uint8
 
 const (
-	// OnKernelLane tells the XDP program to pass the packet on.
-	OnKernelLane Flags = 1 << iota
+	// ToSocket tells the XDP program to leave the packet to the kernel's socket.
+	ToSocket Flags = 1 << iota
 	// AckNow asks the receiver not to delay its acknowledgement.
 	AckNow
-	// PrefersFast says that the sender's small operations take the fast lane.
-	PrefersFast
+	// HasOptions says that Options precede the data.
+	HasOptions
+	// BypassFails says that the sender marks all its packets ToSocket, since others were lost.
+	BypassFails
 )
-
-// Lane is one of a session's two sequences of packet numbers.
-type Lane uint8
-
-const (
-	// FastLane is sent and received by AF_XDP wherever a host can.
-	FastLane Lane = iota
-	// KernelLane is sent and received by the kernel's sockets.
-	KernelLane
-	// Lanes counts them.
-	Lanes = 2
-)
-
-// Flag returns the header bit of the lane's packets.
-func (l Lane) Flag() Flags { return Flags(l) }
 
 // SessionID names one end of a session. The dialer draws it at random. The
 // ends differ in the lowest bit, so that an endpoint can dial itself.
@@ -89,9 +76,6 @@ type Header struct {
 	Number uint32
 }
 
-// Lane returns the lane that the packet was sent on.
-func (h Header) Lane() Lane { return Lane(h.Flags & OnKernelLane) }
-
 // Append adds the header to b.
 func (h Header) Append(b []byte) []byte {
 	b = le.AppendUint32(b, h.start())
@@ -100,9 +84,6 @@ func (h Header) Append(b []byte) []byte {
 }
 
 func (h Header) start() uint32 { return Magic | Version<<8 | uint32(h.Type)<<16 | uint32(h.Flags)<<24 }
-
-// AddFlags sets flags in a packet that is not sealed yet.
-func AddFlags(packet []byte, f Flags) { packet[3] |= byte(f) }
 
 // ParseHeader reads a packet's header. Every version keeps its layout, so it
 // is also returned with ErrVersion.
@@ -117,7 +98,7 @@ func ParseHeader(packet []byte) (Header, error) {
 	return h, nil
 }
 
-// Expand returns the packet number nearest to near whose low half is low.
+// Expand returns the number nearest to near whose low half is low.
 func Expand(low uint32, near uint64) uint64 {
 	distance := int64(int32(low - uint32(near)))
 	if int64(near)+distance < 0 {

@@ -3,7 +3,9 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"net/netip"
 	"reflect"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,7 +31,7 @@ func TestExpand(t *testing.T) {
 }
 
 func TestHeaderOfAnotherVersionIsStillRead(t *testing.T) {
-	want := Header{Hello, OnKernelLane, 0x1122334455667789, 3}
+	want := Header{Hello, ToSocket, 0x1122334455667789, 3}
 	packet := want.Append(nil)
 	packet[1]++
 	if got, err := ParseHeader(packet); got != want || !errors.Is(err, ErrVersion) {
@@ -40,8 +42,8 @@ func TestHeaderOfAnotherVersionIsStillRead(t *testing.T) {
 	}
 }
 
-func TestGuardsNoticeEveryFlippedBit(t *testing.T) {
-	for _, g := range []*Guard{nil, NewGuard([32]byte{1}, FastLane)} {
+func TestProtectionNoticesEveryFlippedBit(t *testing.T) {
+	for _, g := range []*Protection{nil, NewProtection([32]byte{1})} {
 		plain := append(Header{Type: Data, Session: 9}.Append(make([]byte, 0, 64)), "the body"...)
 		packet := g.Seal(plain, 5)
 		if body, ok := g.Open(bytes.Clone(packet), 5); !ok || string(body) != "the body" {
@@ -60,9 +62,9 @@ func TestGuardsNoticeEveryFlippedBit(t *testing.T) {
 	}
 }
 
-func TestAKeyServesOneLaneAndEpoch(t *testing.T) {
+func TestAKeyServesOneEpoch(t *testing.T) {
 	secret := [32]byte{1}
-	sealer, opener := NewGuard(secret, FastLane), NewGuard(secret, FastLane)
+	sealer, opener := NewProtection(secret), NewProtection(secret)
 	seal := func(number uint64) []byte {
 		return sealer.Seal(append(Header{}.Append(make([]byte, 0, 64)), "the body"...), number)
 	}
@@ -73,9 +75,6 @@ func TestAKeyServesOneLaneAndEpoch(t *testing.T) {
 		}
 		if _, ok := opener.Open(seal(number), number+1<<32); ok {
 			t.Errorf("packet %d opens under a later number", number)
-		}
-		if _, ok := NewGuard(secret, KernelLane).Open(seal(number), number); ok {
-			t.Errorf("packet %d opens on the other lane", number)
 		}
 	}
 }
@@ -92,82 +91,70 @@ func FuzzHeader(f *testing.F) {
 	})
 }
 
-func FuzzBody(f *testing.F) {
-	f.Add(everyFrame())
-	f.Add(append((&Piece{Kind: ReadPiece, Op: 3, Offset: 4}).Append(AppendReceived(nil, 0)), 1))
-	f.Fuzz(func(t *testing.T, p []byte) {
-		var b Body
-		if b.Parse(p) != nil {
-			return
-		}
-		for _, ack := range b.Acks {
-			for i := 0; ack != nil && i < ack.Runs(); i++ {
-				if gap, length := ack.Run(i); max(gap, length) > MaxRun {
-					t.Errorf("a run of %d after %d", length, gap)
-				}
+func TestSealWithIsSeal(t *testing.T) {
+	for _, g := range []*Protection{nil, NewProtection([32]byte{1})} {
+		for n := range 1100 {
+			data := bytes.Repeat([]byte{byte(n), 1, 2}, n)[:n]
+			start := append(Header{Type: Data}.Append(make([]byte, 0, 1200)), "twelve bytes"...)
+			want := g.Seal(slices.Concat(start, data, make([]byte, TagSize))[:DataSize+n], 5)
+			if got := start[:g.SealWith(start, data, 5)]; !bytes.Equal(got, want) {
+				t.Fatalf("got %x, want %x", got, want)
 			}
 		}
-		if b.Data != nil && !bytes.HasSuffix(p, append(b.Piece.Append(nil), b.Data...)) {
-			t.Errorf("%+v is not how %x ends", b.Piece, p)
-		}
-	})
+	}
 }
 
-func FuzzRecord(f *testing.F) {
-	for _, r := range everyRequest() {
-		f.Add(r.Append(nil))
+func everyOption() *Options {
+	return &Options{
+		Ranges: []Range{{100, 200}, {300, 400}}, Duplicate: 51, KeepaliveMillis: 250,
+		Pings: [PingKinds]uint64{1, 2, 3, 4, 5}, Pongs: [PingKinds]uint64{6, 7, 8, 9, 10},
+		Skip: 4000, SkipCause: uint64(region.Faulted), Abort: uint64(AbortSilence),
 	}
-	f.Add((&Reply{Op: 1, Data: []byte{2}}).Append(nil, Done))
+}
+
+func TestOptions(t *testing.T) {
+	var got Options
+	whole, unknown := everyOption().Append(nil), []byte{0xFF, 1, 2, 3, 4, 5, 6, 7, 8}
+	if data, err := got.Parse(slices.Concat(unknown, whole, []byte("data"))); err != nil || string(data) != "data" || !reflect.DeepEqual(&got, everyOption()) {
+		t.Errorf("got %+v, %q, %v", got, data, err)
+	}
+	for n := range whole {
+		if _, err := got.Parse(whole[:n]); !errors.Is(err, ErrMalformed) {
+			t.Errorf("the first %d bytes gave %v", n, err)
+		}
+	}
+	if data, err := got.Parse(Pad(whole, 1000)); err != nil || len(data) > 0 {
+		t.Errorf("padding gave %d bytes of data, and %v", len(data), err)
+	}
+	for n, want := range map[int]error{MaxRanges: nil, MaxRanges + 1: ErrMalformed} {
+		if _, err := got.Parse((&Options{Ranges: make([]Range, n)}).Append(nil)); !errors.Is(err, want) {
+			t.Errorf("%d ranges gave %v", n, err)
+		}
+	}
+}
+
+func FuzzOptions(f *testing.F) {
+	f.Add(append(everyOption().Append(nil), "data"...))
+	f.Add(Pad(new(Options).Append(nil), 20))
 	f.Fuzz(func(t *testing.T, p []byte) {
-		size := RecordSize(p)
-		if size > len(p) {
+		var first, second Options
+		data, err := first.Parse(p)
+		if err != nil {
 			return
 		}
-		kind, body := RecordKind(p[0]), p[RecordHeader:size]
-		var request Request
-		if kind >= Write && kind <= CompareSwap && request.Parse(kind, body) == nil && !bytes.Equal(request.Append(nil), p[:size]) {
-			t.Errorf("%+v is not %x", request, p)
-		}
-		var reply Reply
-		if reply.Parse(body) == nil && !bytes.Equal(reply.Append(nil, kind), p[:size]) {
-			t.Errorf("%+v is not %x", reply, p)
+		again, err := second.Parse(append(first.Append(nil), data...))
+		if err != nil || !bytes.HasSuffix(p, data) || !bytes.Equal(data, again) || !reflect.DeepEqual(first, second) || len(first.Ranges) > MaxRanges {
+			t.Errorf("%x reads as %+v, which reads back as %+v, %v", p, first, second, err)
 		}
 	})
 }
 
 func FuzzParams(f *testing.F) {
-	f.Add(append(Params{FastOnly, time.Second, 1 << 20}.Append(nil), "from a later version"...))
+	f.Add(append(Params{NoGSO, time.Second, netip.IPv6Loopback(), 7640}.Append(nil), "from a later version"...))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if p, err := ParseParams(b); (err == nil) != (len(b) >= paramsSize) || p.PeerTimeout < 0 || p.Capacity < 0 {
+		p, err := ParseParams(b)
+		if (err == nil) != (len(b) >= paramsSize) || p.PeerTimeout < 0 || err == nil && b[7] < 0x80 && !bytes.HasPrefix(b, p.Append(nil)) {
 			t.Errorf("%x gave %+v, %v", b, p, err)
 		}
 	})
-}
-
-func everyFrame() []byte {
-	b := AppendRun(AppendRun(AppendAck(AppendReceived(nil, 0x0102), FastLane, 2, 1<<32+9, 17*time.Microsecond), 0, 3), 2, 4)
-	b = AppendRun(AppendAck(b, KernelLane, 1, 5, time.Second), 0, 6)
-	b = AppendAbort(AppendResponse(AppendChallenge(AppendPing(b), 0xC1), 0xC2), AbortSilence)
-	return append((&Piece{Kind: StreamPiece, Offset: 0x0304}).Append(b), "data"...)
-}
-
-func everyRequest() []Request {
-	ref := region.Ref{ID: 7, Token: [16]byte([]byte("sixteen bytes ok"))}
-	return []Request{
-		{Kind: Write, Op: 0x101, Ref: ref, Offset: 16, Length: 4, Data: []byte("data")},
-		{Kind: LongWrite, Op: 0x202, Ref: ref, Offset: 24, Length: 1 << 20},
-		{Kind: Read, Op: 0x303, Ref: ref, Offset: 32, Length: 64},
-		{Kind: FetchAdd, Op: 0x404, Ref: ref, Offset: 40, Length: 8, Operand: 1},
-		{Kind: CompareSwap, Op: 0x505, Ref: ref, Offset: 48, Length: 8, Operand: 2, Expect: 3},
-	}
-}
-
-func TestRequestsSurvive(t *testing.T) {
-	for _, want := range everyRequest() {
-		record := want.Append(nil)
-		var got Request
-		if err := got.Parse(want.Kind, record[RecordHeader:]); err != nil || !reflect.DeepEqual(got, want) || len(record) != want.Size() {
-			t.Errorf("%+v became %+v, %v", want, got, err)
-		}
-	}
 }

@@ -15,7 +15,7 @@ import (
 func Answer(chunks [][]byte, s *bpf.Session, packet []byte) []byte {
 	var r wire.Request
 	h, err := wire.ParseHeader(packet)
-	if len(chunks) == 0 || err != nil || h.Type != wire.DirectRequest || h.Lane() != wire.FastLane || r.ParseDirect(packet) != nil {
+	if len(chunks) == 0 || err != nil || h.Type != wire.DirectRequest || h.Flags&wire.ToSocket != 0 || r.Parse(packet) != nil {
 		return nil
 	}
 	e := &tablesAt(chunks[0]).regions[r.Ref.Entry()]
@@ -31,7 +31,7 @@ func Answer(chunks [][]byte, s *bpf.Session, packet []byte) []byte {
 		}
 		data = binary.LittleEndian.AppendUint64(nil, found)
 	}
-	answer := wire.DirectAnswer{Reply: wire.Reply{Op: r.Op, Data: data}, ByProgram: true}
+	answer := wire.Reply{Op: r.Op, Data: data, ByProgram: true}
 	return answer.Append(nil, h.Session.Other(), 0)
 }
 

@@ -180,7 +180,7 @@ func generate(random *rand.Rand, regions []*region.Region, g *guest) (netip.Addr
 	target, from, id := regions[random.IntN(len(regions))], g.addr, g.id
 	size := len(target.Bytes)
 	g.op += uint64(random.IntN(3))
-	r := wire.Request{Kind: wire.Read + wire.RecordKind(random.IntN(3)), Op: g.op - uint64(random.IntN(8)/7), Ref: target.Ref, Length: 8, Operand: random.Uint64()}
+	r := wire.Request{Kind: wire.Read + wire.Verb(random.IntN(3)), Op: g.op - uint64(random.IntN(8)/7), Ref: target.Ref, Length: 8, Operand: random.Uint64()}
 	if r.Kind == wire.Read {
 		r.Length = random.IntN(min(size, wire.MaxDirectRead) + 2)
 	}
@@ -204,11 +204,11 @@ func generate(random *rand.Rand, regions []*region.Region, g *guest) (netip.Addr
 	case 4:
 		from = netip.AddrPortFrom(from.Addr(), from.Port()+1)
 	case 5:
-		r.Kind = wire.RecordKind(random.IntN(12))
+		r.Kind = wire.Verb(random.IntN(12))
 	case 6:
 		r.Length = random.IntN(400)
 	}
-	packet := r.AppendDirect(nil, id)
+	packet := r.Append(nil, id, 0)
 	switch mistake {
 	case 7:
 		packet[random.IntN(len(packet))] ^= 1 << random.IntN(8)
@@ -272,11 +272,11 @@ func TestAPacketReachesOnlyTheMemoryOfItsPortsOwner(t *testing.T) {
 	request := add(1)
 	for _, steered := range []uint32{owner + 1, owner} {
 		must(t, r.Steer(0, r.socket, everywhere, 1514, steered))
-		if answered := r.ask(peer4, request.AppendDirect(nil, 1)) != nil; answered != (steered == owner) {
+		if answered := r.ask(peer4, request.Append(nil, 1, 0)) != nil; answered != (steered == owner) {
 			t.Errorf("for the owner %d, answered is %v", steered, answered)
 		}
 	}
-	if must(t, r.Unshare(owner)); r.ask(peer4, request.AppendDirect(nil, 1)) != nil {
+	if must(t, r.Unshare(owner)); r.ask(peer4, request.Append(nil, 1, 0)) != nil {
 		t.Error("memory that was taken back is served")
 	}
 }
@@ -291,7 +291,7 @@ func TestTheProgramRacesTheProcess(t *testing.T) {
 	program.Go(func() {
 		for !stop.Load() {
 			request := add(op.Load())
-			r.ask(peer4, request.AppendDirect(nil, 1))
+			r.ask(peer4, request.Append(nil, 1, 0))
 		}
 	})
 	defer program.Wait()

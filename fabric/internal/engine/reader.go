@@ -1,0 +1,167 @@
+package engine
+
+import (
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// maxControl bounds a frame that needs no credit.
+const maxControl = 2 << 10
+
+// reader finds the frames in a peer's stream of bytes. A frame that arrives whole
+// is read in place, and the bytes of a data frame are placed as they come.
+type reader struct {
+	header header
+	// have counts the bytes of header that have come, and left those of the frame that have not.
+	have, left int
+	// gathered is the start of a frame that arrives in parts, or nil.
+	gathered *container.Buffer
+}
+
+// Received implements transport.Events.
+func (ev *events) Received(b []byte) (frames int) {
+	p, r := (*Peer)(ev), &ev.reader
+	for len(b) > 0 && p.state < closing {
+		if r.have == 0 && len(b) >= len(r.header) {
+			r.header, r.have, b = header(b), len(r.header), b[len(r.header):]
+			r.left = r.header.length()
+		} else if r.have < len(r.header) {
+			n := copy(r.header[r.have:], b)
+			if r.have, b = r.have+n, b[n:]; r.have < len(r.header) {
+				break
+			}
+			r.left = r.header.length()
+		}
+		part := b[:min(r.left, len(b))]
+		b, r.left = b[len(part):], r.left-len(part)
+		switch {
+		case r.inData():
+			p.onData(r.header, part, len(part), region.OK)
+		case r.left == 0 && r.gathered == nil:
+			p.onFrame(r.header, part)
+		default:
+			p.gather(part)
+		}
+		if r.left == 0 {
+			r.have = 0
+			frames++
+		}
+	}
+	p.engine.events++
+	if p.outbox.Len() > 0 {
+		p.pump()
+	}
+	return frames
+}
+
+// Skipped implements transport.Events.
+func (ev *events) Skipped(n int, cause region.Verdict) {
+	p, r := (*Peer)(ev), &ev.reader
+	if r.have < len(r.header) || !r.inData() || n > r.left {
+		p.violated("it skipped bytes that are no data")
+		return
+	}
+	if r.left -= n; r.left == 0 {
+		r.have = 0
+	}
+	p.onData(r.header, nil, n, cause)
+}
+
+func (r *reader) inData() bool {
+	return r.header.kind() == frameWriteData || r.header.kind() == frameReadData
+}
+
+// gather joins the parts of a frame, whose memory is covered by the peer's credit.
+func (p *Peer) gather(part []byte) {
+	r := &p.reader
+	if r.gathered == nil {
+		size := r.header.length()
+		if size > maxControl && (p.state < open || size > min(p.granted()+maxNotify, transport.MaxFrame)) {
+			p.violated("it sent a frame that is too long")
+			return
+		}
+		r.gathered = container.NewBuffer(size)
+	}
+	if r.gathered.Bytes = append(r.gathered.Bytes, part...); r.left == 0 {
+		p.onFrame(r.header, r.gathered.Bytes)
+		r.gathered.Free()
+		r.gathered = nil
+	}
+}
+
+// onFrame acts on the frame that h and b make up.
+func (p *Peer) onFrame(h header, b []byte) {
+	const cutShort = "a frame is cut short"
+	if !p.confirm(p.confirmed + h.arrived()) {
+		return
+	}
+	if h.kind() == frameMessage && p.state == open {
+		if tag, data, body := splitTag(h, b); body == nil {
+			p.violated(cutShort)
+		} else if p.admitEager(len(body)) {
+			p.deliver(tag, data, body)
+		}
+		return
+	}
+	var f frame
+	switch {
+	case !f.parse(h, b):
+		p.violated(cutShort)
+	case f.kind >= firstOptional:
+	case f.kind == frameCredit:
+		p.onCredit(&f)
+	case p.state == open:
+		p.handle(&f)
+	case p.state < open:
+		p.handshake(&f)
+	case f.kind == frameClose:
+		p.sawClose = true
+		p.windDown(p.err)
+	}
+}
+
+func (p *Peer) handle(f *frame) {
+	switch f.kind {
+	case frameWrite, frameRead, frameFetchAdd, frameCompareSwap:
+		p.serve(f)
+	case frameDone:
+		p.onDone(f)
+	case frameCancel:
+		p.onCancel(f)
+	case frameRendezvous:
+		p.onOffer(f)
+	case frameNotify:
+		p.onNotify(f)
+	case frameTaken:
+		p.onTaken(f)
+	case frameWithdraw:
+		p.onWithdraw(f)
+	case framePlaced:
+		p.onPlaced(f)
+	case frameFlush:
+		p.flushOwed = f.number
+		p.answerFlush()
+	case frameFlushed:
+		p.onFlushed(f)
+	case frameStarved:
+		p.onStarved(f)
+	case frameFull:
+		p.full = true
+	case frameRecall:
+		p.onRecall(f)
+	case frameRelease:
+		p.onRelease(f)
+	case frameClose:
+		p.control(frame{kind: frameClose})
+		p.windDown(errPeerClosed)
+	default:
+		p.violated("it sent a kind of frame that does not belong here")
+	}
+}
+
+// violated cuts off a peer that has broken the protocol.
+func (p *Peer) violated(how string) {
+	p.abort(transport.Faultf(transport.ErrPeerLost, "the peer broke the protocol: %s", how).
+		Try("check that both sides run a released version of xfab"))
+}

@@ -1,0 +1,151 @@
+package udp
+
+import (
+	"time"
+
+	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/internal/mono"
+)
+
+// The receiver schedules. Every packet tells its sender's backlog, and grants the
+// other end the packet numbers that it may use for data. All grants together stay
+// below what the socket or ring holds, so that nothing is dropped there however
+// many peers send at once, and however long this process takes to read it.
+
+const (
+	// unaskedSize is the longest packet that may be sent without a grant.
+	unaskedSize = 1500 - 28
+	// turnBytes is what a waiting peer is granted at least, when its turn comes.
+	turnBytes = 128 << 10
+	// maxGrant, in packets, keeps a grant within its field.
+	maxGrant = 1 << 13
+	// grantSlack allows for the packets without data, which take numbers too.
+	grantSlack = 2
+	// grantLife is how much longer than two round trips a grant may lie unused.
+	grantLife = 20 * time.Millisecond
+)
+
+// scheduler shares an endpoint's budget, in bytes, among its peers.
+type scheduler struct {
+	budget, granted int
+	// backlogged counts the sessions with a backlog, and waiting lists those whose turn is to come.
+	backlogged int
+	waiting    container.List[session]
+}
+
+// resize fits the budget to the bytes that can arrive unread. The rest is for
+// unasked packets and acknowledgements.
+func (c *scheduler) resize(capacity int) { c.budget = max(capacity-capacity/8, 8*maxPacket) }
+
+// grant is the receiver's account of one peer.
+type grant struct {
+	// limit is the first packet number that is not granted, and charged what the
+	// unused ones take of the budget, at packetSize each.
+	limit               uint64
+	charged, packetSize int
+	backlog             int
+	// size is how many packets the peer had after its last turn.
+	size int
+	// expiry is when the grant of a backlogged peer is taken back, unless it is used.
+	expiry mono.Time
+	turn   container.Link[session]
+}
+
+func (s *session) unusedGrant() int { return int(max(s.grant.limit, s.seen) - s.seen) }
+
+// setGrant leaves the peer so many packets from now on.
+func (s *session) setGrant(now mono.Time, packets int) {
+	g := &s.grant
+	s.t.scheduler.granted += packets*g.packetSize - g.charged
+	g.limit, g.charged, g.expiry = s.seen+uint64(packets), packets*g.packetSize, mono.Never
+	if g.backlog > 0 && packets > 0 {
+		g.expiry = now.Add(grantLife + 2*s.rtt.probeTimeout())
+	}
+}
+
+// noteBacklog takes what the peer's latest packet, of that size, says.
+func (s *session) noteBacklog(backlog, size int) {
+	g, c := &s.grant, &s.t.scheduler
+	g.packetSize = max(g.packetSize, size)
+	if (backlog > 0) != (g.backlog > 0) {
+		if c.backlogged++; backlog == 0 {
+			c.backlogged -= 2
+			g.turn.Remove()
+		}
+	}
+	g.backlog = backlog
+}
+
+// reviewGrant follows a batch of packets. It frees what they used, and puts a peer
+// in line that has used half of its grant and has more to send.
+func (s *session) reviewGrant(now mono.Time) {
+	g, unused := &s.grant, s.unusedGrant()
+	if unused*g.packetSize != g.charged {
+		s.setGrant(now, unused)
+	}
+	if g.backlog > unused && unused <= g.size/2 && !g.turn.Linked() {
+		s.t.scheduler.waiting.Push(&g.turn, s)
+	}
+}
+
+// ready tells whether a peer waits, and the budget has room for its turn.
+func (c *scheduler) ready() bool {
+	if c.waiting.Len() == 0 {
+		return false
+	}
+	g := &c.waiting.First().grant
+	return c.budget-c.granted >= max(min(g.backlog*g.packetSize, turnBytes, c.budget/4), g.packetSize)
+}
+
+// serve gives the waiting peers their turns, while the budget lasts.
+func (c *scheduler) serve(now mono.Time) {
+	for c.ready() {
+		s := c.waiting.First()
+		s.grant.turn.Remove()
+		s.grantShare(now)
+		s.ackAt = now
+		s.schedule()
+	}
+}
+
+// grantShare grants a backlogged peer what it needs, up to its share of the budget.
+func (s *session) grantShare(now mono.Time) {
+	g, c := &s.grant, &s.t.scheduler
+	share := min(max(c.budget/c.backlogged, turnBytes), c.budget-c.granted+g.charged)
+	if packets := min(g.backlog+grantSlack, share/g.packetSize, maxGrant); packets > s.unusedGrant() {
+		g.size = packets
+		s.setGrant(now, packets)
+	}
+}
+
+// renewGrant returns the Grant field for a packet that is leaving. A peer without
+// a backlog gets a part of the budget that is spare, so that it need not ask.
+func (s *session) renewGrant(now mono.Time) uint16 {
+	g, c := &s.grant, &s.t.scheduler
+	switch {
+	case g.backlog == 0:
+		kept := c.budget / 2
+		if s.life.idle {
+			kept += c.budget / 4 // for the peers that are at work
+		}
+		spare := max(c.budget-c.granted+g.charged-kept, 0)
+		g.size = min(int(uint32(spare/4+g.packetSize-1)/uint32(g.packetSize)), maxGrant)
+		s.setGrant(now, g.size)
+	case c.waiting.Len() == 0:
+		s.grantShare(now)
+	}
+	return uint16(max(g.limit, s.seen))
+}
+
+// withdrawGrant frees the budget that a peer holds and does not use.
+func (s *session) withdrawGrant(now mono.Time) {
+	s.noteBacklog(0, 0)
+	s.setGrant(now, 0)
+}
+
+// grantRunsOut tells whether the packet that is leaving should ask for a new grant:
+// it is the last but one of a few, or the last with more to follow.
+func (s *session) grantRunsOut(backlog uint16) bool {
+	const early = 8
+	return s.next+early == s.granted || backlog > 0 && s.next+1 >= s.granted
+}

@@ -1,0 +1,112 @@
+package udp
+
+import (
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
+	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// maxReordering is how many later packets may overtake one. It keeps a replayed
+// packet from finding that its offset, which has 32 bits, has come round again.
+const maxReordering = 1 << 14
+
+// receive takes one packet whose header h names this session. It reports whether
+// that was work, after which more is likely, and not mere upkeep.
+func (s *session) receive(now mono.Time, h wire.Header, packet []byte, a *netio.Arrival) (work bool) {
+	switch {
+	case s.state >= ending:
+	case a.XDP && (!s.path.Receives || h.Flags&wire.ToSocket != 0 || h.Type >= wire.Hello):
+		s.t.drops[dropUnleased]++
+	case s.state == dialing:
+		s.receiveDialing(now, h, packet, a)
+		return true
+	case h.Type == wire.Data:
+		return s.receiveData(now, h, packet, a)
+	case h.Type == wire.DirectReply:
+		return s.receiveReply(now, h, packet, a)
+	case h.Type == wire.DirectRequest:
+		return s.receiveRequest(now, h, packet, a)
+	case h.Type == wire.Reset:
+		s.receiveReset(packet)
+	case h.Type == wire.Connect && s.accept != nil && s.mayRepeatAccept(packet, a):
+		s.t.answer(a, h, wire.Accept, s.accept)
+	default:
+		s.t.drops[dropHandshake]++
+	}
+	return false
+}
+
+// receiveData checks a Data packet, and applies all that it says. Taking a packet
+// twice does no harm.
+func (s *session) receiveData(now mono.Time, h wire.Header, packet []byte, a *netio.Arrival) (work bool) {
+	number := wire.Expand(h.Number, s.seen)
+	body, ok := s.opener.Open(packet, number)
+	switch {
+	case !ok:
+		s.dropUnverified()
+		return false
+	case len(body) < wire.FieldsSize:
+		s.t.drops[dropMalformed]++
+		return false
+	case number+maxReordering < s.seen:
+		s.t.drops[dropDuplicate]++
+		return false
+	}
+	f, data, options := wire.ParseFields((*[wire.FieldsSize]byte)(body)), body[wire.FieldsSize:], &noOptions
+	if h.Flags&wire.HasOptions != 0 {
+		var err error
+		options = &s.t.received
+		if data, err = options.Parse(data); err != nil {
+			s.t.drops[dropMalformed]++
+			return false
+		}
+	}
+	ack := wire.Expand(f.Ack, s.out.acked)
+	if ack > s.out.sent {
+		s.violate("it acknowledged data that was never sent")
+		return false
+	}
+
+	s.notePause(now)
+	s.countReceived(h, a)
+	if number >= s.seen {
+		s.seen, s.accept = number+1, nil
+		s.life.heard(now)
+		s.granted = s.next + uint64(max(int16(f.Grant-uint16(s.next)), 0))
+		s.noteBacklog(int(f.Backlog), len(packet))
+		if a.Remote != s.remote {
+			s.challenge(now, a)
+		}
+	}
+	if work = ack > s.out.acked || len(options.Ranges) > 0; work {
+		s.acknowledged(now, ack, options.Ranges)
+	}
+	length := uint64(len(data))
+	if options != &noOptions {
+		if s.receiveSignals(now, h, options, a); options.Skip != 0 {
+			length, data = options.Skip, nil
+		}
+	}
+	if length == 0 {
+		return work
+	}
+	start := wire.Expand(f.Offset, s.in.received.whole)
+	s.takeData(now, span{start, start + length}, data, region.Verdict(options.SkipCause))
+	if h.Flags&wire.AckNow != 0 {
+		s.ackAt = now
+	}
+	return true
+}
+
+// noOptions is never written.
+var noOptions wire.Options
+
+// dropUnverified counts a packet whose trailer is wrong.
+func (s *session) dropUnverified() {
+	if s.opener == nil {
+		s.t.drops[dropChecksum]++
+	} else {
+		s.t.drops[dropAuth]++
+	}
+}
