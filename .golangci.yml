@@ -68,7 +68,7 @@ linters:
         - name: var-declaration
     usetesting:
       context-background: false
-      os-setenv: false # each side of a scene is a process of its own
+      os-setenv: false # each side of a test is a process of its own
   exclusions:
     generated: strict
     presets:

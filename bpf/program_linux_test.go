@@ -122,7 +122,7 @@ func (r rig) run(t *testing.T, f []byte) string {
 	outcome, total := "", uint64(0)
 	for name, n := range map[string]uint64{
 		"redirected": after.Redirected - before.Redirected, "foreign": after.Foreign - before.Foreign,
-		"kernel lane": after.KernelLane - before.KernelLane, "other host": after.OtherHost - before.OtherHost,
+		"for the socket": after.KernelLane - before.KernelLane, "other host": after.OtherHost - before.OtherHost,
 		"unclaimed": after.Unclaimed - before.Unclaimed, "too long": after.TooLong - before.TooLong,
 		"unleased": after.Unleased - before.Unleased,
 	} {
@@ -156,10 +156,10 @@ func TestOnlyOurPacketsAreRedirected(t *testing.T) {
 		{"may fragment", "redirected", patch(frame(host4, 20), ipAt+6, 0)},
 		{"one byte longer", "too long", frame(host4, maxFrame-41)},
 		{"one byte longer, IPv6", "too long", frame(host6, maxFrame-61)},
-		{"kernel lane", "kernel lane", patch(frame(host4, 20), udp4At+11, 1)},
-		{"kernel lane, IPv6", "kernel lane", patch(frame(host6, 20), udp6At+11, 1)},
+		{"for the socket", "for the socket", patch(frame(host4, 20), udp4At+11, 1)},
+		{"for the socket, IPv6", "for the socket", patch(frame(host6, 20), udp6At+11, 1)},
 		{"another port", "unclaimed", patch(frame(host4, 20), udp4At+3, 0)},
-		{"handshake", "kernel lane", patch(frame(host4, 20), udp4At+10, 16)},
+		{"handshake", "for the socket", patch(frame(host4, 20), udp4At+10, 16)},
 		{"no session", "unleased", frame(remote4, 20)},
 		{"session zero", "unleased", patch(frame(host4, 20), udp4At+12, make([]byte, 8)...)},
 		{"from another address", "unleased", patch(frame(host4, 20), ipAt+15, 7)},

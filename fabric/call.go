@@ -61,12 +61,12 @@ func (e *Endpoint) own(p *Peer) (*engine.Peer, error) {
 		return nil, errNotOpened
 	case p == nil:
 		return nil, nil
-	case p.core == nil:
+	case p.inner == nil:
 		return nil, engine.ErrNoPeer
 	case p.endpoint != e:
 		return nil, engine.ErrForeignPeer
 	}
-	return p.core, nil
+	return p.inner, nil
 }
 
 // newCall returns the waiter of a blocking call, whose Request is filled in place.

@@ -55,14 +55,14 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 			Try("check where it was read from, or leave it nil")
 	}
 	setup := engine.Config{
-		Backend: transport.Config{
+		Transport: transport.Config{
 			Name: name, Device: strings.TrimSpace(cfg.Device), Secret: bytes.Clone(cfg.Secret),
 			PeerTimeout: min(timeout, maxPeerTimeout), Options: maps.Clone(cfg.Options), Logger: cfg.Logger,
 		},
 		Listen: cfg.Listen != "", MaxPeers: cfg.MaxPeers, Budget: cfg.Budget, Now: mono.Now(),
 	}
 	if setup.Listen {
-		if setup.Backend.Listen, err = listenAddress(cfg.Listen, timeout); err != nil {
+		if setup.Transport.Listen, err = listenAddress(cfg.Listen, timeout); err != nil {
 			return nil, err
 		}
 	}
@@ -71,7 +71,7 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 	if err != nil {
 		return nil, transport.SystemFault("prepare to sleep", err)
 	}
-	setup.Backend.Poller = sleeper
+	setup.Transport.Poller = sleeper
 	e, err := engine.New(setup, open)
 	if err != nil {
 		sleeper.Close()
@@ -84,7 +84,7 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 		limits: Limits{
 			MaxEager: engine.MaxEager, MaxSize: engine.MaxSize, MaxHello: engine.MaxHello, MaxPeers: setup.MaxPeers,
 			MaxRegions: engine.MaxRegions, MaxQueued: maxQueued, Budget: setup.Budget,
-			PeerTimeout: setup.Backend.PeerTimeout, CoherentAtomics: info.CoherentAtomics, Encrypted: info.Encrypted,
+			PeerTimeout: setup.Transport.PeerTimeout, CoherentAtomics: info.CoherentAtomics, Encrypted: info.Encrypted,
 		},
 		background: waiter{signal: make(chan struct{}, 1)},
 		exited:     make(chan struct{}),

@@ -13,7 +13,7 @@ import (
 type Peer struct {
 	endpoint *Endpoint
 	driver   *driver
-	core     *engine.Peer
+	inner    *engine.Peer
 	addr     string
 	device   string
 	done     chan struct{}
@@ -33,12 +33,12 @@ func (e *Endpoint) peer(p *engine.Peer) *Peer {
 func (e *Endpoint) adopt(p *engine.Peer) {
 	info := p.Info()
 	p.Owner = &Peer{
-		endpoint: e, driver: e.driver, core: p,
+		endpoint: e, driver: e.driver, inner: p,
 		addr: info.Remote.String(), device: info.Device, done: make(chan struct{}),
 	}
 }
 
-func (p *Peer) valid() bool { return p != nil && p.core != nil }
+func (p *Peer) valid() bool { return p != nil && p.inner != nil }
 
 // admit runs the user's Admit, on a goroutine of its own.
 func (p *Peer) admit(decide func(*Peer) ([]byte, error)) {
@@ -47,7 +47,7 @@ func (p *Peer) admit(decide func(*Peer) ([]byte, error)) {
 	defer func() {
 		p.driver.enter()
 		defer p.driver.leave()
-		p.core.Admit(reply, err)
+		p.inner.Admit(reply, err)
 	}()
 	if reply, err = decide(p); err != nil {
 		err = errors.New(err.Error()) // the user's code does not run under the lock
@@ -62,7 +62,7 @@ func (p *Peer) Send(ctx context.Context, tag uint64, data []byte) error {
 	if p.valid() && len(data) <= engine.MaxEager && ctx != nil && ctx.Err() == nil {
 		d := p.driver
 		d.lock()
-		if p.core.TrySend(tag, 0, data) {
+		if p.inner.TrySend(tag, 0, data) {
 			d.unpolled++
 			d.leave()
 			return nil
@@ -129,7 +129,7 @@ func (p *Peer) call(ctx context.Context, w *waiter) (uint64, error) {
 	if !p.valid() {
 		return 0, w.refuse(nil, engine.ErrNoPeer)
 	}
-	w.op.Peer = p.core
+	w.op.Peer = p.inner
 	return p.endpoint.call(ctx, w, p, nil)
 }
 
@@ -143,7 +143,7 @@ func (p *Peer) Close() error {
 	}
 	p.driver.enter()
 	defer p.driver.leave()
-	return closeError(p.device, p.driver.await(p.core.Close))
+	return closeError(p.device, p.driver.await(p.inner.Close))
 }
 
 // Hello returns what the other side said on connecting: the dialer's hello, or
@@ -152,7 +152,7 @@ func (p *Peer) Hello() []byte {
 	if !p.valid() {
 		return nil
 	}
-	return p.core.Hello()
+	return p.inner.Hello()
 }
 
 // Addr returns the other side's IP address and port, as they were on connecting.
@@ -190,7 +190,7 @@ func (p *Peer) Err() error {
 	}
 	p.driver.lock()
 	defer p.driver.unlock()
-	if err := p.core.Err(); err != nil {
+	if err := p.inner.Err(); err != nil {
 		return &OpError{Op: "peer", Addr: p.addr, Device: p.device, Err: err}
 	}
 	return nil

@@ -131,10 +131,10 @@ func (p *Peer) Stats() PeerStats {
 	}
 	p.driver.enter()
 	defer p.driver.unlock()
-	info := p.core.Info()
+	info := p.inner.Info()
 	return PeerStats{
-		Activity: p.endpoint.activity(p.core.Activity()), Traffic: Traffic(info.Traffic),
-		Credit: p.core.Credit(), RTT: info.RTT, Silence: info.Silence,
+		Activity: p.endpoint.activity(p.inner.Activity()), Traffic: Traffic(info.Traffic),
+		Credit: p.inner.Credit(), RTT: info.RTT, Silence: info.Silence,
 	}
 }
 
@@ -145,7 +145,7 @@ func (p *Peer) Path() Path {
 	}
 	p.driver.lock()
 	defer p.driver.unlock()
-	info := p.core.Info()
+	info := p.inner.Info()
 	return Path{Device: info.Device, Send: info.Send, Receive: info.Receive, Bulk: info.Bulk, Why: info.Why, MTU: info.MTU}
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-const patience = 30 * time.Second
+const hangTimeout = 30 * time.Second
 
 var must = labtest.Must
 
@@ -95,7 +95,7 @@ func (e end) open(t testing.TB, cfg Config) *Socket {
 
 func eventually(t testing.TB, what string, ok func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !ok(); time.Sleep(100 * time.Microsecond) {
+	for deadline := time.Now().Add(hangTimeout); !ok(); time.Sleep(100 * time.Microsecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("never: %s", what)
 		}

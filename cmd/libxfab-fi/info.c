@@ -310,7 +310,7 @@ static void narrow(struct fi_info *info, const struct fi_info *hints)
 	info->handle = hints->handle;
 }
 
-static bool settle(struct fi_info *info, const struct place *p)
+static bool set_place(struct fi_info *info, const struct place *p)
 {
 	info->addr_format = p->src.any.sa_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	info->src_addrlen = xfab_address_size(p->src.any.sa_family);
@@ -353,7 +353,7 @@ int xfab_getinfo(uint32_t version, const char *node, const char *service, uint64
 			struct fi_info *info = new_info();
 			if (info)
 				describe(info, version, types[t], hints);
-			if (!info || !settle(info, &place)) {
+			if (!info || !set_place(info, &place)) {
 				fi_freeinfo(info);
 				fi_freeinfo(*list);
 				return -FI_ENOMEM;

@@ -73,7 +73,7 @@ func TestBenchLocalLeavesNoProcess(t *testing.T) {
 			t.Errorf("after %v it ended with %v: %s", signal, err, job.LastError())
 		}
 		// The namespaces have no names, so they end with their last process.
-		for deadline := time.Now().Add(patience); len(children) > 0; time.Sleep(time.Millisecond) {
+		for deadline := time.Now().Add(hangTimeout); len(children) > 0; time.Sleep(time.Millisecond) {
 			if state, _ := processState(children[0]); state == "" || state == "Z" {
 				children = children[1:]
 			} else if time.Now().After(deadline) {
@@ -119,7 +119,7 @@ func TestBenchBetweenTwoHosts(t *testing.T) {
 	for _, addr := range []string{addr, addr + ":7640", hosts[0].IPv6.String(), "[" + hosts[0].IPv6.String() + "]:7640"} {
 		client(addr, "--secret-file", fromWindows, "--op", "Write", "--test", "bw", "--size", "1 KiB..4k", "--verify", "--baseline").benchResults(t, 6)
 	}
-	server.Stop(patience)
+	server.Stop(hangTimeout)
 	labtest.Must(t, server.Wait())
 }
 
@@ -131,7 +131,7 @@ func TestBenchSurvivesTheOtherSide(t *testing.T) {
 	startClient := func() *lab.Job {
 		return startXfab(t, hosts[1].Namespace, asRoot, "bench", addr, "--spin", "0", "--peer-timeout", "2s", "--json", "--baseline", "--size", "1..1M", "--duration", "100ms")
 	}
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), hangTimeout)
 	defer cancel()
 
 	startClient().Kill()

@@ -37,11 +37,11 @@ func TestDoctorWalksThePath(t *testing.T) {
 	doctor(far.IPv4.String()+":9000").says(t, exitFailed, "ok route", "via 198.18.1.254", "ok neighbour", "FAIL handshake nothing listens", "--listen :9000")
 
 	startXfab(t, far.Namespace, asRoot, "bench", "--json")
-	doctor(far.IPv6.String()).says(t, exitDone, "ok handshake", "ok kernel lane", "warn AF_XDP lane", "xfab up lab0", "path MTU")
+	doctor(far.IPv6.String()).says(t, exitDone, "ok handshake", "ok kernel UDP", "warn AF_XDP link", "xfab up lab0", "path MTU")
 	upInBackground(t, near).says(t, exitDone)
 	labtest.Must(t, nw.Middle.SetMTU(far.Port, 1300))
 	labtest.Must(t, far.SetMTU(lab.Interface, 1300))
-	doctor(far.IPv4.String()).says(t, exitDone, "ok AF_XDP lane", "warn path MTU", "less than this host's 1500")
+	doctor(far.IPv4.String()).says(t, exitDone, "ok AF_XDP link", "warn path MTU", "less than this host's 1500")
 
 	secret := filepath.Join(t.TempDir(), "secret")
 	labtest.Must(t, os.WriteFile(secret, []byte(pumpSecret+"\r\n"), 0o600))

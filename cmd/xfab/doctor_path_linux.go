@@ -75,7 +75,7 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 		}
 	case errors.Is(err, fabric.ErrRejected):
 		f.ok("handshake", "the endpoint answered, and turned the doctor away: %s", causeOf(err))
-		f.note("lanes", "not checked", "run 'xfab bench' there, which admits the doctor")
+		f.note("links", "not checked", "run 'xfab bench' there, which admits the doctor")
 	case errors.Is(err, fabric.ErrRefused):
 		f.fail("handshake", causeOf(err), fmt.Sprintf("there, 'sudo xfab status' shows what listens, and 'xfab bench --listen :%s' gives the doctor something to reach", port))
 	case errors.Is(err, fabric.ErrAuth):
@@ -164,19 +164,19 @@ func findNeighbour(ifindex int, ip net.IP) netlink.Neigh {
 func examineKernelLane(ctx context.Context, f *findings, p *probe) (works bool) {
 	rtt, err := p.bestRoundTrip(ctx)
 	if err != nil {
-		f.fail("kernel lane", causeOf(err), "the handshake passed and later packets did not: look for a firewall or NAT that forgets UDP flows")
+		f.fail("kernel UDP", causeOf(err), "the handshake passed and later packets did not: look for a firewall or NAT that forgets UDP flows")
 		return false
 	}
 	if err := p.roundTrip(ctx, longProbe); err != nil {
-		f.fail("kernel lane", "short packets pass, but a long transfer does not: "+causeOf(err), "let packets of 1,280 bytes through, and lift any rate limit on UDP")
+		f.fail("kernel UDP", "short packets pass, but a long transfer does not: "+causeOf(err), "let packets of 1,280 bytes through, and lift any rate limit on UDP")
 		return false
 	}
-	f.ok("kernel lane", "round trip %s, and a long transfer passes", roughly(rtt.Seconds()))
+	f.ok("kernel UDP", "round trip %s, and a long transfer passes", roughly(rtt.Seconds()))
 	return true
 }
 
 func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte, device string) {
-	const topic = "AF_XDP lane"
+	const topic = "AF_XDP link"
 	var served *agent.Status
 	if d, err := agent.FindDevice(device); err == nil && d.MAC != nil {
 		if s, err := agent.Query(d.Index); err == nil {

@@ -31,7 +31,7 @@ func openLikeAnApplication(cfg fabric.Config) (*fabric.Endpoint, error) {
 	if err := unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 8 << 20, Max: 8 << 20}); err != nil && !errors.Is(err, unix.EPERM) {
 		return nil, err
 	}
-	cfg.Secret, cfg.PeerTimeout, cfg.Spin = []byte(pumpSecret), patience, -1
+	cfg.Secret, cfg.PeerTimeout, cfg.Spin = []byte(pumpSecret), hangTimeout, -1
 	return fabric.Open(cfg)
 }
 
@@ -209,7 +209,7 @@ func TestOutsiderGetsKernelUDPAndAWaiterGetsTheFreedQueue(t *testing.T) {
 // awaitReason allows for the moment in which the agent has yet to answer.
 func awaitReason(t *testing.T, p pump, reason string) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; {
+	for deadline := time.Now().Add(hangTimeout); ; {
 		if path := p.await("udp"); strings.Contains(path, reason) {
 			return
 		} else if time.Now().After(deadline) {

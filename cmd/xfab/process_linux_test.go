@@ -17,8 +17,8 @@ import (
 // asCommand makes the test binary, and whatever it starts of itself, act as xfab.
 const asCommand = "XFAB_TEST_AS_COMMAND"
 
-// patience bounds a wait that only a hang should exhaust.
-const patience = time.Minute
+// hangTimeout bounds a wait that only a hang should exhaust.
+const hangTimeout = time.Minute
 
 func TestMain(m *testing.M) {
 	if os.Getenv(asCommand) != "" {
@@ -60,7 +60,7 @@ func runProcess(t *testing.T, n *lab.Namespace, opt lab.StartOptions, cmd *exec.
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	p, err := n.Start(cmd, opt)
 	labtest.Must(t, err)
-	defer time.AfterFunc(patience, p.Kill).Stop()
+	defer time.AfterFunc(hangTimeout, p.Kill).Stop()
 	if err := p.Wait(); err != nil && !errors.As(err, new(*exec.ExitError)) {
 		t.Fatal(err)
 	}
@@ -78,7 +78,7 @@ func startCommand(t *testing.T, n *lab.Namespace, opt lab.StartOptions, cmd *exe
 	job, err := lab.StartJob(n, cmd, opt)
 	labtest.Must(t, err)
 	t.Cleanup(job.Kill)
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), hangTimeout)
 	defer cancel()
 	_, err = job.Line(ctx)
 	labtest.Must(t, err)

@@ -43,7 +43,7 @@ func TestStatusShowsWhoWaitsForWhom(t *testing.T) {
 	}
 
 	labtest.Must(t, echo.Signal(syscall.SIGSTOP))
-	for deadline := time.Now().Add(patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(hangTimeout); ; time.Sleep(100 * time.Millisecond) {
 		peer := statusOf(t, near, asMember).Endpoints[0].Peers[0]
 		if peer.Addr == addr && pendingAge(peer.Activity) > 0.3 && peer.SilenceSeconds > 0.3 && peer.RTTMicros > 0 {
 			break

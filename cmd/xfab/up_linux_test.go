@@ -149,7 +149,7 @@ func TestUnitStartsWithItsCapabilitiesAndStopsCleanly(t *testing.T) {
 	cmd.Env = xfabCommand().Env
 	cmd.Env = append(cmd.Env, "NOTIFY_SOCKET=@notify")
 	job := startCommand(t, h.Namespace, asRoot, cmd)
-	labtest.Must(t, systemd.SetDeadline(time.Now().Add(patience)))
+	labtest.Must(t, systemd.SetDeadline(time.Now().Add(hangTimeout)))
 	said := make([]byte, 64)
 	if n, _, err := systemd.ReadFrom(said); string(said[:n]) != "READY=1" {
 		t.Fatalf("systemd heard %q, %v", said[:n], err)
@@ -167,7 +167,7 @@ func TestMetricsCountAgentAndEndpoints(t *testing.T) {
 	upInBackground(t, h, "--metrics", "127.0.0.1:9640").says(t, exitDone, "http://127.0.0.1:9640/metrics")
 	startPump(t, h, asRoot, startEcho(t, peer, asRoot)).await("xdp")
 
-	client := http.Client{Timeout: patience, Transport: &http.Transport{
+	client := http.Client{Timeout: hangTimeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(_ context.Context, network, addr string) (c net.Conn, err error) {
 			err = h.Do(func() (err error) { c, err = net.Dial(network, addr); return err })

@@ -24,14 +24,14 @@ import (
 func eachProvider(t *testing.T, sides ...func(*side)) {
 	t.Parallel()
 	for _, name := range []string{rxm, "ofi:sockets"} {
-		t.Run(name, func(t *testing.T) { play(t, name, sides...) })
+		t.Run(name, func(t *testing.T) { run(t, name, sides...) })
 	}
 }
 
 func TestOffsetAddressing(t *testing.T) { eachProvider(t, target, visitor) }
 
 func TestOpenSaysWhatIsWrong(t *testing.T) {
-	play(t, "gni", func(s *side) {
+	run(t, "gni", func(s *side) {
 		openFails(s, fabric.ErrUnsupported, "libfabric.so", "tcp;ofi_rxm", "gni last shipped in libfabric 1.20")
 		for _, c := range []struct {
 			cfg   fabric.Config
@@ -55,7 +55,7 @@ func TestOpenSaysWhatIsWrong(t *testing.T) {
 }
 
 func TestGoKeepsItsSignalHandlers(t *testing.T) {
-	play(t, rxm, func(s *side) {
+	run(t, rxm, func(s *side) {
 		s.Open()
 		defer func() {
 			if _, ok := recover().(runtime.Error); !ok {
@@ -67,7 +67,7 @@ func TestGoKeepsItsSignalHandlers(t *testing.T) {
 }
 
 func TestProvidersMustMatch(t *testing.T) {
-	play(t, rxm, target, func(s *side) {
+	run(t, rxm, target, func(s *side) {
 		s.Config.Backend = "ofi:sockets"
 		dialFails(s, fabric.ErrRefused, `"tcp;ofi_rxm"`, `"sockets"`)
 	})
@@ -80,7 +80,7 @@ func TestSecretAuthenticatesIfAccepted(t *testing.T) {
 			part(s)
 		}
 	}
-	play(t, rxm, with("right", target), func(s *side) {
+	run(t, rxm, with("right", target), func(s *side) {
 		with("wrong", func(s *side) { dialFails(s, fabric.ErrAuth, "different Secret") })(s)
 		with("right", (*side).Open)(s)
 		visitor(s)
@@ -112,7 +112,7 @@ func TestBothFamiliesReachAWildcard(t *testing.T) {
 }
 
 func TestStrangersAtTheBootstrapPort(t *testing.T) {
-	play(t, rxm, target, func(s *side) {
+	run(t, rxm, target, func(s *side) {
 		short := greeting{version: version, title: "tcp;ofi_rxm", name: []byte{2}}
 		for _, bytes := range [][]byte{[]byte("GET / HTTP/1.1\r\n\r\n"), short.encode(), (&greeting{}).encode()} {
 			conn, err := net.Dial("tcp", s.Address(0))
@@ -147,7 +147,7 @@ func TestFabricBlockedBehindAnOpenBootstrap(t *testing.T) {
 		s.Must(exec.Command("nft", rule).Run())
 		target(s)
 	}, func(s *side) {
-		timeout := 2 * s.Impatient()
+		timeout := 2 * s.ShortTimeout()
 		s.Config.PeerTimeout = timeout
 		s.Open()
 		addr := netip.MustParseAddrPort(s.Address(0))
@@ -227,7 +227,7 @@ func TestStalledPeersStarveNoOther(t *testing.T) {
 // The provider's connection is neither silent nor closed.
 func TestHalfAWriteThatTricklesInIsNotFinished(t *testing.T) {
 	eachProvider(t, func(s *side) {
-		s.Impatient()
+		s.ShortTimeout()
 		mem := make([]byte, transferWindow)
 		s.Listen()
 		r := s.Share("key", mem, multiproc.All)
@@ -258,8 +258,8 @@ func TestOutageOfMostOfPeerTimeout(t *testing.T) {
 	for _, name := range []string{rxm, "ofi:sockets"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			multiproc.Play(t, multiproc.Setup{Backend: name, Lab: true}, multiproc.Scene{Cuts: true, Sides: multiproc.Sides{func(s *side) {
-				timeout := s.Impatient()
+			multiproc.Run(t, multiproc.Setup{Backend: name, Lab: true}, multiproc.Test{Cuts: true, Sides: multiproc.Sides{func(s *side) {
+				timeout := s.ShortTimeout()
 				s.Open()
 				p := s.Connect(s.Address(1), nil)
 				s.Ping(p)
@@ -268,7 +268,7 @@ func TestOutageOfMostOfPeerTimeout(t *testing.T) {
 				s.Mend()
 				exercise(s, p)
 			}, func(s *side) {
-				s.Impatient()
+				s.ShortTimeout()
 				target(s)
 			}}})
 		})
@@ -278,7 +278,7 @@ func TestOutageOfMostOfPeerTimeout(t *testing.T) {
 // A provider in software checks a write's key once, as it begins to arrive.
 func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 	eachProvider(t, func(s *side) {
-		s.Config.PeerTimeout = 3 * s.Impatient()
+		s.Config.PeerTimeout = 3 * s.ShortTimeout()
 		mem := make([]byte, 2*transferWindow)
 		s.Listen()
 		r := s.Share("key", mem, multiproc.All)

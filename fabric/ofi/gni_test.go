@@ -36,7 +36,7 @@ func withCookie(cookie string, part func(*side)) func(*side) {
 func TestSeparateJobsShareACookie(t *testing.T) {
 	playStrict(t, "gni", withCookie("0x10000", target), func(s *side) {
 		patient := s.Config.PeerTimeout
-		s.Config.PeerTimeout = 2 * s.Impatient()
+		s.Config.PeerTimeout = 2 * s.ShortTimeout()
 		dialFails(s, fabric.ErrUnreachable, "cookie=N") // with the job's own, which is not known
 		s.Config.PeerTimeout = patient
 		s.Must(os.Setenv(cookieVariable, "65536:131072"))

@@ -24,10 +24,10 @@ type side = multiproc.Side
 
 const rxm = "ofi:tcp;ofi_rxm"
 
-// play runs each function in a process and a network namespace of its own.
-func play(t *testing.T, backend string, sides ...func(*side)) {
+// run runs each function in a process and a network namespace of its own.
+func run(t *testing.T, backend string, sides ...func(*side)) {
 	t.Parallel()
-	multiproc.Play(t, multiproc.Setup{Backend: backend, Lab: true}, multiproc.Scene{Sides: sides})
+	multiproc.Run(t, multiproc.Setup{Backend: backend, Lab: true}, multiproc.Test{Sides: sides})
 }
 
 // buildStrict compiles testdata/strict.c, and returns the library's path.
@@ -41,7 +41,7 @@ func buildStrict(t testing.TB) string {
 	return path
 }
 
-// playStrict is play on the stand-in for libfabric.
+// playStrict is run on the stand-in for libfabric.
 func playStrict(t *testing.T, backend string, sides ...func(*side)) {
 	for i, part := range sides {
 		sides[i] = func(s *side) {
@@ -52,7 +52,7 @@ func playStrict(t *testing.T, backend string, sides ...func(*side)) {
 			part(s)
 		}
 	}
-	play(t, backend, sides...)
+	run(t, backend, sides...)
 }
 
 // openFails checks the error of opening an endpoint by s.Config.

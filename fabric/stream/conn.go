@@ -63,12 +63,12 @@ func (c *Conn) Close() error {
 	if abandoned {
 		return nil
 	}
-	patience := c.ep.Limits().PeerTimeout
+	timeout := c.ep.Limits().PeerTimeout
 	select {
 	case err := <-outcome:
 		return c.fail("close", err)
-	case <-time.After(patience):
-		return c.fail("close", fmt.Errorf("the other side has not taken the last bytes in %v: %w", patience, fabric.ErrInDoubt))
+	case <-time.After(timeout):
+		return c.fail("close", fmt.Errorf("the other side has not taken the last bytes in %v: %w", timeout, fabric.ErrInDoubt))
 	}
 }
 

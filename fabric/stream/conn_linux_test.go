@@ -34,7 +34,7 @@ func bridged(t *testing.T) (*lab.Network, *rig) {
 	var eps [2]*fabric.Endpoint
 	for i, h := range nw.Hosts {
 		must(t, h.Do(func() (err error) {
-			eps[i], err = fabric.Open(fabric.Config{Backend: "udp", Listen: h.IPv4.String(), PeerTimeout: patience})
+			eps[i], err = fabric.Open(fabric.Config{Backend: "udp", Listen: h.IPv4.String(), PeerTimeout: hangTimeout})
 			return err
 		}))
 		t.Cleanup(func() { _ = eps[i].Close() })
@@ -77,7 +77,7 @@ func TestCancellingARequestDoesNotWaitForASilentServer(t *testing.T) {
 		if !errors.Is(err, context.Canceled) {
 			t.Errorf("the request ended with %v", err)
 		}
-	case <-time.After(patience / 4):
+	case <-time.After(hangTimeout / 4):
 		t.Error("the cancelled request waits for PeerTimeout")
 	}
 }
@@ -189,7 +189,7 @@ func TestTimeoutsLoseAndRepeatNothing(t *testing.T) {
 	// stutter moves buf in steps of any size, under deadlines that often pass.
 	stutter := func(side int, buf []byte, deadline func(time.Time) error, move func([]byte) (int, error)) error {
 		random := rand.New(noise(byte(side)))
-		for end := time.Now().Add(5 * patience); len(buf) > 0; {
+		for end := time.Now().Add(5 * hangTimeout); len(buf) > 0; {
 			_ = deadline(time.Now().Add(time.Duration(random.Int64N(1 << random.IntN(21)))))
 			n, err := move(buf[:min(len(buf), 1+random.IntN(1<<random.IntN(18)))])
 			if buf = buf[n:]; errors.Is(err, os.ErrDeadlineExceeded) && time.Now().Before(end) {
@@ -241,7 +241,7 @@ func TestEchoDoesNotAllocate(t *testing.T) {
 	a, b := loopback(t, fabric.Config{}).pair(t)
 	buf := make([]byte, 64)
 	pass := func(from, to net.Conn) {
-		_ = to.SetReadDeadline(time.Now().Add(patience))
+		_ = to.SetReadDeadline(time.Now().Add(hangTimeout))
 		_, err := from.Write(buf)
 		if err == nil {
 			_, err = io.ReadFull(to, buf)

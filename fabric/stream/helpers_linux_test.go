@@ -11,8 +11,8 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-// patience bounds every wait that should end at once.
-const patience = time.Minute
+// hangTimeout bounds every wait that should end at once.
+const hangTimeout = time.Minute
 
 var must = labtest.Must
 
@@ -26,7 +26,7 @@ func open(t testing.TB, cfg fabric.Config) *fabric.Endpoint {
 	t.Helper()
 	cfg.Backend, cfg.Listen = "udp", "127.0.0.1:0"
 	if cfg.PeerTimeout == 0 {
-		cfg.PeerTimeout = patience
+		cfg.PeerTimeout = hangTimeout
 	}
 	ep, err := fabric.Open(cfg)
 	must(t, err)
@@ -67,8 +67,8 @@ func (r *rig) pair(t testing.TB) (dialed, accepted *stream.Conn) {
 	a, b, stop, err := r.pipe()
 	must(t, err)
 	t.Cleanup(stop)
-	must(t, a.SetDeadline(time.Now().Add(5*patience)))
-	must(t, b.SetDeadline(time.Now().Add(5*patience)))
+	must(t, a.SetDeadline(time.Now().Add(5*hangTimeout)))
+	must(t, b.SetDeadline(time.Now().Add(5*hangTimeout)))
 	return a.(*stream.Conn), b.(*stream.Conn)
 }
 
@@ -84,7 +84,7 @@ func start(t testing.TB, f func() error) (wait func()) {
 
 func eventually(t testing.TB, what string, ok func() bool) {
 	t.Helper()
-	for end := time.Now().Add(patience); !ok(); time.Sleep(time.Millisecond) {
+	for end := time.Now().Add(hangTimeout); !ok(); time.Sleep(time.Millisecond) {
 		if time.Now().After(end) {
 			t.Fatal("waited in vain until " + what)
 		}

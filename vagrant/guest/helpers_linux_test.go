@@ -157,7 +157,7 @@ func measure(t *testing.T, format string, args ...any) (results []bench.Result) 
 	return results
 }
 
-// wantXDP checks that AF_XDP carried the results. The kernel's lane has only the
+// wantXDP checks that AF_XDP carried the results. The kernel's socket has only the
 // keepalives: each side sends about five a second, and each has an answer.
 func wantXDP(t *testing.T, results []bench.Result) {
 	t.Helper()

@@ -41,7 +41,7 @@ func main() {
 	log.SetFlags(0)
 	log.SetPrefix("rsh: ")
 	serving := flag.Bool("serve", false, "run the commands that arrive at HOST")
-	patience := flag.Duration("wait", 0, "how long to keep dialling a guest that is still booting")
+	timeout := flag.Duration("wait", 0, "how long to keep dialling a guest that is still booting")
 	flag.Parse()
 	address := net.JoinHostPort(flag.Arg(0), port)
 	switch {
@@ -52,7 +52,7 @@ func main() {
 	case flag.NArg() < 2:
 		log.Fatal("usage: rsh HOST COMMAND...")
 	}
-	code, err := call(address, strings.Join(flag.Args()[1:], " "), *patience)
+	code, err := call(address, strings.Join(flag.Args()[1:], " "), *timeout)
 	if err != nil {
 		log.Print(err)
 		code = 255
@@ -60,8 +60,8 @@ func main() {
 	os.Exit(code)
 }
 
-func call(address, line string, patience time.Duration) (int, error) {
-	deadline := time.Now().Add(patience)
+func call(address, line string, timeout time.Duration) (int, error) {
+	deadline := time.Now().Add(timeout)
 	conn, err := net.Dial("tcp", address)
 	for err != nil && time.Now().Before(deadline) {
 		time.Sleep(100 * time.Millisecond)

@@ -116,7 +116,7 @@ func (p *Peer) end(why error) {
 	p.closeWindow()
 	p.dropMessages(false)
 	p.failPending()
-	p.offers, p.offered = nil, nil // empty, but as large as they ever were
+	p.rendezvous, p.offered = nil, nil // empty, but as large as they ever were
 	if s.OnEnd != nil {
 		s.OnEnd(p)
 	}

@@ -12,7 +12,7 @@ import (
 // budget is kept for every possible peer's floor. The other half is lent to peers
 // that run short, and recalled when it runs out.
 const (
-	// overhead is what a message costs beyond its bytes, and all that an offer costs.
+	// overhead is what a message costs beyond its bytes, and all that a rendezvous request costs.
 	overhead = 384
 	// reserve is credit that eager messages leave, so that a full receiver can
 	// still be offered a message that it is waiting for.
@@ -29,7 +29,7 @@ const (
 	// recallsAtOnce bounds the borrowers that are asked when the spare budget falls short.
 	recallsAtOnce = 4
 	// catchUpTime is how long a starved sender waits for a receiver to catch up. A
-	// wider window or offers would only slow down one that is merely busy.
+	// wider window or rendezvous requests would only slow down one that is merely busy.
 	catchUpTime = time.Millisecond
 )
 

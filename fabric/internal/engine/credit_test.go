@@ -171,7 +171,7 @@ func TestFullReceiverTellsOfRoomHoweverLittle(t *testing.T) {
 		receiver, sender := w.open(Config{Budget: MinBudget}), w.open(Config{})
 		out, in := w.connect(sender, receiver)
 		w.fill(out, size)
-		for out.outbox.Len() == 0 { // until not even an offer can leave
+		for out.outbox.Len() == 0 { // until not even a rendezvous request can leave
 			post(sender, Request{Kind: Send, Peer: out, Tag: 1})
 			w.wait(catchUpTime)
 		}

@@ -38,7 +38,7 @@ const (
 type Config struct {
 	// Backend is passed to the opener, after New has filled in Regions, MaxConns,
 	// Budget, Accept and Released. Its PeerTimeout must be set.
-	Backend transport.Config
+	Transport transport.Config
 	// Listen is whether to accept peers.
 	Listen bool
 	// MaxPeers and Budget have defaults. The back end gets a quarter of Budget.
@@ -91,16 +91,16 @@ func New(cfg Config, open transport.Opener) (*Engine, error) {
 	for i := 0; i < len(seed); i += 8 {
 		binary.LittleEndian.PutUint64(seed[i:], random.Uint64())
 	}
-	if cfg.Backend.Logger == nil {
-		cfg.Backend.Logger = slog.New(slog.DiscardHandler)
+	if cfg.Transport.Logger == nil {
+		cfg.Transport.Logger = slog.New(slog.DiscardHandler)
 	}
 	e := &Engine{
-		config: cfg, log: cfg.Backend.Logger, now: cfg.Now, budget: budget, salt: random.Uint64(),
+		config: cfg, log: cfg.Transport.Logger, now: cfg.Now, budget: budget, salt: random.Uint64(),
 		head: make([]byte, 0, 128), regions: region.NewTable(seed),
 		named: map[string]*Service{}, releasing: map[*region.Region]*release{},
 	}
 	e.root = e.newService("", cfg.Listen)
-	device := cfg.Backend
+	device := cfg.Transport
 	device.Regions, device.Released, device.Budget = e.regions, e.released, cfg.Budget/4
 	// The spare connections are for telling a dialer that there is no room, and for close handshakes.
 	device.MaxConns = cfg.MaxPeers + max(64, cfg.MaxPeers/4)

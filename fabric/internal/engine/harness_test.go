@@ -49,7 +49,7 @@ func (w *world) want(err, kind error) {
 
 func (w *world) open(cfg Config) *Engine {
 	w.Helper()
-	cfg.Listen, cfg.Now, cfg.Backend.PeerTimeout = true, w.now, testTimeout
+	cfg.Listen, cfg.Now, cfg.Transport.PeerTimeout = true, w.now, testTimeout
 	cfg.Seed[0] = byte(len(w.engines))
 	e, err := New(cfg, func(cfg transport.Config) (transport.Transport, error) {
 		device, err := w.openDevice(cfg)

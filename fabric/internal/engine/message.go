@@ -15,7 +15,7 @@ type message struct {
 	order     uint64            // its place among all messages, and its name when claimed
 	buffer    *container.Buffer // nil if the message has no bytes here
 
-	// An offer has a number, which is never zero, and no payload.
+	// A rendezvous request has a number, which is never zero, and no payload.
 	number    uint64
 	ref       region.Ref
 	scratch   [1]byte // is read in place of nothing
@@ -64,7 +64,7 @@ func (m *message) discard() {
 		delete(p.service.claims, m.order)
 	}
 	if m.number != 0 {
-		delete(p.offers, m.number)
+		delete(p.rendezvous, m.number)
 	}
 	if m.buffer != nil {
 		m.buffer.Free()
@@ -74,7 +74,7 @@ func (m *message) discard() {
 	p.refund(n + overhead)
 }
 
-// dropMessages discards p's offers, which can no longer be read, or all its messages.
+// dropMessages discards p's rendezvous requests, which can no longer be read, or all its messages.
 // Those being fetched go when their reads end.
 func (p *Peer) dropMessages(all bool) {
 	for _, list := range []*container.List[message]{&p.unreceived, &p.claimed} {

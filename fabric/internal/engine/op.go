@@ -62,9 +62,9 @@ type Op struct {
 	Request
 
 	after                    uint64 // as an access it waits for those older than this
-	number                   uint64 // of its offer or its flush
+	number                   uint64 // of its rendezvous request or its flush
 	yielding                 bool   // its fetch is cancelled in favour of another message
-	loan                     *region.Region
+	source                   *region.Region
 	fetching                 *message
 	rma                      transport.RMA
 	transfer                 transfer

@@ -69,7 +69,7 @@ type Peer struct {
 	serving    []*transfer // the long accesses of the peer, by slot
 	unreceived container.List[message]
 	claimed    container.List[message]
-	offers     map[uint64]*message
+	rendezvous map[uint64]*message
 	unreported uint64 // messages whose arrival the peer has not been told of
 	receiveCredit
 	fetchState

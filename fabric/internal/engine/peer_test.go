@@ -86,9 +86,9 @@ func TestPeerThatBreaksTheProtocolIsCutOff(t *testing.T) {
 		"unknown kind":     {{kind: firstOptional - 1}},
 		"second hello":     {plainHello},
 		"long eager":       {{kind: frameMessage, body: make([]byte, MaxEager+1)}},
-		"long offer":       {{kind: frameRendezvous, number: MaxSize + 1}},
+		"long request":     {{kind: frameRendezvous, number: MaxSize + 1}},
 		"overdraft":        {long, long},
-		"false receipt":    {{kind: frameCredit, number: plainCredit.number, code: 1}},
+		"false credit":     {{kind: frameCredit, number: plainCredit.number, code: 1}},
 		"endless credit":   {{kind: frameCredit, number: 1 << 63}},
 		"false release":    {{kind: frameRelease, number: 1 << 40}},
 		"unasked `done`":   {{kind: frameDone}},
@@ -195,7 +195,7 @@ func TestWithdrawnMessage(t *testing.T) {
 	w := newWorld(t)
 	sender, receiver := w.open(Config{}), w.open(Config{})
 	p, _ := w.connect(sender, receiver)
-	offer := func() *Op {
+	request := func() *Op {
 		defer w.run()
 		return post(sender, Request{Kind: Send, Peer: p, Sync: true, Data: 1})
 	}
@@ -208,7 +208,7 @@ func TestWithdrawnMessage(t *testing.T) {
 	}
 
 	// A receive that was already fetching it takes the next message instead.
-	send := offer()
+	send := request()
 	recv := post(receiver, Request{Kind: Recv})
 	post(sender, Request{Kind: Send, Peer: p, Data: 2})
 	withdraw(send)
@@ -216,7 +216,7 @@ func TestWithdrawnMessage(t *testing.T) {
 		t.Fatalf("received %+v", recv.Message)
 	}
 
-	send = offer()
+	send = request()
 	claim := post(receiver, Request{Kind: Claim}).Message.Claim
 	withdraw(send)
 	w.finished(post(receiver, Request{Kind: Recv, Claim: claim}), context.Canceled)

@@ -11,32 +11,32 @@ import (
 
 // A message that is long, synchronous or short of credit is offered: the sender
 // lends its buffer as a region, and the receive that matches reads it. At least
-// one byte is always read, so a loan that was never reached was never received.
+// one byte is always read, so a source that was never reached was never received.
 
 var (
-	loans = sync.Pool{New: func() any { return new(region.Region) }}
+	sourceRegions = sync.Pool{New: func() any { return new(region.Region) }}
 	// oneByte is lent in place of an empty message.
 	oneByte = make([]byte, 1)
 
 	errWithdrawn = transport.Faultf(context.Canceled, "the sender cancelled the message after it was claimed")
 )
 
-// offer is emit for an offer.
-func (p *Peer) offer(op *Op) bool {
+// requestRendezvous is emit for a long message.
+func (p *Peer) requestRendezvous(op *Op) bool {
 	e, payload := p.engine, op.payload()
-	loan := loans.Get().(*region.Region)
-	loan.Bytes, loan.Access = payload, region.Read
+	source := sourceRegions.Get().(*region.Region)
+	source.Bytes, source.Access = payload, region.Read
 	if len(payload) == 0 {
-		loan.Bytes = oneByte
+		source.Bytes = oneByte
 	}
-	if err := e.expose(loan, p.transport); err != nil {
+	if err := e.expose(source, p.transport); err != nil {
 		op.InDoubt = op.placed
 		op.finish(err)
 		return true
 	}
-	op.loan = loan
-	// With the loan made there is no going back, so the frame may wait in the backlog.
-	p.control(frame{kind: frameRendezvous, tag: op.Tag, data: op.Data, number: uint64(len(payload)), ref: op.loan.Ref})
+	op.source = source
+	// With the source made there is no going back, so the frame may wait in the backlog.
+	p.control(frame{kind: frameRendezvous, tag: op.Tag, data: op.Data, number: uint64(len(payload)), ref: op.source.Ref})
 	op.queueLink.Remove()
 	op.stage, op.number = offering, p.spend(0)
 	if p.offered == nil {
@@ -56,10 +56,10 @@ func (p *Peer) onOffer(f *frame) {
 	}
 	m := p.newMessage(f.tag, f.data, nil)
 	m.length, m.ref, m.number = int(f.number), f.ref, p.counts.Received
-	if p.offers == nil {
-		p.offers = map[uint64]*message{}
+	if p.rendezvous == nil {
+		p.rendezvous = map[uint64]*message{}
 	}
-	p.offers[m.number] = m
+	p.rendezvous[m.number] = m
 	p.service.place(m)
 }
 
@@ -106,7 +106,7 @@ func (p *Peer) fetched(op *Op) {
 		s.place(m)
 	default:
 		taken := frame{kind: frameTaken, number: m.number, code: takenFailed}
-		if errors.Is(err, region.ErrDenied) { // a loan grants Read, so only a fault denies it
+		if errors.Is(err, region.ErrDenied) { // a source grants Read, so only a fault denies it
 			taken.code = takenFaulted
 		}
 		m.discard()
@@ -155,7 +155,7 @@ func (p *Peer) withdraw(op *Op) {
 }
 
 func (p *Peer) onWithdraw(f *frame) {
-	m := p.offers[f.number]
+	m := p.rendezvous[f.number]
 	if m == nil {
 		return // it was taken meanwhile
 	}
@@ -169,17 +169,17 @@ func (p *Peer) onWithdraw(f *frame) {
 func (p *Peer) endLoan(op *Op, err error) {
 	e := p.engine
 	delete(p.offered, op.number)
-	op.InDoubt = err != nil && (op.placed || op.loan.Reached)
-	if !e.conceal(op.loan, p.transport) {
+	op.InDoubt = err != nil && (op.placed || op.source.Reached)
+	if !e.conceal(op.source, p.transport) {
 		op.stage = releasing
-		e.awaitRelease(op.loan, func() {
-			op.loan = nil
+		e.awaitRelease(op.source, func() {
+			op.source = nil
 			op.finish(err)
 		})
 		return
 	}
-	*op.loan = region.Region{}
-	loans.Put(op.loan)
-	op.loan = nil
+	*op.source = region.Region{}
+	sourceRegions.Put(op.source)
+	op.source = nil
 	op.finish(err)
 }

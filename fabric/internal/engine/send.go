@@ -95,7 +95,7 @@ func (p *Peer) emit(op *Op) bool {
 	case p.credit < overhead:
 		p.starve(overhead)
 	default:
-		return p.offer(op)
+		return p.requestRendezvous(op)
 	}
 	return false
 }

@@ -28,7 +28,7 @@ func (e *Engine) runTimers() {
 	}
 }
 
-func (p *Peer) timeout() time.Duration { return p.engine.config.Backend.PeerTimeout }
+func (p *Peer) timeout() time.Duration { return p.engine.config.Transport.PeerTimeout }
 
 // giveUpAfter sets p's timer. The wait starts when a Poll next returns, since
 // inside an event the engine's time is that of the Poll before, maybe long ago.

@@ -36,7 +36,7 @@ func overLimit(s *side, limit int, try func() error) {
 }
 
 func TestLimitsAreTheDocumentedOnes(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Config.PeerTimeout = 0
 		s.Open()
 		got := s.E.Limits()
@@ -49,7 +49,7 @@ func TestLimitsAreTheDocumentedOnes(t *testing.T) {
 }
 
 func TestLimitOnSize(t *testing.T) {
-	play(t, target(kib), func(s *side) {
+	run(t, target(kib), func(s *side) {
 		p, limits := s.Dial(), s.E.Limits()
 		key := forge(s, s.Key("key"), all, 1<<40)
 		huge, err := syscall.Mmap(-1, 0, limits.MaxSize+1, syscall.PROT_NONE, syscall.MAP_ANON|syscall.MAP_PRIVATE|syscall.MAP_NORESERVE)
@@ -63,7 +63,7 @@ func TestLimitOnSize(t *testing.T) {
 }
 
 func TestLimitOnHelloAndReply(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Config.Admit = func(*fabric.Peer) ([]byte, error) { return make([]byte, kib+1), nil }
 		s.Listen()
 	}, func(s *side) {
@@ -105,12 +105,12 @@ func TestLimitOnPeers(t *testing.T) {
 			part(s)
 		}
 	}
-	t.Run("listener", func(t *testing.T) { play(t, limited(target(kib)), fill) })
-	t.Run("dialer", func(t *testing.T) { play(t, target(kib), limited(fill)) })
+	t.Run("listener", func(t *testing.T) { run(t, limited(target(kib)), fill) })
+	t.Run("dialer", func(t *testing.T) { run(t, target(kib), limited(fill)) })
 }
 
 func TestLimitOnRegions(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Open()
 		mem, limit := make([]byte, 8), s.E.Limits().MaxRegions
 		var last *rma.Region
@@ -131,7 +131,7 @@ func TestLimitOnRegions(t *testing.T) {
 }
 
 func TestLimitOnAQueue(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Open()
 		limit := s.E.Limits().MaxQueued
 		for range limit {

@@ -92,10 +92,10 @@ var (
 	anything = multiproc.Any
 )
 
-// play runs each function in a process and on a host of its own.
-func play(t *testing.T, sides ...func(*side)) { playScene(t, multiproc.Scene{Sides: sides}) }
+// run runs each function in a process and on a host of its own.
+func run(t *testing.T, sides ...func(*side)) { playScene(t, multiproc.Test{Sides: sides}) }
 
-func playScene(t *testing.T, sc multiproc.Scene) { multiproc.PlayAll(t, setups(t), sc) }
+func playScene(t *testing.T, sc multiproc.Test) { multiproc.RunAll(t, setups(t), sc) }
 
 // target is a side that shares size zeroed bytes as "key", answers pings, and
 // does nothing else.
@@ -107,5 +107,5 @@ func target(size int) func(*side) {
 	}
 }
 
-// sizes straddle the edges of a word, a packet, the eager limit and a train of packets.
+// sizes straddle the edges of a word, a packet, the eager limit and a GSO batch.
 var sizes = []int{0, 1, 7, 8, 63, 64, 65, 1023, 1399, 1472, 1500, 4097, 16*kib - 1, 16 * kib, 16*kib + 1, 64*kib + 3, mib + 5}

@@ -17,7 +17,7 @@ import (
 // Promise 1: progress is automatic.
 
 func TestP01SleeperAcceptsPeers(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		s.Await("connected")
 		multiproc.Equal(s, "the number of peers", len(s.E.Peers()), 3)
@@ -32,7 +32,7 @@ func TestP01SleeperAcceptsPeers(t *testing.T) {
 }
 
 func TestP01SleeperServesRMA(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		s.Share("key", make([]byte, mib), all)
 	}, func(s *side) {
@@ -73,7 +73,7 @@ func TestP01IdleEndpointUsesNoCPU(t *testing.T) {
 			s.Errorf("used %v of CPU in %v of idleness", cpu, wall)
 		}
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		s.Echo() // so this side has a blocked receive, and the other has none
 		idle(s)
@@ -86,7 +86,7 @@ func TestP01IdleEndpointUsesNoCPU(t *testing.T) {
 
 func TestP01MethodsAreSafeForConcurrentUse(t *testing.T) {
 	const workers, slot = 8, 20 * kib
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, (workers+1)*slot)
 		p := s.Accept()
 		s.Share("key", mem, all)
@@ -124,7 +124,7 @@ func TestP01MethodsAreSafeForConcurrentUse(t *testing.T) {
 }
 
 func TestP01AdmitRunsOffThePollingPath(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Config.Admit = func(p *fabric.Peer) ([]byte, error) {
 			if string(p.Hello()) == "slow" {
 				s.Say("admitting")

@@ -47,7 +47,7 @@ func newEarlyDialer(s *side) *earlyDialer {
 	sleeper, err := poller.New()
 	s.Must(err)
 	d.sleeper = sleeper
-	d.engine, err = engine.New(engine.Config{Now: mono.Now(), Backend: transport.Config{
+	d.engine, err = engine.New(engine.Config{Now: mono.Now(), Transport: transport.Config{
 		Name: c.Backend, Device: c.Device, Secret: c.Secret, Options: c.Options, PeerTimeout: s.Time(5e9), Poller: sleeper,
 	}}, func(cfg transport.Config) (transport.Transport, error) {
 		d.Transport, err = open(cfg)
@@ -120,7 +120,7 @@ func (d *earlyDialer) refused(s *side, verb transport.Verb, ref region.Ref) {
 }
 
 func TestP02NoAccessBeforeAdmitHasAccepted(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		over := make(chan struct{})
 		defer close(over)
 		s.Config.Admit = func(p *fabric.Peer) ([]byte, error) {

@@ -14,7 +14,7 @@ import (
 // Promise 2: connected means usable.
 
 func TestP02DialerCanUseThePeerAtOnce(t *testing.T) {
-	play(t, target(64*kib), func(s *side) {
+	run(t, target(64*kib), func(s *side) {
 		key := s.Key("key")
 		useRegion(s, s.Dial(), key)
 		s.Ping(s.Dial())
@@ -22,7 +22,7 @@ func TestP02DialerCanUseThePeerAtOnce(t *testing.T) {
 }
 
 func TestP02ListenerCanUseThePeerAtOnce(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		key := s.Key("key")
 		p := s.Accept()
@@ -37,7 +37,7 @@ func TestP02ListenerCanUseThePeerAtOnce(t *testing.T) {
 }
 
 func TestP02HelloAndReplyAreTraded(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Config.Admit = func(p *fabric.Peer) ([]byte, error) { return pattern(2, len(p.Hello())), nil }
 		s.Listen()
 		for _, n := range []int{0, 1, s.E.Limits().MaxHello} {
@@ -61,7 +61,7 @@ func TestP02EveryMessageCarriesItsPeer(t *testing.T) {
 			multiproc.Equal(s, "the sender", s.Expect(fabric.Match{From: p}, name).From, p)
 		})
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		buf, seen := make([]byte, 64), map[*fabric.Peer]bool{}
 		for range 2 * connections {
@@ -81,7 +81,7 @@ func TestP02AddressesAreRealOnes(t *testing.T) {
 			s.Errorf("%s is %q, which the other side cannot dial", what, text)
 		}
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		if s.Lab {
 			s.Config.Listen = ":0"
 		}
@@ -94,7 +94,7 @@ func TestP02AddressesAreRealOnes(t *testing.T) {
 }
 
 func TestP02SelfIsAPeer(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Open()
 		self := s.E.Self()
 		useRegion(s, self, s.Register(make([]byte, mib), all).Key())
@@ -107,7 +107,7 @@ func TestP02SelfIsAPeer(t *testing.T) {
 }
 
 func TestP02ServicesSharePortAndRegionsButNotMessages(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		target(kib)(s)
 		service, err := s.E.Service("store", nil)
 		s.Must(err)
@@ -136,7 +136,7 @@ func TestP02ServicesSharePortAndRegionsButNotMessages(t *testing.T) {
 
 // Without this, the suite could pass on a fallback and prove nothing of the back end.
 func TestP02TrafficTakesTheBackEndAskedFor(t *testing.T) {
-	play(t, target(kib), func(s *side) {
+	run(t, target(kib), func(s *side) {
 		p, want := s.Dial(), s.Backend
 		switch {
 		case want == "auto" && s.Lab:

@@ -57,7 +57,7 @@ func takeNotices(s *side, n int, kind error) {
 }
 
 func TestP03NoMessageFollowsAFailedWrite(t *testing.T) {
-	play(t, onlyRightNotices, func(s *side) {
+	run(t, onlyRightNotices, func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		good := fabric.Op{Kind: fabric.OpWrite, ID: rightTag, Peer: p, Key: key, Buf: make([]byte, 8)}
 		for _, kind := range []fabric.OpKind{fabric.OpWrite, fabric.OpWriteNotify, fabric.OpFetchAdd, fabric.OpCompareSwap} {
@@ -89,7 +89,7 @@ func TestP03NoMessageFollowsAFailedWrite(t *testing.T) {
 }
 
 func TestP03NoMessageFollowsACancelledOrRefusedWrite(t *testing.T) {
-	play(t, onlyRightNotices, func(s *side) {
+	run(t, onlyRightNotices, func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		write, wrong := fabric.Op{Kind: fabric.OpWrite, ID: 7, Peer: p, Key: key, Buf: make([]byte, 8), Fence: true}, notices(p, key, wrongTag)
 		s.Pause(0)
@@ -112,7 +112,7 @@ func TestP03NoMessageFollowsACancelledOrRefusedWrite(t *testing.T) {
 }
 
 func TestP03FailedWriteSparesUnrelatedMessages(t *testing.T) {
-	play(t, onlyRightNotices, func(s *side) {
+	run(t, onlyRightNotices, func(s *side) {
 		p, other, key := s.Dial(), s.Dial(), s.Key("key")
 		for _, badKey := range []rma.Key{key, forge(s, key, all, 2*mib)} {
 			bad := fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: badKey, Offset: mib, Buf: make([]byte, 8)}

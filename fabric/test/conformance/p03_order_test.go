@@ -18,7 +18,7 @@ import (
 func TestP03MessagesMatchInTheOrderPosted(t *testing.T) {
 	// Short messages follow long ones, which they could overtake.
 	message := func(i int) []byte { return pattern(i, []int{100 * kib, 1, 16 * kib, 0, 16*kib + 1, 64, 2000}[i%7]) }
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		p := s.Accept()
 		for i := range s.Count(200) {
 			m := s.Expect([]fabric.Match{anything, {From: p, Ignore: fabric.AnyTag}, {Tag: uint64(i % 2)}}[i%3], message(i))
@@ -35,7 +35,7 @@ func TestP03MessagesMatchInTheOrderPosted(t *testing.T) {
 
 func TestP03EarliestMatchingReceiveTakesTheMessage(t *testing.T) {
 	tags := []uint64{0x21, 0x21, 0x21, 0x21, 0x99}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		p := s.Accept()
 		matches := []fabric.Match{{Tag: 0x99}, {Tag: 0x20, Ignore: 0xf}, {From: p, Tag: 0x21}, anything, {Tag: 0x21}}
 		for id, m := range matches {
@@ -56,7 +56,7 @@ func TestP03EarliestMatchingReceiveTakesTheMessage(t *testing.T) {
 
 func TestP03ClaimSetsAMessageAsideAndProbeDoesNot(t *testing.T) {
 	lengths := []int{100 * kib, 10, 20}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Accept()
 		first, err := s.E.Claim(s.Ctx, anything)
 		s.Must(err)
@@ -82,7 +82,7 @@ func TestP03ClaimSetsAMessageAsideAndProbeDoesNot(t *testing.T) {
 
 func TestP03MessageFollowsEarlierRMA(t *testing.T) {
 	const size, adds = 256 * kib, 20
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, size+8)
 		p := s.Accept()
 		s.Share("key", mem, all)
@@ -107,7 +107,7 @@ func TestP03MessageFollowsEarlierRMA(t *testing.T) {
 }
 
 func TestP03WriteNotifyDeliversAfterItsWrite(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, 2*mib)
 		p := s.Accept()
 		s.Share("key", mem, rma.Write)
@@ -127,7 +127,7 @@ func TestP03WriteNotifyDeliversAfterItsWrite(t *testing.T) {
 }
 
 func TestP03WriteNotifyWithholdsItsMessageIfTheWriteFails(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		s.Must(s.Share("stale", make([]byte, mib), all).Close())
 		s.Share("read only", make([]byte, mib), rma.Read)
@@ -144,7 +144,7 @@ func TestP03WriteNotifyWithholdsItsMessageIfTheWriteFails(t *testing.T) {
 
 func TestP03FenceOrdersRMA(t *testing.T) {
 	const size = 256 * kib
-	play(t, target(size), func(s *side) {
+	run(t, target(size), func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		for round := range s.Count(20) {
 			// Each step is short and touches the end of the long one before it.
@@ -165,7 +165,7 @@ func TestP03FenceOrdersRMA(t *testing.T) {
 // the back end's own repeats can show.
 func TestP03LateDuplicateNeverTouchesMemory(t *testing.T) {
 	const size, late = 8 * kib, 30 * time.Millisecond
-	playScene(t, multiproc.Scene{
+	playScene(t, multiproc.Test{
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			if setup := chosen; setup.Backend != "" && setup.Hardware() {
 				return

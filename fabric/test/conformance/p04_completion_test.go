@@ -15,7 +15,7 @@ import (
 // Promise 4: completion.
 
 func TestP04EagerSendNeedsNoReceive(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Accept()
 		s.Await("sent")
 		s.Expect(anything, pattern(1, s.E.Limits().MaxEager))
@@ -29,7 +29,7 @@ func TestP04EagerSendNeedsNoReceive(t *testing.T) {
 }
 
 func TestP04LongOrSyncSendWaitsForItsReceive(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Accept()
 		s.Await("still waiting")
 		s.Expect(anything, pattern(1, s.E.Limits().MaxEager+1))
@@ -48,7 +48,7 @@ func TestP04LongOrSyncSendWaitsForItsReceive(t *testing.T) {
 }
 
 func TestP04SendReturnsOnceItsBufferIsFree(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Accept()
 		s.Linger() // the first messages wait for their receives
 		for _, n := range sizes {
@@ -66,7 +66,7 @@ func TestP04SendReturnsOnceItsBufferIsFree(t *testing.T) {
 
 func TestP04FlushReturnsOnceThePeerHasEverything(t *testing.T) {
 	const messages = 10
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, mib)
 		p := s.Accept()
 		s.Share("key", mem, all)
@@ -94,7 +94,7 @@ func TestP04FlushReturnsOnceThePeerHasEverything(t *testing.T) {
 }
 
 func TestP04RMAReturnsOnceItHasTakenEffect(t *testing.T) {
-	play(t, target(2*mib), func(s *side) {
+	run(t, target(2*mib), func(s *side) {
 		// No order holds between two connections, so the witness sees only what has happened.
 		writer, witness, key := s.Dial(), s.Dial(), s.Key("key")
 		for _, n := range sizes {
@@ -112,7 +112,7 @@ func TestP04RMAReturnsOnceItHasTakenEffect(t *testing.T) {
 }
 
 func TestP04EachOperationCompletesExactlyOnce(t *testing.T) {
-	play(t, target(64*kib), func(s *side) {
+	run(t, target(64*kib), func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		// They end in every way: by success, by mistake, by Cancel and by Close.
 		count := s.Count(900)
@@ -144,7 +144,7 @@ func TestP04EachOperationCompletesExactlyOnce(t *testing.T) {
 
 func TestP04BufferIsNeverTouchedAfterCompletion(t *testing.T) {
 	const size = 2 * mib
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		source, sink := pattern(1, size), make([]byte, size)
 		s.Listen()
 		s.Share("sink", sink, rma.Write)

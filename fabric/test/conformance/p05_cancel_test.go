@@ -26,7 +26,7 @@ func soon(s *side, round int) (context.Context, context.CancelFunc) {
 func TestP05FailedOperationHadNoEffectUnlessInDoubt(t *testing.T) {
 	const slot = 32 * kib
 	type outcome struct{ Done, Failed bool } // neither: in doubt
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, s.Count(100)*slot)
 		s.Listen()
 		s.Share("key", mem, all)
@@ -72,7 +72,7 @@ func TestP05FailedOperationHadNoEffectUnlessInDoubt(t *testing.T) {
 func TestP05MessageArrivesWholeOrNotAtAll(t *testing.T) {
 	const last = 1 << 40
 	message := func(tag uint64) []byte { return pattern(int(tag), []int{100, 16 * kib, 300 * kib}[tag%3]) }
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Accept()
 		arrived, buf := map[uint64]bool{}, make([]byte, 300*kib)
 		for !arrived[last] {
@@ -107,7 +107,7 @@ func TestP05MessageArrivesWholeOrNotAtAll(t *testing.T) {
 
 func TestP05CancelledRecvLosesNoMessage(t *testing.T) {
 	message := func(i int) []byte { return pattern(i, []int{100, 16 * kib, 300 * kib}[i%3]) }
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Accept()
 		buf := make([]byte, 300*kib)
 		ctx, cancel := soon(s, 7)
@@ -142,7 +142,7 @@ func TestP05CancelledRecvLosesNoMessage(t *testing.T) {
 }
 
 func TestP05CancelReturnsAndKeepsThePeer(t *testing.T) {
-	play(t, target(mib), func(s *side) {
+	run(t, target(mib), func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		useRegion(s, p, key)
 		s.Pause(0)
@@ -189,7 +189,7 @@ func everyKind(p *fabric.Peer, key rma.Key) []fabric.Op {
 }
 
 func TestP05CancelledConnectLeavesNoPeer(t *testing.T) {
-	play(t, target(kib), func(s *side) {
+	run(t, target(kib), func(s *side) {
 		addr := s.Address(0)
 		s.Open()
 		s.Pause(0)

@@ -59,7 +59,7 @@ func skipOnHardware(t *testing.T) {
 }
 
 func TestP06RegisterRefusesMemoryThatCannotServeItsRights(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Open()
 		readOnly, _ := mapFile(s, good, unix.PROT_READ)
 		s.Register(readOnly, rma.Read)
@@ -106,7 +106,7 @@ func TestP06FaultingRegionFailsOneOperation(t *testing.T) {
 		}
 		s.Send(p, 2, nil)
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		for _, b := range breakages {
 			mem, file := mapFile(s, 2*good, readWrite)
@@ -151,7 +151,7 @@ func TestP06FaultingBufferFailsOneOperation(t *testing.T) {
 			}
 		}
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		receive(s)
 		sent := make(chan struct{})

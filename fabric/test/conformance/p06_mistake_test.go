@@ -56,10 +56,10 @@ func access(s *side, p *fabric.Peer, key rma.Key, rights rma.Access, off int64, 
 
 const guardedSize = 128 * kib
 
-// playMistakes plays a side whose every attempt on the region "guarded" must
+// playMistakes runs a side whose every attempt on the region "guarded" must
 // fail with kind, leave all memory as it was, and leave the peer usable.
 func playMistakes(t *testing.T, rights rma.Access, kind error, try func(s *side, p *fabric.Peer, key rma.Key) []error) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		target(kib)(s)
 		mem := pattern(1, 3*guardedSize)
 		copy(mem[guardedSize:], pattern(1, 8)) // what the compare-swap expects
@@ -91,7 +91,7 @@ func TestP06BadKeyFailsOneOperation(t *testing.T) {
 }
 
 func TestP06StaleKeyFailsOneOperation(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, 64*kib)
 		s.Listen()
 		old := s.Share("old", mem, all)
@@ -154,7 +154,7 @@ func TestP06MisalignedAtomicFailsOneOperation(t *testing.T) {
 
 func TestP06ShortBufferReportsTheTrueLength(t *testing.T) {
 	lengths := []int{11, 16 * kib, 16*kib + 1, mib}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		p := s.Accept()
 		for _, room := range []int{0, 10} {
 			for _, n := range lengths {
@@ -178,7 +178,7 @@ func TestP06ShortBufferReportsTheTrueLength(t *testing.T) {
 
 func TestP06MistakeSparesTheRestOfItsBatch(t *testing.T) {
 	const count, slot = 40, 4 * kib
-	play(t, target(count*slot), func(s *side) {
+	run(t, target(count*slot), func(s *side) {
 		p, good := s.Dial(), s.Key("key")
 		bad := editKey(s, good, func(b []byte) { b[keyTokenAt] ^= 1 })
 		var ops []fabric.Op

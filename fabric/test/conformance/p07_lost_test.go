@@ -17,14 +17,14 @@ import (
 // The side to be lost is 1, since only a far side can be cut off.
 
 func victim(s *side) {
-	s.Impatient()
+	s.ShortTimeout()
 	target(mib)(s)
 }
 
 // outlive connects to side 1, calls lose, and checks that every operation on
 // that peer ends in time, whether it was posted before the loss or after.
 func outlive(s *side, lose func()) {
-	timeout := s.Impatient()
+	timeout := s.ShortTimeout()
 	p, key := s.Connect(s.Address(1), nil), s.Key("key")
 	useRegion(s, p, key)
 	before, after := everyKind(p, key), everyKind(p, key)
@@ -57,11 +57,11 @@ func outlive(s *side, lose func()) {
 }
 
 func TestP07DeadPeerFailsItsOperations(t *testing.T) {
-	play(t, func(s *side) { outlive(s, func() { s.Kill(1) }) }, victim)
+	run(t, func(s *side) { outlive(s, func() { s.Kill(1) }) }, victim)
 }
 
 func TestP07SilentPeerFailsItsOperations(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		outlive(s, func() {
 			s.Say("paused")
 			s.Pause(1)
@@ -70,7 +70,7 @@ func TestP07SilentPeerFailsItsOperations(t *testing.T) {
 }
 
 func TestP07CutOffPeerFailsItsOperations(t *testing.T) {
-	playScene(t, multiproc.Scene{Cuts: true, Sides: multiproc.Sides{func(s *side) {
+	playScene(t, multiproc.Test{Cuts: true, Sides: multiproc.Sides{func(s *side) {
 		outlive(s, func() { s.Cut(1) })
 		s.Mend()
 	}, victim}})
@@ -84,7 +84,7 @@ func restart(s *side) {
 }
 
 func TestP07RestartedPeerFailsItsOperations(t *testing.T) {
-	playScene(t, multiproc.Scene{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
+	playScene(t, multiproc.Test{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
 		outlive(s, func() {
 			s.Kill(1)
 			s.Say("killed")
@@ -94,8 +94,8 @@ func TestP07RestartedPeerFailsItsOperations(t *testing.T) {
 }
 
 func TestP07IdlePeerIsGivenUpOnlyWhenLost(t *testing.T) {
-	play(t, func(s *side) {
-		timeout := s.Impatient()
+	run(t, func(s *side) {
+		timeout := s.ShortTimeout()
 		p := s.Connect(s.Address(1), nil)
 		time.Sleep(timeout * 3 / 2)
 		s.Ping(p)
@@ -105,8 +105,8 @@ func TestP07IdlePeerIsGivenUpOnlyWhenLost(t *testing.T) {
 }
 
 func TestP07NothingOldReachesARestartedProcess(t *testing.T) {
-	playScene(t, multiproc.Scene{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
-		s.Impatient()
+	playScene(t, multiproc.Test{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
+		s.ShortTimeout()
 		old, oldKey := s.Connect(s.Address(1), nil), s.Key("key")
 		useRegion(s, old, oldKey)
 		s.Kill(1)
@@ -133,8 +133,8 @@ func TestP07NothingOldReachesARestartedProcess(t *testing.T) {
 }
 
 func TestP07WakingEndpointAppliesNothingFromAPeerThatGaveItUp(t *testing.T) {
-	play(t, func(s *side) {
-		s.Impatient()
+	run(t, func(s *side) {
+		s.ShortTimeout()
 		p, key := s.Connect(s.Address(1), nil), s.Key("key")
 		s.Must(p.Write(s.Ctx, key, 0, []byte{0}))
 		s.Pause(1)
@@ -144,7 +144,7 @@ func TestP07WakingEndpointAppliesNothingFromAPeerThatGaveItUp(t *testing.T) {
 		// A device places a write without its process.
 		s.Say("may be placed", s.Hardware() && (err == nil || errors.Is(err, fabric.ErrInDoubt)))
 	}, func(s *side) {
-		s.Impatient()
+		s.ShortTimeout()
 		mem := make([]byte, kib)
 		p := s.Accept()
 		s.Share("key", mem, all)
@@ -157,8 +157,8 @@ func TestP07WakingEndpointAppliesNothingFromAPeerThatGaveItUp(t *testing.T) {
 }
 
 func TestP07WakingEndpointKeepsAPeerThatAnswers(t *testing.T) {
-	play(t, func(s *side) {
-		timeout := s.Impatient()
+	run(t, func(s *side) {
+		timeout := s.ShortTimeout()
 		p := s.Connect(s.Address(1), nil)
 		s.Ping(p)
 		s.Freeze(timeout*3/2, 0, 1) // as when the host of both is suspended

@@ -35,9 +35,9 @@ func liveSender(s *side) {
 	}
 }
 
-// No timeout ends these scenes' stopped peer, so a receive that stays with it hangs.
+// No timeout ends these tests' stopped peer, so a receive that stays with it hangs.
 func playStalled(t *testing.T, receiver func(*side)) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Config.PeerTimeout = time.Hour
 		s.Listen()
 		s.Await("announced")

@@ -16,7 +16,7 @@ import (
 func playCloseDelivers(t *testing.T, closeIt func(s *side, p *fabric.Peer) error) {
 	const messages = 12
 	message := func(i int) []byte { return pattern(i, i*100) }
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		p := s.Accept()
 		s.Await("closed")
 		s.Kill(1)
@@ -47,8 +47,8 @@ func TestP08EndpointCloseDeliversThenErrPeerClosed(t *testing.T) {
 }
 
 func TestP08CloseSaysWhenItCouldNotDeliver(t *testing.T) {
-	play(t, func(s *side) {
-		timeout := s.Impatient()
+	run(t, func(s *side) {
+		timeout := s.ShortTimeout()
 		peers := []*fabric.Peer{s.Connect(s.Address(1), nil), s.Connect(s.Address(1), nil)}
 		s.Pause(1)
 		for _, p := range peers {
@@ -65,7 +65,7 @@ func TestP08CloseSaysWhenItCouldNotDeliver(t *testing.T) {
 }
 
 func TestP08CloseFailsWhatIsPending(t *testing.T) {
-	play(t, target(mib), func(s *side) {
+	run(t, target(mib), func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		s.Q.Post(
 			fabric.Op{Kind: fabric.OpRecv, Match: fabric.Match{From: p}},
@@ -128,7 +128,7 @@ func staysClear(s *side, mem []byte) {
 }
 
 func TestP08NothingLandsAfterDone(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, 256*kib)
 		p := s.Accept()
 		s.Share("key", mem, all)

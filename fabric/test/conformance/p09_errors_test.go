@@ -18,7 +18,7 @@ import (
 // its type and for being of one kind only; these tests cover what remains.
 
 func TestP09ErrorNamesOperationPeerDeviceAndCause(t *testing.T) {
-	play(t, target(kib), func(s *side) {
+	run(t, target(kib), func(s *side) {
 		p, key := s.Dial(), s.Key("key")
 		bad := editKey(s, key, func(b []byte) { b[keyTokenAt] ^= 1 })
 		for _, kind := range []fabric.OpKind{fabric.OpWrite, fabric.OpWriteNotify, fabric.OpRead, fabric.OpFetchAdd, fabric.OpCompareSwap} {
@@ -34,7 +34,7 @@ func TestP09ErrorNamesOperationPeerDeviceAndCause(t *testing.T) {
 }
 
 func TestP09ErrorNamesTheRemedy(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		s.Share("key", make([]byte, kib), rma.Read)
 	}, func(s *side) {
@@ -65,7 +65,7 @@ func TestP09WrongOrMissingSecretIsErrAuth(t *testing.T) {
 		multiproc.Equal(s, "Limits.Encrypted", s.E.Limits().Encrypted, secret != nil)
 		return true
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		if listening(s, []byte(secret)) {
 			s.Echo()
 		}
@@ -92,7 +92,7 @@ func TestP09WrongOrMissingSecretIsErrAuth(t *testing.T) {
 }
 
 func TestP09OpenExplainsABadConfig(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		try := func(word string, edit func(*fabric.Config)) error {
 			cfg := s.Config
 			edit(&cfg)
@@ -121,7 +121,7 @@ func TestP09OpenExplainsABadConfig(t *testing.T) {
 }
 
 func TestP09PeersTextStaysText(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Config.Admit = func(*fabric.Peer) ([]byte, error) { return nil, errors.New("go\n\x1b[2Jaway %s\x00") }
 		s.Listen()
 	}, func(s *side) {

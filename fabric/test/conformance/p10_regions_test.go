@@ -22,7 +22,7 @@ import (
 
 func TestP10OffsetsStartAtZero(t *testing.T) {
 	const start, size = 4093, 70_001 // aligned to nothing
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := pattern(1, start+size+100)
 		want := slices.Clone(mem)
 		s.Listen()
@@ -47,7 +47,7 @@ func TestP10OffsetsStartAtZero(t *testing.T) {
 }
 
 func TestP10AtomicsAreLittleEndianWords(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		mem := make([]byte, 32)
 		copy(mem[8:], "\xff\xff\xff\xff\x00\x00\x00\x01\x01")
 		s.Listen()
@@ -81,7 +81,7 @@ func TestP10AtomicsOfSeveralPeersAreAtomic(t *testing.T) {
 		}
 		s.Say(multiproc.Name("found", s.Index), found)
 	}
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		r, err := s.E.Alloc(8, rma.Atomic)
 		s.Must(err)
@@ -125,7 +125,7 @@ func TestP10KeyHoldsARandomToken(t *testing.T) {
 }
 
 func TestP10NoPeerTouchesAClosedRegion(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		target(kib)(s)
 		mem := make([]byte, 256*kib)
 		r := s.Share("hammered", mem, all)
@@ -141,8 +141,8 @@ func TestP10NoPeerTouchesAClosedRegion(t *testing.T) {
 }
 
 func TestP10RegionCloseOutlastsNoSilentPeer(t *testing.T) {
-	play(t, func(s *side) {
-		timeout := s.Impatient()
+	run(t, func(s *side) {
+		timeout := s.ShortTimeout()
 		mem := make([]byte, 256*kib)
 		s.Listen()
 		r := s.Share("key", mem, all)
@@ -154,14 +154,14 @@ func TestP10RegionCloseOutlastsNoSilentPeer(t *testing.T) {
 		s.Await("stopped")
 		s.Same("the memory", mem, make([]byte, len(mem)))
 	}, func(s *side) {
-		s.Impatient()
+		s.ShortTimeout()
 		s.Log(hammer(s, s.Dial(), s.Key("key")))
 		s.Say("stopped")
 	})
 }
 
 func TestP10AnyMemoryCanBeARegion(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		mapped, err := syscall.Mmap(-1, 0, mib, syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_SHARED)
 		s.Must(err)
@@ -181,7 +181,7 @@ func TestP10AnyMemoryCanBeARegion(t *testing.T) {
 }
 
 func TestP10AllocatedMemoryOutlivesItsEndpoint(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		r, err := s.E.Alloc(64*kib, all)
 		s.Must(err)

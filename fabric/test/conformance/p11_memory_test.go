@@ -44,7 +44,7 @@ func hoarder(s *side) {
 
 func TestP11OneBudgetBoundsAllPeers(t *testing.T) {
 	const peers = 4
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		hoarder(s)
 		s.Eventually("the flood has stalled", func() bool {
 			stalled, stats := s.Heard("stalled"), s.E.Stats()
@@ -62,7 +62,7 @@ func TestP11OneBudgetBoundsAllPeers(t *testing.T) {
 }
 
 func TestP11EveryPeerHasAFloor(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		hoarder(s)
 		s.Expect(fabric.Match{Tag: 1}, pattern(2, s.E.Limits().MaxEager))
 	}, func(s *side) {
@@ -75,7 +75,7 @@ func TestP11EveryPeerHasAFloor(t *testing.T) {
 }
 
 func TestP11SlowReceiverSlowsItsSender(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		hoarder(s)
 		s.Await("stalled")
 		want := pattern(1, floodSize)
@@ -94,7 +94,7 @@ func TestP11SlowReceiverSlowsItsSender(t *testing.T) {
 }
 
 func TestP11UnreceivedMessagesDoNotBlockRMA(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		hoarder(s)
 		p := s.Accept()
 		useRegion(s, p, s.Key("back"))
@@ -107,15 +107,15 @@ func TestP11UnreceivedMessagesDoNotBlockRMA(t *testing.T) {
 }
 
 func TestP11UnreceivedMessagesDoNotBlockControlTraffic(t *testing.T) {
-	play(t, func(s *side) {
-		s.Impatient()
+	run(t, func(s *side) {
+		s.ShortTimeout()
 		hoarder(s)
 		p := s.Accept()
 		s.Await("stalled")
 		s.Send(p, 0, pattern(1, mib)) // its acknowledgement comes from the stalled side
 		s.Fails(s.Ended(p), fabric.ErrPeerClosed)
 	}, func(s *side) {
-		timeout := s.Impatient()
+		timeout := s.ShortTimeout()
 		p := s.Dial()
 		flood(s, p)
 		s.Say("stalled")
@@ -127,7 +127,7 @@ func TestP11UnreceivedMessagesDoNotBlockControlTraffic(t *testing.T) {
 }
 
 func TestP11UnreceivedMessagesDoNotBlockAnotherPeer(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		hoarder(s)
 		s.Expect(fabric.Match{Tag: 1}, pattern(1, mib))
 	}, func(s *side) {

@@ -18,7 +18,7 @@ import (
 // Five situations in which users of other fabrics meet a hang, a crash or a bare number.
 
 func TestSituation1ServerReadsAClientThatNamedNoAddress(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		p, key := receiveKey(s)
 		got := make([]byte, key.Len())
@@ -47,8 +47,8 @@ func receiveKey(s *side) (p *fabric.Peer, key rma.Key) {
 }
 
 func TestSituation2RefusedRejectedAndUnansweredDiffer(t *testing.T) {
-	play(t, func(s *side) {
-		timeout := s.Impatient()
+	run(t, func(s *side) {
+		timeout := s.ShortTimeout()
 		s.Open()
 		connect := func(addr string, limit time.Duration, kind error, words ...string) {
 			s.Within(limit, "failing to connect", func() {
@@ -71,7 +71,7 @@ func TestSituation2RefusedRejectedAndUnansweredDiffer(t *testing.T) {
 }
 
 func TestSituation3ServerWritesBackToAStranger(t *testing.T) {
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		s.Listen()
 		p, key := receiveKey(s)
 		for _, nobody := range []*fabric.Peer{nil, {}, fabric.Message{}.From} {
@@ -97,7 +97,7 @@ func TestSituation3ServerWritesBackToAStranger(t *testing.T) {
 
 func TestSituation4DoneNeverOvertakesReadsOrWrites(t *testing.T) {
 	const pieces, piece = 8, 64 * kib
-	play(t, func(s *side) {
+	run(t, func(s *side) {
 		p := s.Accept()
 		for round := range s.Count(16) {
 			// On "done" the owner takes its memory back at once, as a real program would.
@@ -140,7 +140,7 @@ func TestSituation5SecondProcessOnTheHostOfASleeper(t *testing.T) {
 		s.Within(s.Time(time.Second), "connecting", func() { p = s.Dial() })
 		useRegion(s, p, key)
 	}
-	playScene(t, multiproc.Scene{Hosts: []int{0, 0, 1}, Sides: multiproc.Sides{func(s *side) {
+	playScene(t, multiproc.Test{Hosts: []int{0, 0, 1}, Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		s.Share("key 1", make([]byte, mib), all)
 		s.Share("key 2", make([]byte, mib), all)

@@ -29,7 +29,7 @@ func awaitDirect(s *side, p *fabric.Peer, key rma.Key) {
 }
 
 func TestAStoppedProcessIsServedWhileItsLeaseRuns(t *testing.T) {
-	playOn(t, multiproc.Scene{Sides: multiproc.Sides{func(s *side) {
+	runOn(t, multiproc.Test{Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		word := allocate(s).Bytes()[:8]
 		added := multiproc.Hear[uint64](s, "added")
@@ -37,7 +37,7 @@ func TestAStoppedProcessIsServedWhileItsLeaseRuns(t *testing.T) {
 			s.Fatalf("the word is %d after %d additions", got, added)
 		}
 	}, func(s *side) {
-		timeout := s.Impatient()
+		timeout := s.ShortTimeout()
 		p, key, got := s.Dial(), s.Key("key"), make([]byte, 256)
 		want := pattern(1, 4*kib)[1:257]
 		awaitDirect(s, p, key)
@@ -68,7 +68,7 @@ func TestAStoppedProcessIsServedWhileItsLeaseRuns(t *testing.T) {
 func TestDirectAtomicsTakeEffectOnceInChaos(t *testing.T) {
 	const own = 1 << 32
 	count := func(s *side) uint64 { return uint64(s.Count(1000)) }
-	playOn(t, multiproc.Scene{Prepare: impair(chaos), Sides: multiproc.Sides{func(s *side) {
+	runOn(t, multiproc.Test{Prepare: impair(chaos), Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		word, added := allocate(s).Bytes()[:8], uint64(0)
 		s.Eventually("the peer has finished", func() bool {

@@ -18,7 +18,7 @@ import (
 
 func TestMillionMessagesBypassTheKernelWhichGoesOnWorking(t *testing.T) {
 	messages := func(s *side) int { return s.Count(1_000_000) }
-	multiproc.PlayAll(t, []multiproc.Setup{xdp}, multiproc.Scene{
+	multiproc.RunAll(t, []multiproc.Setup{xdp}, multiproc.Test{
 		Long: true,
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			labtest.NeedTool(t, "ping")
@@ -81,7 +81,7 @@ func TestMillionMessagesBypassTheKernelWhichGoesOnWorking(t *testing.T) {
 }
 
 func TestClosedPortIsRefusedByTheFirstAnswer(t *testing.T) {
-	play(t, multiproc.Scene{
+	run(t, multiproc.Test{
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			t.Cleanup(func() {
 				// A dialer that was kept from running may have asked again before it read the answer.

@@ -76,8 +76,8 @@ func TestEverySizeOfEveryOperationSurvivesLoss(t *testing.T) {
 	if !testing.Short() {
 		sizes = append(sizes, 4*mib+1, 64*mib)
 	}
-	sc := multiproc.Scene{Long: true, Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)}
-	playOn(t, sc, auto, xdp)
+	sc := multiproc.Test{Long: true, Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)}
+	runOn(t, sc, auto, xdp)
 }
 
 func TestEveryByteSurvivesChaos(t *testing.T) {
@@ -85,7 +85,7 @@ func TestEveryByteSurvivesChaos(t *testing.T) {
 	for n := 1; n < 512*kib; n += n/2 + 1 {
 		sizes = append(sizes, n)
 	}
-	play(t, multiproc.Scene{Long: true, Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
+	run(t, multiproc.Test{Long: true, Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
 		retransmitted(s, p)
 		if drops := s.E.Stats().Drops; drops["bad_checksum"]+drops["bad_tag"] == 0 {
 			s.Errorf("no flipped bit was counted: %v", drops)
@@ -111,7 +111,7 @@ func TestFetchAddsAreExactAndUniqueInChaos(t *testing.T) {
 		})
 		s.Say(multiproc.Name("found", s.Index), found)
 	}
-	play(t, multiproc.Scene{Long: true, Prepare: impair(chaos), Sides: multiproc.Sides{func(s *side) {
+	run(t, multiproc.Test{Long: true, Prepare: impair(chaos), Sides: multiproc.Sides{func(s *side) {
 		mem := make([]byte, 8)
 		s.Listen()
 		s.Share("key", mem, rma.Atomic)
@@ -128,7 +128,7 @@ func TestFetchAddsAreExactAndUniqueInChaos(t *testing.T) {
 
 func TestEachConnectMakesOnePeerAndEachCloseDeliversInChaos(t *testing.T) {
 	const dialers, messages = 20, 5
-	play(t, multiproc.Scene{Long: true, Prepare: impair(chaos), Sides: multiproc.Sides{func(s *side) {
+	run(t, multiproc.Test{Long: true, Prepare: impair(chaos), Sides: multiproc.Sides{func(s *side) {
 		var admitted atomic.Int64
 		s.Config.Admit = func(*fabric.Peer) ([]byte, error) {
 			admitted.Add(1)

@@ -29,18 +29,18 @@ const (
 
 var pattern = multiproc.Pattern
 
-// play plays the scene on both links together, on each alone, and encrypted.
-func play(t *testing.T, sc multiproc.Scene) { playOn(t, sc, auto, udp, xdp, secret) }
+// run runs the test on both links together, on each alone, and encrypted.
+func run(t *testing.T, sc multiproc.Test) { runOn(t, sc, auto, udp, xdp, secret) }
 
-// playOn is play for a scene too costly to repeat where it would show nothing new.
-func playOn(t *testing.T, sc multiproc.Scene, setups ...multiproc.Setup) {
+// runOn is run for a test too costly to repeat where it would show nothing new.
+func runOn(t *testing.T, sc multiproc.Test, setups ...multiproc.Setup) {
 	if testing.Short() {
 		setups = setups[:1]
 	}
-	multiproc.PlayAll(t, setups, sc)
+	multiproc.RunAll(t, setups, sc)
 }
 
-// impair applies the faults to a scene, and fails it unless they happened.
+// impair applies the faults to a test, and fails it unless they happened.
 func impair(f labtest.Faults) func(testing.TB, *lab.Network) {
 	return func(t testing.TB, nw *lab.Network) { t.Cleanup(labtest.Impair(t, nw, f).Check) }
 }

@@ -47,7 +47,7 @@ func TestFloodStaysWithinTheBudget(t *testing.T) {
 	const budget = 8 * mib
 	// Empty messages cost only their bookkeeping, and long ones only their announcement.
 	sizes := []int{0, 1, 100, 1025, 9000, 16 * kib, mib}
-	play(t, multiproc.Scene{Sides: multiproc.Sides{func(s *side) {
+	run(t, multiproc.Test{Sides: multiproc.Sides{func(s *side) {
 		s.Config.Budget = budget
 		s.Listen()
 		s.Echo()
@@ -121,7 +121,7 @@ func TestThousandPeersWorkAndAreSmallWhenIdle(t *testing.T) {
 		returnsTo(s, before, peers*each, "with 1,000 idle peers")
 		s.Logf("%+v, dropped %v", s.E.Stats().Traffic, s.E.Stats().Drops)
 	}
-	playOn(t, multiproc.Scene{Long: true, Sides: multiproc.Sides{func(s *side) {
+	runOn(t, multiproc.Test{Long: true, Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		s.Echo()
 		s.Share("key", make([]byte, size), multiproc.All)
@@ -165,7 +165,7 @@ func TestPeersThatLeaveLeaveNothingBehind(t *testing.T) {
 		s.Cut(s.Index)
 		s.Kill(s.Index)
 	})
-	playOn(t, multiproc.Scene{Long: true, Cuts: true, Sides: multiproc.Sides{func(s *side) {
+	runOn(t, multiproc.Test{Long: true, Cuts: true, Sides: multiproc.Sides{func(s *side) {
 		s.Config.PeerTimeout = 5 * time.Second
 		// The first endpoint starts what the runtime keeps for good, such as its poller.
 		s.Open()

@@ -54,7 +54,7 @@ func slowLinks(t testing.TB, nw *lab.Network) {
 // Side 3 takes the place of side 1 if it is told to.
 func playLoss(t *testing.T, lose func(s *side)) {
 	survivor := func(s *side) {
-		timeout := s.Impatient()
+		timeout := s.ShortTimeout()
 		s.Listen()
 		s.Echo()
 		s.Share("bystander's key", make([]byte, 8), rma.Atomic)
@@ -85,13 +85,13 @@ func playLoss(t *testing.T, lose func(s *side)) {
 		s.Resume(1) // if it lives, its own operations must end too
 	}
 	victim := func(s *side) {
-		s.Impatient()
+		s.ShortTimeout()
 		for _, err := range exchange(s, s.Accept()) {
 			s.Fails(err, fabric.ErrPeerLost)
 		}
 	}
 	bystander := func(s *side) {
-		timeout := s.Impatient()
+		timeout := s.ShortTimeout()
 		p, key := s.Dial(), s.Key("bystander's key")
 		s.Say("watching")
 		for i, over := 0, false; !over; i++ {
@@ -111,7 +111,7 @@ func playLoss(t *testing.T, lose func(s *side)) {
 			multiproc.Equal(s, "the new process's peers", len(s.E.Peers()), 0)
 		}
 	}
-	play(t, multiproc.Scene{Cuts: true, Hosts: []int{0, 1, 2, 1}, Prepare: slowLinks, Sides: multiproc.Sides{survivor, victim, bystander, successor}})
+	run(t, multiproc.Test{Cuts: true, Hosts: []int{0, 1, 2, 1}, Prepare: slowLinks, Sides: multiproc.Sides{survivor, victim, bystander, successor}})
 }
 
 func TestKillInMidTransfer(t *testing.T) { playLoss(t, func(s *side) { s.Kill(1) }) }
@@ -133,7 +133,7 @@ func TestRestartInMidTransfer(t *testing.T) {
 func playOutage(t *testing.T, outage func(s *side, length time.Duration)) {
 	const timeout, length, size = 5 * time.Second, 2750 * time.Millisecond, 256 * kib
 	message := func(i int) []byte { return pattern(i, []int{10, 5 * kib, size}[i%3]) }
-	play(t, multiproc.Scene{Cuts: true, Prepare: slowLinks, Sides: multiproc.Sides{func(s *side) {
+	run(t, multiproc.Test{Cuts: true, Prepare: slowLinks, Sides: multiproc.Sides{func(s *side) {
 		s.Config.PeerTimeout = timeout
 		p, key := s.Connect(s.Address(1), nil), s.Key("key")
 		s.Go(2, func(worker int) {

@@ -49,7 +49,7 @@ func bulkRates(b *testing.B, setup multiproc.Setup, senders int, loss float64, n
 		})
 		s.Say(multiproc.Name("rate", s.Index), float64(8*placed)/measuring.Seconds())
 	}
-	notes := multiproc.Play(b, setup, multiproc.Scene{
+	notes := multiproc.Run(b, setup, multiproc.Test{
 		Sides: append(multiproc.Sides{receiver}, slices.Repeat(multiproc.Sides{sender}, senders)...),
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			labtest.Bottleneck(t, nw, nw.Hosts[0], linkRate, linkQueue)
@@ -131,7 +131,7 @@ func compareCost(b *testing.B, setup multiproc.Setup, gather func(s *side, few [
 		}
 		return median(took)
 	}
-	notes := multiproc.Play(b, setup, multiproc.Scene{Sides: multiproc.Sides{func(s *side) {
+	notes := multiproc.Run(b, setup, multiproc.Test{Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		s.Echo()
 	}, func(s *side) {

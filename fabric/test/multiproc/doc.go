@@ -1,6 +1,6 @@
 // Package multiproc runs a test of the public API as several processes.
 //
-// A test gives Play one function for each side. The test's own process only
+// A test gives Run one function for each side. The test's own process only
 // directs: it builds the network, starts the test binary once for each side,
 // passes notes between the sides, and kills, pauses or cuts off a side when
 // another asks. Each side runs the same test, and in it only its own function.

@@ -15,7 +15,7 @@ const All = rma.Read | rma.Write | rma.Atomic
 // Any matches every message.
 var Any = fabric.Match{Ignore: fabric.AnyTag}
 
-// Open opens an endpoint by Config, until the scene ends.
+// Open opens an endpoint by Config, until the test ends.
 func (s *Side) Open() {
 	s.Helper()
 	e, err := fabric.Open(s.Config)

@@ -10,7 +10,7 @@ import (
 // noteMark sets a note apart from whatever else a side prints.
 const noteMark = "\x01note "
 
-// A note is a line between a side and the director. It is either a named value,
+// A note is a line between a side and the supervisor. It is either a named value,
 // which every side gets, or a request, which is answered by a note of its Name.
 type note struct {
 	Name    string
@@ -18,7 +18,7 @@ type note struct {
 	Request *request        `json:",omitempty"`
 }
 
-// Notes holds what has been said in a scene, by name.
+// Notes holds what has been said in a test, by name.
 type Notes struct {
 	slots sync.Map // name → *slot
 }

@@ -24,19 +24,19 @@ const (
 	failedNote = "failed"
 )
 
-// A Side is one process of a scene. Its helpers fail the test on any error
+// A Side is one process of a test. Its helpers fail the test on any error
 // that they were not told to expect. They may be called from goroutines of Go.
 type Side struct {
 	testing.TB
 	Setup
-	// Index is the side's place in the Scene.
+	// Index is the side's place in the Test.
 	Index int
 	// IP is its host's address, or empty if any will do.
 	IP string
-	// Ctx ends when the scene has failed or hangs.
+	// Ctx ends when the test has failed or hangs.
 	Ctx context.Context
 	// Config is what Open uses. Its PeerTimeout is so long that no load on the
-	// machine loses a peer; see Impatient.
+	// machine loses a peer; see ShortTimeout.
 	Config fabric.Config
 	// E is the endpoint opened last, and Q a queue of it.
 	E *fabric.Endpoint
@@ -50,7 +50,7 @@ type Side struct {
 
 var errDismissed = errors.New("another side has failed")
 
-func act(t testing.TB, part func(*Side), patience time.Duration) {
+func runSide(t testing.TB, part func(*Side), hangTimeout time.Duration) {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	setup := mine.Setup
 	s := &Side{TB: t, Setup: setup, Index: mine.Side, IP: mine.IP, Ctx: ctx}
@@ -62,12 +62,12 @@ func act(t testing.TB, part func(*Side), patience time.Duration) {
 		if s.E != nil {
 			go func() { fmt.Printf("stats: %+v\n", s.E.Stats()) }()
 		}
-		cancel(errors.New("the scene hangs"))
+		cancel(errors.New("the test hangs"))
 		time.Sleep(setup.Time(10 * time.Second))
 		_ = pprof.Lookup("goroutine").WriteTo(os.Stdout, 1)
 		os.Exit(1)
 	}
-	time.AfterFunc(patience, hung)
+	time.AfterFunc(hangTimeout, hung)
 	go func() {
 		for lines := json.NewDecoder(input); ; {
 			var n note
@@ -102,7 +102,7 @@ func act(t testing.TB, part func(*Side), patience time.Duration) {
 // A name is said once.
 func (s *Side) Say(name string, value ...any) {
 	s.Helper()
-	s.settle()
+	s.synchronize()
 	n := note{Name: name}
 	if len(value) > 0 {
 		var err error
@@ -123,7 +123,7 @@ func (s *Side) write(n note) {
 func (s *Side) Await(name string) {
 	s.Helper()
 	s.Must(s.notes.Get(s.Ctx, name, nil))
-	s.settle()
+	s.synchronize()
 }
 
 // Heard reports whether some side has said name yet.
@@ -133,7 +133,7 @@ func (s *Side) Heard(name string) bool { return s.notes.has(name) }
 func Hear[T any](s *Side, name string) (value T) {
 	s.Helper()
 	s.Must(s.notes.Get(s.Ctx, name, &value))
-	s.settle()
+	s.synchronize()
 	return value
 }
 
@@ -143,9 +143,9 @@ var Racing = sync.OnceValue(func() bool {
 	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 })
 
-// settle takes the endpoint's lock. A note orders this side's use of a region
+// synchronize takes the endpoint's lock. A note orders this side's use of a region
 // with a peer's, but the race detector cannot follow it through another process.
-func (s *Side) settle() {
+func (s *Side) synchronize() {
 	if Racing() && s.E != nil {
 		s.E.Stats()
 	}
@@ -184,8 +184,8 @@ func (s *Side) Eventually(what string, holds func() bool) {
 // Linger gives what must not happen the time to happen.
 func (s *Side) Linger() { time.Sleep(s.Time(150 * time.Millisecond)) }
 
-// Impatient shortens PeerTimeout, for a test that waits it out, and returns it.
-func (s *Side) Impatient() time.Duration {
+// ShortTimeout shortens PeerTimeout, for a test that waits it out, and returns it.
+func (s *Side) ShortTimeout() time.Duration {
 	s.Config.PeerTimeout = s.Time(2 * time.Second)
 	return s.Config.PeerTimeout
 }

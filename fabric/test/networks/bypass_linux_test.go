@@ -27,7 +27,7 @@ func TestXDPBypassesTheKernelAndSparesOtherTraffic(t *testing.T) {
 	start := time.Now()
 	receiver := open(t, b.Namespace, fabric.Config{Backend: "xdp", Listen: at(b.IPv4)})
 	sender := open(t, a.Namespace, fabric.Config{Backend: "xdp"})
-	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*hangTimeout)
 	defer cancel()
 	p, err := sender.Connect(ctx, receiver.Addr(), nil)
 	labtest.Must(t, err)
@@ -79,7 +79,7 @@ func TestXDPBypassesTheKernelAndSparesOtherTraffic(t *testing.T) {
 	othersDone.Store(true)
 	labtest.Must(t, errors.Join(<-results, <-results))
 
-	// The handshake, the lanes' first probes, and each second four keepalives and four answers, with their retries.
+	// The handshake, the links' first probes, and each second four keepalives and four answers, with their retries.
 	allowed := 30 + uint64(16*time.Since(start).Seconds())
 	for _, h := range nw.Hosts {
 		counters, err := h.UDPCounters()
@@ -101,7 +101,7 @@ func copyByTCP(from, to *lab.Host, addr string, size int) error {
 	}
 	defer listener.Close()
 	var out net.Conn
-	if err := from.Do(func() (err error) { out, err = net.DialTimeout("tcp", addr, patience); return err }); err != nil {
+	if err := from.Do(func() (err error) { out, err = net.DialTimeout("tcp", addr, hangTimeout); return err }); err != nil {
 		return err
 	}
 	defer out.Close()
@@ -111,7 +111,7 @@ func copyByTCP(from, to *lab.Host, addr string, size int) error {
 	}
 	defer in.Close()
 	go func() { _, _ = out.Write(make([]byte, size)) }() // a failure shows as a short read
-	if err := in.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := in.SetDeadline(time.Now().Add(hangTimeout)); err != nil {
 		return err
 	}
 	_, err = io.CopyN(io.Discard, in, int64(size))

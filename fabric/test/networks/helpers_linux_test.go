@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// patience bounds every wait. Only a failing test spends it.
-	patience = 30 * time.Second
+	// hangTimeout bounds every wait. Only a failing test spends it.
+	hangTimeout = 30 * time.Second
 	// long is the size of a transfer that takes the bulk path.
 	long = 256 << 10
 )
@@ -29,7 +29,7 @@ const (
 func TestMain(m *testing.M) { labtest.Main(m, labtest.Roles{"serve": serveRole}) }
 
 func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), hangTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -68,7 +68,7 @@ func upAll(t testing.TB, nw *lab.Network) (a, b *lab.Host) {
 func open(t testing.TB, n *lab.Namespace, cfg fabric.Config) (e *fabric.Endpoint) {
 	t.Helper()
 	if cfg.PeerTimeout == 0 {
-		cfg.PeerTimeout = patience / 2 // a loaded machine must not look like a lost peer
+		cfg.PeerTimeout = hangTimeout / 2 // a loaded machine must not look like a lost peer
 	}
 	labtest.Must(t, n.Do(func() (err error) {
 		e, err = fabric.Open(cfg)
@@ -159,7 +159,7 @@ func (c *client) echo(ctx context.Context, size int) error {
 
 // round moves short and long data both ways, and checks every byte.
 func (c *client) round() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), hangTimeout)
 	defer cancel()
 	c.rounds++
 	for i := 0; i < long; i += 512 {
@@ -212,7 +212,7 @@ func (c *client) expect(w want) {
 	carried := func(link string, xdp, kernel uint64) bool {
 		return link == "" || link == "xdp" && xdp >= echoes || link == "udp" && kernel >= echoes
 	}
-	for deadline := time.Now().Add(patience / 2); ; time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(hangTimeout / 2); ; time.Sleep(time.Millisecond) {
 		labtest.Must(c.t, c.round())
 		met, before := w.met(c.Path()), c.Stats()
 		for range echoes {

@@ -256,7 +256,7 @@ func TestAShapedInterfaceSendsByTheKernel(t *testing.T) {
 	c.expectDirect()
 	labtest.Run(t, b.Namespace, "tc", strings.Fields("qdisc add dev lab0 root tbf rate 10gbit burst 1mb latency 50ms")...)
 	shaped := want{send: "udp", receive: "xdp", why: "tbf"}
-	for deadline := time.Now().Add(patience); !shaped.met(listener.Peers()[0].Path()); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(hangTimeout); !shaped.met(listener.Peers()[0].Path()); time.Sleep(time.Millisecond) {
 		if labtest.Must(t, c.round()); time.Now().After(deadline) {
 			t.Fatalf("the listener's path is %q", listener.Peers()[0].Path())
 		}
@@ -323,7 +323,7 @@ func TestALinkThatIsDownIsNamed(t *testing.T) {
 	e := open(t, a.Namespace, fabric.Config{})
 	labtest.Must(t, a.SetUp(lab.Interface, false))
 	for _, to := range []netip.Addr{a.IPv4.Next(), b.IPv4, b.IPv6} {
-		for deadline := time.Now().Add(patience / 10); ; time.Sleep(10 * time.Millisecond) { // until the endpoint has heard of it
+		for deadline := time.Now().Add(hangTimeout / 10); ; time.Sleep(10 * time.Millisecond) { // until the endpoint has heard of it
 			_, err := e.Connect(bounded(t), at(to), nil)
 			if text := fmt.Sprint(err); errors.Is(err, fabric.ErrUnreachable) && strings.Contains(text, `"lab0"`) && strings.Contains(text, "is down") {
 				break

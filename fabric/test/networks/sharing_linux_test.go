@@ -17,7 +17,7 @@ import (
 // serveRole echoes on one queue until its input ends. It prints its address, and
 // then its path to its first peer for each line of input.
 func serveRole([]string) error {
-	e, err := fabric.Open(fabric.Config{Listen: ":0", PeerTimeout: patience / 2, Options: map[string]string{"queues": "1"}})
+	e, err := fabric.Open(fabric.Config{Listen: ":0", PeerTimeout: hangTimeout / 2, Options: map[string]string{"queues": "1"}})
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func TestSeveralProcessesShareAnInterface(t *testing.T) {
 	// We send on queue 0, which the first has. The second has queue 1, and the third none.
 	awaitChild := func(i int, links, why string) {
 		t.Helper()
-		for deadline := time.Now().Add(patience); ; {
+		for deadline := time.Now().Add(hangTimeout); ; {
 			labtest.Must(t, clients[i].round())
 			children[i].WriteLine("")
 			path := children[i].ReadLine()

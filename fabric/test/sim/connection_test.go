@@ -21,7 +21,7 @@ type connection struct {
 
 // end is one side of a connection, with what it has done to the other.
 type end struct {
-	*story
+	*randomRun
 	*connection
 	actor   *actor
 	name    string
@@ -42,13 +42,13 @@ type end struct {
 	added, mayAdded uint64
 }
 
-func (s *story) connect(dialer, listener *actor) {
+func (s *randomRun) connect(dialer, listener *actor) {
 	if dialer.Dead() || listener.Dead() {
 		return
 	}
 	c := &connection{}
 	for i, a := range []*actor{dialer, listener} {
-		c.ends[i] = &end{story: s, connection: c, actor: a, name: fmt.Sprintf("%s/%d", a.name, len(s.links)), fetched: map[uint64]bool{}}
+		c.ends[i] = &end{randomRun: s, connection: c, actor: a, name: fmt.Sprintf("%s/%d", a.name, len(s.links)), fetched: map[uint64]bool{}}
 	}
 	c.ends[0].far, c.ends[1].far = c.ends[1], c.ends[0]
 	hello := binary.LittleEndian.AppendUint32(nil, uint32(len(s.links)))
@@ -73,7 +73,7 @@ func (s *story) connect(dialer, listener *actor) {
 	})
 }
 
-func (s *story) admit(a *actor, p *engine.Peer) {
+func (s *randomRun) admit(a *actor, p *engine.Peer) {
 	e := s.links[binary.LittleEndian.Uint32(p.Hello())].ends[1]
 	if e.peer != nil {
 		s.failf("%s was admitted twice", e.name)
@@ -99,7 +99,7 @@ func (e *end) mayFail() bool {
 	return e.excused
 }
 
-func (s *story) ended(p *engine.Peer) {
+func (s *randomRun) ended(p *engine.Peer) {
 	e, ok := p.Owner.(*end)
 	if !ok {
 		return
@@ -124,7 +124,7 @@ func (s *story) ended(p *engine.Peer) {
 
 // expectEnds checks that the peers of a, or only b if that is set, give it up
 // in time, if it stays silent that long.
-func (s *story) expectEnds(a, b *actor, silence time.Duration) {
+func (s *randomRun) expectEnds(a, b *actor, silence time.Duration) {
 	// What was already under way still arrives. The timeout starts with the next keepalive, and ends with a last one.
 	limit := peerTimeout*9/8 + s.Weather.Delay + s.Weather.Jitter
 	if s.Weather.Echo > 0 {
@@ -188,6 +188,6 @@ func (e *end) audit() {
 		}
 	}
 	for _, a := range e.accesses {
-		a.auditTarget(e.story)
+		a.auditTarget(e.randomRun)
 	}
 }

@@ -29,15 +29,15 @@ func shared(p *Process, data []byte) []byte {
 
 // directStage is two processes, of which the target has a page that its program serves.
 type directStage struct {
-	*stage
+	*testbed
 	from, to *Process
 	peer     *engine.Peer
 	region   *region.Region
 	key      region.Key
 }
 
-func newDirectStage(s *stage, from, to string) *directStage {
-	d := &directStage{stage: s, from: s.start(from), to: s.start(to)}
+func newDirectStage(s *testbed, from, to string) *directStage {
+	d := &directStage{testbed: s, from: s.start(from), to: s.start(to)}
 	d.peer = s.connect(d.from, d.to)
 	const all = region.Read | region.Write | region.Atomic
 	var err error
@@ -87,7 +87,7 @@ func TestWhatGoesDirect(t *testing.T) {
 		{name: "from the kernel", from: "udp", to: "auto", size: 8},
 		{name: "to the kernel", from: "auto", to: "udp", size: 8},
 	} {
-		s := newStage(t)
+		s := newTestbed(t)
 		s.secret = c.secret
 		d := newDirectStage(s, c.from, c.to)
 		memory := d.region.Bytes
@@ -105,7 +105,7 @@ func TestWhatGoesDirect(t *testing.T) {
 }
 
 func TestAStoppedTargetIsServedWhileItsLeaseRuns(t *testing.T) {
-	d := newDirectStage(newStage(t), "auto", "auto")
+	d := newDirectStage(newTestbed(t), "auto", "auto")
 	d.Run(3*peerTimeout, nil)
 	d.to.Pause(time.Hour)
 	stopped, count := d.Now(), uint64(0)
@@ -133,7 +133,7 @@ func TestTheProgramStopsServing(t *testing.T) {
 		"peer dead":   func(d *directStage) { d.from.Kill(); d.Run(peerTimeout, nil) },
 		"stopped":     func(d *directStage) { d.to.Pause(time.Hour); d.Run(peerTimeout, nil) },
 	} {
-		d := newDirectStage(newStage(t), "auto", "auto")
+		d := newDirectStage(newTestbed(t), "auto", "auto")
 		var held []Packet
 		d.hold(&held)
 		d.from.Do(func() { d.from.Root().Post(&engine.Op{Request: d.addition(), Done: func(*engine.Op) {}}) })
@@ -154,7 +154,7 @@ func TestTheProgramStopsServing(t *testing.T) {
 }
 
 func TestDirectAtomicsTakeEffectOnce(t *testing.T) {
-	d := newDirectStage(newStage(t), "auto", "auto")
+	d := newDirectStage(newTestbed(t), "auto", "auto")
 	d.Weather = Weather{Loss: 0.2, Duplicate: 0.3, Echo: 0.1, Corrupt: 0.02, Reorder: 0.3, Delay: 5 * time.Microsecond, Jitter: time.Millisecond}
 	d.to.Host.Unclaimed = 0.4
 	const count = 3000
@@ -168,7 +168,7 @@ func TestDirectAtomicsTakeEffectOnce(t *testing.T) {
 }
 
 func TestALateRequestDoesNotFollowItsCancel(t *testing.T) {
-	d := newDirectStage(newStage(t), "auto", "auto")
+	d := newDirectStage(newTestbed(t), "auto", "auto")
 	var held []Packet
 	d.hold(&held)
 	op := &engine.Op{Request: d.addition(), Done: func(*engine.Op) {}}
@@ -184,7 +184,7 @@ func TestALateRequestDoesNotFollowItsCancel(t *testing.T) {
 }
 
 func TestAnAtomicIsReportedThoughItsRegionHasClosedSince(t *testing.T) {
-	d := newDirectStage(newStage(t), "auto", "auto")
+	d := newDirectStage(newTestbed(t), "auto", "auto")
 	d.to.Host.DropAnswers = true
 	d.After(100*time.Microsecond, func() { d.to.Deregister(d.region, func() {}) })
 	d.add(0)
@@ -194,7 +194,7 @@ func TestAnAtomicIsReportedThoughItsRegionHasClosedSince(t *testing.T) {
 }
 
 func TestADeviceThatLosesAnswersIsLeftAndTriedAgain(t *testing.T) {
-	d := newDirectStage(newStage(t), "auto", "auto")
+	d := newDirectStage(newTestbed(t), "auto", "auto")
 	d.to.Host.DropAnswers = true
 	start, count := d.Now(), uint64(0)
 	for ; count < 1000; count++ {

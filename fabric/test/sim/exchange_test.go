@@ -15,14 +15,14 @@ import (
 
 // dialogue is two processes of which a has just had a message from b.
 type dialogue struct {
-	*stage
+	*testbed
 	a, b     *Process
 	toA, toB *engine.Peer
 }
 
 func newDialogue(t *testing.T, name string) *dialogue {
-	s := newStage(t)
-	d := &dialogue{stage: s, a: s.start(name), b: s.start(name)}
+	s := newTestbed(t)
+	d := &dialogue{testbed: s, a: s.start(name), b: s.start(name)}
 	d.toB = s.connect(d.a, d.b)
 	d.toA = d.b.Root().Peers()[0]
 	for range 4 {

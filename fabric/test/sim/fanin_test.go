@@ -12,7 +12,7 @@ import (
 // If each session probed as it would alone, a stall would feed itself.
 func TestStalledPeerOfManySessionsIsNotBuriedInProbes(t *testing.T) {
 	const sessions, stall, packetsEach = 500, 100 * time.Millisecond, 6 + 1 // the probes, and a keepalive for the lease
-	s := newStage(t)
+	s := newTestbed(t)
 	client, server := s.start("auto"), s.start("auto")
 	key, _ := s.expose(server, 8)
 	var peers []*engine.Peer
@@ -41,7 +41,7 @@ func TestStalledPeerOfManySessionsIsNotBuriedInProbes(t *testing.T) {
 
 // fanIn connects so many sessions of four clients to a server that keeps one receive posted.
 type fanIn struct {
-	*stage
+	*testbed
 	server   *Process
 	clients  []*Process
 	peers    [][]*engine.Peer // of each client
@@ -49,7 +49,7 @@ type fanIn struct {
 }
 
 func newFanIn(t *testing.T, sessions int) *fanIn {
-	f := &fanIn{stage: newStage(t)}
+	f := &fanIn{testbed: newTestbed(t)}
 	f.server = f.start("udp")
 	for range 4 {
 		client := f.start("udp")
@@ -115,9 +115,9 @@ func TestIdlePeersCostTheSameHoweverMany(t *testing.T) {
 
 // Every packet follows a gap, so none can be delivered and all ask to be kept.
 func TestAPeerThatIgnoresItsGrantsStaysWithinTheBudget(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	a, host := s.start("udp"), s.NewHost()
-	b, err := host.Start(engine.Config{Listen: true, Budget: engine.MinBudget, Backend: a.Config().Backend})
+	b, err := host.Start(engine.Config{Listen: true, Budget: engine.MinBudget, Transport: a.Config().Transport})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // FuzzLiveSession feeds a busy session packets that have its id and a right
-// checksum, and so get past the gate. That may well end the session, but must
+// checksum, and so get past the listener. That may well end the session, but must
 // not panic, hang, touch memory without its key, or disturb another peer.
 func FuzzLiveSession(f *testing.F) {
 	s, x, _ := busySession(f)
@@ -63,8 +63,8 @@ type exchange struct {
 }
 
 // busySession returns an exchange that is ready to post, and a header that To's session takes.
-func busySession(t testing.TB) (*stage, *exchange, wire.Header) {
-	s := newStage(t)
+func busySession(t testing.TB) (*testbed, *exchange, wire.Header) {
+	s := newTestbed(t)
 	x := &exchange{From: s.start("auto"), To: s.start("auto")}
 	s.record()
 	out := s.connect(x.From, x.To)

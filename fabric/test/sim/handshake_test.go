@@ -34,7 +34,7 @@ func TestFailedDialsSayWhy(t *testing.T) {
 		{"wrong secret", "x", "y", nil, transport.ErrAuth, "a different secret", true},
 		{"no AF_XDP", "", "", func(p *Process) { p.Host.XDP = false }, transport.ErrUnsupported, "cannot reach this side by AF_XDP", true},
 	} {
-		s := newStage(t)
+		s := newTestbed(t)
 		s.secret = c.ours
 		a := s.start("auto")
 		s.secret = c.theirs
@@ -54,7 +54,7 @@ func TestFailedDialsSayWhy(t *testing.T) {
 // no second effect, and no stranger gets more than it sent.
 func TestReplaysAreHarmless(t *testing.T) {
 	for _, secret := range []string{"", "a secret"} {
-		s := newStage(t)
+		s := newTestbed(t)
 		s.secret = secret
 		a, b, stranger := s.start("auto"), s.start("auto"), s.NewHost()
 		s.record()
@@ -93,7 +93,7 @@ func TestReplaysAreHarmless(t *testing.T) {
 
 func TestASecretHidesDataAndGuardsResets(t *testing.T) {
 	for _, secret := range []string{"", "a secret"} {
-		s := newStage(t)
+		s := newTestbed(t)
 		s.secret = secret
 		a, b := s.start("auto"), s.start("auto")
 		peer := s.connect(a, b)
@@ -114,7 +114,7 @@ func TestASecretHidesDataAndGuardsResets(t *testing.T) {
 
 // A packet that was sent from elsewhere must not turn a transfer on that address.
 func TestAnAddressMustAnswerBeforeItIsUsed(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	a, b, victim := s.start("auto"), s.start("auto"), s.NewHost()
 	peer := s.connect(a, b)
 	key, _ := s.expose(b, 1<<20)
@@ -141,7 +141,7 @@ func withVersion(packet []byte, version byte) []byte {
 
 func TestADialerOfAnotherVersionIsRefusedInWordsThatItKnows(t *testing.T) {
 	for theirs, answer := range map[byte]byte{wire.Version - 1: wire.Version - 1, wire.Version + 1: wire.Version} {
-		s := newStage(t)
+		s := newTestbed(t)
 		listener, dialer := s.start("auto"), s.NewHost()
 		hello := wire.AppendChecksum(wire.AppendHello(wire.Header{Type: wire.Hello, Session: 43}.Append(nil), false))
 		s.record()
@@ -158,7 +158,7 @@ func TestADialerOfAnotherVersionIsRefusedInWordsThatItKnows(t *testing.T) {
 func TestAListenerOfAnotherVersionIsNamed(t *testing.T) {
 	// Version 1 refuses in its own header, and later ones in the dialer's.
 	for theirs, body := range map[byte][]byte{1: {byte(wire.RefuseVersion)}, 3: {byte(wire.RefuseVersion), 3}} {
-		s := newStage(t)
+		s := newTestbed(t)
 		dialer, listener := s.start("auto"), s.NewHost()
 		s.Tap = func(p *Packet) bool {
 			h, _ := wire.ParseHeader(p.Data)
@@ -177,7 +177,7 @@ func TestAListenerOfAnotherVersionIsNamed(t *testing.T) {
 
 func TestALostAcceptFollowsTheDialerToANewPort(t *testing.T) {
 	for _, secret := range []string{"", "a secret"} {
-		s := newStage(t)
+		s := newTestbed(t)
 		s.secret = secret
 		dialer, listener := s.start("udp"), s.start("udp")
 		first := dialer.Host.Addr
@@ -196,7 +196,7 @@ func TestALostAcceptFollowsTheDialerToANewPort(t *testing.T) {
 
 // Any endpoint with the Secret resets a session that it does not know, for whoever shows it a header.
 func TestAResetFromAnotherHolderOfTheSecretIsRefused(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	s.secret = "a secret"
 	a, b, other, spy := s.start("udp"), s.start("udp"), s.start("udp"), s.NewHost()
 	peer := s.connect(a, b)

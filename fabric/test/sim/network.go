@@ -44,9 +44,9 @@ type Host struct {
 	MaxPacket int
 	// Deaf lists the hosts whose packets do not reach it.
 	Deaf map[*Host]bool
-	// These drop, silently, what it sends by AF_XDP, what it sends in trains,
+	// These drop, silently, what it sends by AF_XDP, what it sends in batches,
 	// and what arrives through its kernel.
-	DropFrames, DropTrains, Firewall bool
+	DropFrames, DropBatches, Firewall bool
 	// DropAnswers drops what its XDP program sends, and Unclaimed is the
 	// probability that a packet comes by a queue on which the program does not answer.
 	DropAnswers bool
@@ -83,7 +83,7 @@ func (h *Host) send(to netip.AddrPort, data []byte, via netio.Via) {
 	switch {
 	case p.To == nil, w.Tap != nil && !w.Tap(p):
 		return
-	case via == netio.Frame && h.XDP && h.DropFrames, via == netio.Batch && h.DropTrains:
+	case via == netio.Frame && h.XDP && h.DropFrames, via == netio.Batch && h.DropBatches:
 		return
 	case len(data) > p.To.MaxPacket, weather.MaxPacket > 0 && len(data) > weather.MaxPacket, w.Chance(weather.Loss):
 		return

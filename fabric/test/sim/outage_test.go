@@ -13,7 +13,7 @@ import (
 
 func TestAnOutageShorterThanPeerTimeoutLosesNothing(t *testing.T) {
 	for _, backend := range []string{"auto", "xdp", "udp"} {
-		s := newStage(t)
+		s := newTestbed(t)
 		a, b := s.start(backend), s.start(backend)
 		peer := s.connect(a, b)
 		key, _ := s.expose(b, 8)
@@ -33,7 +33,7 @@ func TestAnOutageShorterThanPeerTimeoutLosesNothing(t *testing.T) {
 }
 
 func TestAClosedPortIsNoticedAndNotOverstated(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	s.peerTimeout = 8 * time.Second
 	a, b := s.start("auto"), s.start("auto")
 	peer := s.connect(a, b)
@@ -45,7 +45,7 @@ func TestAClosedPortIsNoticedAndNotOverstated(t *testing.T) {
 }
 
 func TestLeasesOfManyIdlePeersLapseAndComeBack(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	a, b := s.start("auto"), s.start("auto")
 	key, _ := s.expose(b, 8)
 	for range 1400 {

@@ -10,7 +10,7 @@ import (
 
 // rateOf is the bytes a second at which a keeps so many operations on b going, over a 40 ms round trip.
 func rateOf(t *testing.T, kind engine.Kind, size, window int) float64 {
-	s := newStage(t)
+	s := newTestbed(t)
 	s.Weather.Delay = 20 * time.Millisecond
 	a, b := s.start("udp"), s.start("udp")
 	peer := s.connect(a, b)
@@ -34,7 +34,7 @@ func TestEagerMessagesFillALongPathAsLongWritesDo(t *testing.T) {
 }
 
 func TestANewPathStartsAfresh(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	a, b := s.start("udp"), s.start("udp")
 	s.connect(a, b)
 	peer := b.Root().Peers()[0]

@@ -50,10 +50,10 @@ func (p *Port) arrive(a netio.Arrival) {
 	p.OnArrival()
 }
 
-// joins tells whether the kernel's receive offload would add a to a train.
-func joins(train, a *netio.Arrival) bool {
-	return !train.XDP && !a.XDP && train.ICMP == nil && a.ICMP == nil && train.Remote == a.Remote &&
-		len(train.Data)%train.Segment == 0 && len(a.Data) <= train.Segment && len(train.Data)+len(a.Data) < 1<<16
+// joins tells whether the kernel's receive offload would add a to a batch.
+func joins(batch, a *netio.Arrival) bool {
+	return !batch.XDP && !a.XDP && batch.ICMP == nil && a.ICMP == nil && batch.Remote == a.Remote &&
+		len(batch.Data)%batch.Segment == 0 && len(a.Data) <= batch.Segment && len(batch.Data)+len(a.Data) < 1<<16
 }
 
 func (p *Port) Receive() []netio.Arrival {

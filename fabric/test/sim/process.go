@@ -32,7 +32,7 @@ func (h *Host) Start(cfg engine.Config) (*Process, error) {
 	w := h.world
 	p := &Process{Host: h, Port: h.Open(), world: w, stepAt: mono.Never}
 	p.Port.OnArrival = func() { p.plan(w.now.Add(stepTime)) }
-	cfg.Now, cfg.Backend.Logger = w.now, slog.New(slog.DiscardHandler)
+	cfg.Now, cfg.Transport.Logger = w.now, slog.New(slog.DiscardHandler)
 	_, _ = w.Entropy.Read(cfg.Seed[:])
 	var err error
 	p.Engine, err = engine.New(cfg, func(cfg transport.Config) (transport.Transport, error) {

@@ -10,7 +10,7 @@ import (
 // A sender that runs only in short fits looks stalled again and again, while
 // another's messages keep coming. Both must get through.
 func TestSlowLongMessageFinishesBesideOthers(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	s.Weather.Rate, s.Weather.Queue = 100<<20, 64<<10
 	receiver, slow, other := s.start("udp"), s.start("udp"), s.start("udp")
 	fromSlow, fromOther := s.connect(slow, receiver), s.connect(other, receiver)

@@ -19,7 +19,7 @@ const (
 
 // pour has each of n hosts write to one for a while, and returns their shares of a gigabit.
 func pour(t *testing.T, weather Weather, n int, span time.Duration) []float64 {
-	s := newStage(t)
+	s := newTestbed(t)
 	weather.Rate = gigabit
 	s.Weather = weather
 	target := s.start("auto")
@@ -83,7 +83,7 @@ func TestReorderingIsNotTakenForLoss(t *testing.T) {
 }
 
 func TestARoundTripIsTwoPackets(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	a, b := s.start("xdp"), s.start("xdp")
 	peer := s.connect(a, b)
 	key, _ := s.expose(b, 64)
@@ -107,7 +107,7 @@ func TestEachLinkDoesWhatItIsBestAt(t *testing.T) {
 		{"xdp", "auto", netio.Frame},
 		{"auto", "xdp", netio.Frame},
 	} {
-		s := newStage(t)
+		s := newTestbed(t)
 		a, b := s.start(c.sender), s.start(c.receiver)
 		peer := s.connect(a, b)
 		key, _ := s.expose(b, 1<<20)
@@ -121,7 +121,7 @@ func TestEachLinkDoesWhatItIsBestAt(t *testing.T) {
 }
 
 func TestASmallOperationPassesALongOne(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	a, b := s.start("auto"), s.start("auto")
 	peer := s.connect(a, b)
 	key, _ := s.expose(b, 16<<20)
@@ -135,7 +135,7 @@ func TestASmallOperationPassesALongOne(t *testing.T) {
 }
 
 func TestAnIdleSessionSendsOnlyKeepalives(t *testing.T) {
-	s := newStage(t)
+	s := newTestbed(t)
 	peer := s.connect(s.start("auto"), s.start("auto"))
 	s.record()
 	const timeouts = 100

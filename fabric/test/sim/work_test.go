@@ -44,11 +44,11 @@ type watched struct {
 	what        string
 }
 
-func (s *story) watch(memory []byte, format string, args ...any) {
+func (s *randomRun) watch(memory []byte, format string, args ...any) {
 	s.watched = append(s.watched, watched{memory, bytes.Clone(memory), fmt.Sprintf(format, args...)})
 }
 
-func (w *watched) check(s *story) {
+func (w *watched) check(s *randomRun) {
 	if !bytes.Equal(w.memory, w.was) {
 		s.failf("memory changed: %s", w.what)
 	}
@@ -58,11 +58,11 @@ func filled(size int, b byte) []byte { return bytes.Repeat([]byte{b}, size) }
 
 func fill(memory []byte, b byte) { copy(memory, filled(len(memory), b)) }
 
-func (s *story) data() []byte {
+func (s *randomRun) data() []byte {
 	return s.dataOf(s.IntN(1 + pick(s, 8, 100, 100, 3000, 3000, 20<<10, maxData)))
 }
 
-func (s *story) dataOf(size int) []byte {
+func (s *randomRun) dataOf(size int) []byte {
 	data := make([]byte, size)
 	_, _ = s.Entropy.Read(data[:min(size, 1021)])
 	for i := range min(size, 1021) {
@@ -75,7 +75,7 @@ func (s *story) dataOf(size int) []byte {
 }
 
 // work has some end do something.
-func (s *story) work() {
+func (s *randomRun) work() {
 	if len(s.links) == 0 {
 		return
 	}
@@ -120,7 +120,7 @@ func (e *end) post(name string, r engine.Request, done func(*engine.Op), may ...
 }
 
 func (e *end) cancelSoon(op *engine.Op) {
-	e.After(e.UpTo(pick(e.story, 10*time.Microsecond, 300*time.Microsecond, 10*time.Millisecond)), func() {
+	e.After(e.UpTo(pick(e.randomRun, 10*time.Microsecond, 300*time.Microsecond, 10*time.Millisecond)), func() {
 		e.actor.Do(func() {
 			if op.Pending() {
 				e.actor.Cancel(op, context.Canceled)
@@ -176,7 +176,7 @@ func (e *end) receive() {
 		} else if !errors.Is(op.Err, context.Canceled) && e.peer.Err() != nil && e.peer.Activity().Unreceived == 0 || e.closing {
 			return
 		}
-		e.After(pick(e.story, 0, 0, 0, 0, e.UpTo(5*time.Millisecond)), func() { e.actor.Do(func() { e.postReceive(op) }) })
+		e.After(pick(e.randomRun, 0, 0, 0, 0, e.UpTo(5*time.Millisecond)), func() { e.actor.Do(func() { e.postReceive(op) }) })
 	}
 	e.postReceive(op)
 }
@@ -255,7 +255,7 @@ func (e *end) postWrite(name string, data []byte, r engine.Request, done func(*e
 	a.data = data
 	a.target = filled(len(a.data), blank)
 	var may []error
-	r.Key, may = e.expose(a.target, region.Write, func() { a.freeze(e.story, "its region was closed") })
+	r.Key, may = e.expose(a.target, region.Write, func() { a.freeze(e.randomRun, "its region was closed") })
 	r.Buf = bytes.Clone(a.data)
 	a.op = e.post(name, r, func(op *engine.Op) {
 		if fill(op.Buf, poison); done != nil {
@@ -266,12 +266,12 @@ func (e *end) postWrite(name string, data []byte, r engine.Request, done func(*e
 			e.failf("%s completed, but is not there", a.name)
 		case op.Err == nil && !a.frozen:
 			fill(a.target, reused)
-			a.freeze(e.story, "it had completed")
+			a.freeze(e.randomRun, "it had completed")
 		case op.Err != nil && !op.InDoubt:
 			if !bytes.Equal(a.target, filled(len(a.target), blank)) {
 				e.failf("%s failed without doubt, but wrote: %v", a.name, op.Err)
 			}
-			a.freeze(e.story, "it had failed without doubt")
+			a.freeze(e.randomRun, "it had failed without doubt")
 		}
 	}, may...)
 	return a
@@ -281,7 +281,7 @@ func (a *access) placed() bool {
 	return bytes.Equal(a.target, a.data) || a.target[0] == reused
 }
 
-func (a *access) freeze(s *story, why string) {
+func (a *access) freeze(s *randomRun, why string) {
 	if !a.frozen && a.target != nil {
 		a.frozen = true
 		s.watch(a.target, "the target of %s, after %s", a.name, why)
@@ -290,12 +290,12 @@ func (a *access) freeze(s *story, why string) {
 
 func (e *end) freezeTargets(why string) {
 	for _, a := range e.accesses {
-		a.freeze(e.story, why)
+		a.freeze(e.randomRun, why)
 	}
 }
 
 // auditTarget sees that a write in doubt left only its own bytes.
-func (a *access) auditTarget(s *story) {
+func (a *access) auditTarget(s *randomRun) {
 	if len(a.target) == 0 || a.placed() {
 		return
 	}
@@ -366,7 +366,7 @@ func (e *end) flush() {
 			if a.op.Pending() {
 				e.failf("%s flushed before %s had ended", e.name, a.name)
 			}
-			a.freeze(e.story, "a later flush")
+			a.freeze(e.randomRun, "a later flush")
 		}
 	})
 }

@@ -228,7 +228,7 @@ func (s site) programID() uint32 {
 	return d.Program
 }
 
-// header starts a packet of the AF_XDP lane.
+// header starts a packet for AF_XDP.
 var header = append([]byte{0xFA, 1, 1, 0}, bytes.Repeat([]byte{0xEE}, 16)...)
 
 // sessionOf gives each source port of the tests' packets a session of its own.

@@ -52,17 +52,17 @@ func (s *session) trim() {
 	s.call.failed.Trim()
 }
 
-// crowdInterval is how rarely this endpoint would have its idle peers ping it.
-func (t *Transport) crowdInterval() time.Duration {
+// idleInterval is how rarely this endpoint would have its idle peers ping it.
+func (t *Transport) idleInterval() time.Duration {
 	return time.Duration(len(t.sessions)) * keepaliveGap
 }
 
-func (s *session) crowdInterval() time.Duration {
-	return min(max(s.t.crowdInterval(), s.life.peerInterval), s.life.pause*4/5)
+func (s *session) idleInterval() time.Duration {
+	return min(max(s.t.idleInterval(), s.life.peerInterval), s.life.pause*4/5)
 }
 
 // followsPath is false for an idle session among thousands, whose lease may lapse.
-func (s *session) followsPath() bool { return !s.life.idle || s.crowdInterval() <= netio.RenewEvery }
+func (s *session) followsPath() bool { return !s.life.idle || s.idleInterval() <= netio.RenewEvery }
 
 // keepAlive sends a keepalive if one is due, and returns when the next is.
 func (s *session) keepAlive(now mono.Time) mono.Time {
@@ -83,7 +83,7 @@ func (s *session) keepAlive(now mono.Time) mono.Time {
 // nextKeepalive is when a peer that has answered the last one is pinged again.
 func (s *session) nextKeepalive() mono.Time {
 	v, timeout := &s.life, s.t.cfg.PeerTimeout
-	interval := max(timeout/keepalivesPerTimeout, s.crowdInterval())
+	interval := max(timeout/keepalivesPerTimeout, s.idleInterval())
 	if !s.id.Listener() {
 		interval -= interval / 8 // so that the dialer's keepalives serve both
 	}

@@ -132,7 +132,7 @@ func (s *session) refusalGrace() time.Duration {
 	if s.path.SameHost {
 		return localRefusalGrace
 	}
-	return max(3*s.peer.PeerTimeout/keepalivesPerTimeout, 3*s.crowdInterval()/2, minRefusalGrace)
+	return max(3*s.peer.PeerTimeout/keepalivesPerTimeout, 3*s.idleInterval()/2, minRefusalGrace)
 }
 
 // lastCall probes a peer whose deadline has passed, since an outage may have ended

@@ -49,7 +49,7 @@ func (s *session) sendSignals(now mono.Time) bool {
 	if g.keepalive || pongs || s.in.hasNews || s.abort != 0 {
 		options = s.ackOptions()
 		options.Pongs, options.Abort = g.pongs, uint64(s.abort)
-		options.KeepaliveMillis = uint64(s.t.crowdInterval() / time.Millisecond)
+		options.KeepaliveMillis = uint64(s.t.idleInterval() / time.Millisecond)
 	}
 	if g.keepalive {
 		options.Pings[kind] = s.life.pinged(now, via)

@@ -330,7 +330,7 @@ func TestNoAllocation(t *testing.T) {
 		for via := range Batch + 1 {
 			e.renew(t)
 			data := packetOf(e.routes[0], 1000)
-			data[3] = byte(min(via, 1)) // the kernel's lane
+			data[3] = byte(min(via, 1)) // the mark for the socket
 			if n := testing.AllocsPerRun(500, func() { e.roundTrip(t, via, data, 3) }); n > 0 {
 				t.Errorf("via %d, IPv6 %v: %v allocations", via, v6, n)
 			}

@@ -33,7 +33,7 @@ func Open(cfg Config) (Port, error) {
 		sleeper:  cfg.Poller,
 		arrivals: make([]Arrival, 0, receiveBatch+errorBatch), claims: &claims{}, awaiting: map[uint64]*route{},
 		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), logged: map[string]bool{},
-		noClaimer: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
+		noQueues: `the back end is "udp"; "auto" uses AF_XDP where xfab up has been run`,
 	}
 	if err = p.open(cfg); err == nil && cfg.Mode != UDP {
 		err = p.startXDP(cfg, queues)
@@ -43,8 +43,8 @@ func Open(cfg Config) (Port, error) {
 		return nil, err
 	}
 	p.monitor.start(func() {
-		if p.claimer != nil {
-			p.claimer.wake()
+		if p.queues != nil {
+			p.queues.wake()
 		}
 		p.notify()
 	})
@@ -131,44 +131,44 @@ func Dialable(device string, onlyIPv4 bool) (netip.Addr, error) {
 	}), nil
 }
 
-// startXDP makes the claims that the Config already calls for, and leaves the rest to the claimer.
+// startXDP makes the claims that the Config already calls for, and leaves the rest to the queue client.
 func (p *port) startXDP(cfg Config, queues int) (err error) {
 	p.listensOn.Store(int64(p.only))
 	named := func(h *host) int { return cmp.Or(int(p.listensOn.Load()), h.addresses[p.socket.bound.Addr()]) }
 	everywhere := p.only == 0 && p.socket.wildcard()
 	listens := func(i iface, h *host) bool { return cfg.Accepts && i.up() && (everywhere || i.index == named(h)) }
 	request := agent.Request{Socket: p.socket.fd, Queues: queues, Attach: cfg.Mode == XDP}
-	if p.claimer, err = newClaimer(request, &p.monitor.host, listens, p.notify); err != nil {
+	if p.queues, err = newQueueClient(request, &p.monitor.host, listens, p.notify); err != nil {
 		if cfg.Mode == XDP {
 			return transport.Faultf(transport.ErrUnsupported, "%v", err).Try(`use the back end "auto"`)
 		}
-		p.noClaimer = err.Error()
-		p.logFallback("", p.noClaimer)
+		p.noQueues = err.Error()
+		p.logFallback("", p.noQueues)
 		return nil
 	}
-	p.claimer.log = p.log
+	p.queues.log = p.log
 	i, strict := p.host.interfaces[named(p.host)]
 	if strict = strict && cfg.Mode == XDP; strict {
 		if why := i.unfit(); why != "" {
 			return &transport.Fault{Kind: transport.ErrUnsupported, Cause: why, Remedy: `or use the back end "auto"`}
 		}
-		p.claimer.want(i.index, mono.Now())
+		p.queues.want(i.index, mono.Now())
 	}
-	p.claimer.round(false)
+	p.queues.round(false)
 	if strict {
-		err = p.claimer.claims[i.index].err
+		err = p.queues.claims[i.index].err
 	} else if cfg.Mode == XDP && cfg.Accepts {
-		err = p.claimer.hopeless()
+		err = p.queues.hopeless()
 	}
 	if err != nil {
 		return &transport.Fault{Kind: refusalKind(err), Cause: err.Error()}
 	}
-	p.claimer.running.Go(p.claimer.run)
+	p.queues.running.Go(p.queues.run)
 	return nil
 }
 
 // hopeless returns a refusal if no agent gave sockets and we cannot attach a program either.
-func (c *claimer) hopeless() error {
+func (c *queueClient) hopeless() error {
 	header, sets := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
 	if unix.Capget(&header, &sets[0]) != nil || sets[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0 {
 		return nil

@@ -55,7 +55,7 @@ func (r *route) resolve() {
 	r.device, path.ZeroCopy, path.MaxFrame = nil, false, path.MaxKernel
 	if path.XDP {
 		r.device, path.ZeroCopy, path.MaxFrame = out, out.zeroCopy, min(path.MaxKernel, out.mtu()-overhead(to))
-	} else if !send.Pending() && path.Err == nil && p.claimer != nil {
+	} else if !send.Pending() && path.Err == nil && p.queues != nil {
 		p.logFallback(path.Device, send.Why)
 	}
 	if path.Receives {
@@ -93,8 +93,8 @@ func (r *route) flowObstacle(i iface) (Obstacle, error) {
 		err = r.noRoute()
 	case i.up() && !i.carrier():
 		reason, err = NoCarrier, transport.Faultf(transport.ErrUnreachable, "interface %q has no carrier", i.name).Try("check its cable, or its other end")
-	case r.port.claimer == nil:
-		return Obstacle{Declined, r.port.noClaimer}, nil
+	case r.port.queues == nil:
+		return Obstacle{Declined, r.port.noQueues}, nil
 	case r.path.SameHost:
 		return Obstacle{SameHost, "the peer is on this host, and AF_XDP works only between hosts"}, nil
 	default:
@@ -138,7 +138,7 @@ func (r *route) deviceFor(index int, sending bool) (*device, Obstacle) {
 	case i.unfit() != "":
 		return nil, Obstacle{Unfit, i.unfit()}
 	case !cl.answers(r.opened):
-		p.claimer.want(index, r.opened)
+		p.queues.want(index, r.opened)
 		return nil, Obstacle{NotReady, "the AF_XDP sockets are not ready yet"}
 	case cl.err != nil:
 		return nil, Obstacle{NoQueue, cl.err.Error()}

@@ -28,9 +28,9 @@ const (
 )
 
 // port implements Port. Its fields are under the endpoint's lock, so the
-// monitor and the claimer only leave news for Receive to take.
+// monitor and the queue client only leave news for Receive to take.
 type port struct {
-	// updated is set when the monitor, the claimer or a device has news.
+	// updated is set when the monitor, the queue client or a device has news.
 	updated  atomic.Bool
 	socket   *socket
 	devices  []*device
@@ -56,16 +56,16 @@ type port struct {
 	onlyName string
 	// namespace, if not nil, is where to make the socket for that one.
 	namespace *agent.Namespace
-	// listensOn is only, for the claimer.
+	// listensOn is only, for the queue client.
 	listensOn atomic.Int64
 	routes    container.List[route]
 	host      *host
 	claims    *claims
 	monitor   *monitor
 	sleeper   *poller.Set
-	// claimer is nil if AF_XDP is never used, for the reason in noClaimer.
-	claimer   *claimer
-	noClaimer string
+	// queues is nil if AF_XDP is never used, for the reason in noQueues.
+	queues   *queueClient
+	noQueues string
 
 	drops  dropCounts
 	log    *slog.Logger
@@ -145,16 +145,16 @@ func (p *port) socketDue(framesCame bool) bool {
 	return p.readsOwed > 0 || p.now.Sub(p.readAt) >= readSocketIdle
 }
 
-// notify is how the monitor and the claimer say that they have news.
+// notify is how the monitor and the queue client say that they have news.
 func (p *port) notify() {
 	p.updated.Store(true)
 	p.sleeper.Wake()
 }
 
-// update takes the news of the monitor and the claimer.
+// update takes the news of the monitor and the queue client.
 func (p *port) update() {
-	if p.claimer != nil && p.claimer.published.Load() != p.claims {
-		p.claims = p.claimer.take(p.dropDevice)
+	if p.queues != nil && p.queues.published.Load() != p.claims {
+		p.claims = p.queues.take(p.dropDevice)
 		p.addDevices()
 	}
 	if h := p.monitor.host.Load(); h != p.host {
@@ -190,9 +190,9 @@ func (p *port) followDevice() {
 	}
 	p.only = i.index
 	p.log.Info("the endpoint's device is back", "device", i.name)
-	if p.claimer != nil {
+	if p.queues != nil {
 		p.listensOn.Store(int64(p.only))
-		p.claimer.wake()
+		p.queues.wake()
 	}
 }
 
@@ -217,7 +217,7 @@ func (p *port) addDevices() {
 		if slices.Contains(p.devices, d) {
 			continue
 		}
-		p.devices, p.table = append(p.devices, d), p.claimer.table.entries
+		p.devices, p.table = append(p.devices, d), p.queues.table.entries
 		for _, s := range d.lease.Sockets {
 			if err := p.sleeper.Add(s.FD()); err != nil {
 				p.log.Error("frames will not wake this endpoint", "device", d.iface.name, "queue", s.Queue(), "error", err)
@@ -334,8 +334,8 @@ func (p *port) release() (err error) {
 	if p.monitor != nil {
 		p.monitor.close()
 	}
-	if p.claimer != nil {
-		err = errors.Join(err, p.claimer.close())
+	if p.queues != nil {
+		err = errors.Join(err, p.queues.close())
 	}
 	if p.namespace != nil {
 		p.namespace.Close()

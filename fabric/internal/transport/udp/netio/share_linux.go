@@ -36,9 +36,9 @@ type chunk struct {
 
 // Share implements Sharer.
 func (p *port) Share(size int) ([]byte, error) {
-	c := p.claimer
+	c := p.queues
 	if c == nil {
-		return nil, errors.New(p.noClaimer)
+		return nil, errors.New(p.noQueues)
 	}
 	memory, err := c.addChunk(size)
 	if err == nil {
@@ -47,7 +47,7 @@ func (p *port) Share(size int) ([]byte, error) {
 	return memory, err
 }
 
-func (c *claimer) addChunk(size int) ([]byte, error) {
+func (c *queueClient) addChunk(size int) ([]byte, error) {
 	s, claims := &c.shared, c.published.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -78,7 +78,7 @@ func (s *shared) forgetRefusal() {
 
 // newChunk asks the agents that serve the port. While none does, it asks any,
 // since a route may yet lead there.
-func (c *claimer) newChunk(claims claims, size int) (fd int, err error) {
+func (c *queueClient) newChunk(claims claims, size int) (fd int, err error) {
 	var serving, others []int
 	for index, i := range c.host.Load().interfaces {
 		if claims[index].device != nil {
@@ -114,7 +114,7 @@ func (c *claimer) newChunk(claims claims, size int) (fd int, err error) {
 
 // offerChunks gives each device's program the chunks that it lacks. Requests for
 // one that a program has refused reach the process, which answers them alike.
-func (c *claimer) offerChunks() {
+func (c *queueClient) offerChunks() {
 	s := &c.shared
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -11,7 +11,7 @@ import (
 )
 
 // sessionTable is the port's one session table, which the programs of all its
-// devices read. The claimer makes it with the first claim, before publishing that.
+// devices read. The queue client makes it with the first claim, before publishing that.
 type sessionTable struct {
 	chunk
 	entries *bpf.SessionTable

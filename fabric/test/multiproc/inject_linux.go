@@ -12,7 +12,7 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-// A request asks the director for a mishap.
+// A request asks the supervisor for an injected fault.
 type request struct {
 	Action action
 	Sides  []int
@@ -44,7 +44,7 @@ func (s *Side) Freeze(d time.Duration, sides ...int) {
 	s.ask(request{Action: freeze, Sides: sides, For: d})
 }
 
-// Cut silently drops every frame to and from a side's host. The Scene must set Cuts.
+// Cut silently drops every frame to and from a side's host. The Test must set Cuts.
 func (s *Side) Cut(side int) { s.ask(request{Action: cut, Sides: []int{side}}) }
 
 // Mend undoes Cut. In the lab it fails the test if no frame was dropped.
@@ -60,10 +60,10 @@ func (s *Side) ask(r request) {
 	s.Await(name)
 }
 
-func (d *director) serve(r *request) {
+func (d *supervisor) serve(r *request) {
 	signalAll := func(sig syscall.Signal) {
 		for _, side := range r.Sides {
-			d.signal(d.actors[side], sig)
+			d.signal(d.processes[side], sig)
 		}
 	}
 	switch r.Action {
@@ -78,14 +78,14 @@ func (d *director) serve(r *request) {
 		time.Sleep(r.For)
 		signalAll(syscall.SIGCONT)
 	case cut:
-		d.cut(d.scene.host(r.Sides[0]))
+		d.cut(d.test.host(r.Sides[0]))
 	case mend:
 		d.mend()
 		d.mend = nil
 	}
 }
 
-func (d *director) signal(a *actor, sig syscall.Signal) {
+func (d *supervisor) signal(a *process, sig syscall.Signal) {
 	if a.killed || a.exited {
 		return
 	}
@@ -118,7 +118,7 @@ func standsStill(pid int) bool {
 	return true
 }
 
-func (d *director) cut(host int) {
+func (d *supervisor) cut(host int) {
 	if far := d.setup.Far; far != nil {
 		d.mend = func() { d.shell(exec.Command("sh", "-c", far.Mend)) }
 		d.shell(exec.Command("sh", "-c", far.Cut))
@@ -132,7 +132,7 @@ func (d *director) cut(host int) {
 	}
 }
 
-func (d *director) shell(cmd *exec.Cmd) {
+func (d *supervisor) shell(cmd *exec.Cmd) {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		d.t.Errorf("%v: %v\n%s", cmd, err, out)
 	}

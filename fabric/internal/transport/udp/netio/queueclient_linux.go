@@ -46,12 +46,12 @@ func (cl claim) transient() bool {
 // claims are by interface index. A published map never changes.
 type claims map[int]claim
 
-// claimer gets AF_XDP sockets from the interfaces' agents, as those come and
+// queueClient gets AF_XDP sockets from the interfaces' agents, as those come and
 // go. That can take a while, so it has a goroutine of its own.
 //
-// A device passes from the claimer to the port by being published. Once it is
+// A device passes from the queue client to the port by being published. Once it is
 // no longer published the port gives it back, and only then is it closed.
-type claimer struct {
+type queueClient struct {
 	request   agent.Request // all but the interface
 	namespace agent.Namespace
 	watcher   *agent.Watcher
@@ -79,8 +79,8 @@ type claimer struct {
 	withdrawn map[int]*device
 }
 
-func newClaimer(request agent.Request, h *atomic.Pointer[host], listens func(iface, *host) bool, changed func()) (*claimer, error) {
-	c := &claimer{
+func newQueueClient(request agent.Request, h *atomic.Pointer[host], listens func(iface, *host) bool, changed func()) (*queueClient, error) {
+	c := &queueClient{
 		request: request, host: h, listens: listens, changed: changed,
 		kick: make(chan struct{}, 1), stop: make(chan struct{}),
 		routed: map[int]mono.Time{}, polled: map[*device]bool{},
@@ -99,7 +99,7 @@ func newClaimer(request agent.Request, h *atomic.Pointer[host], listens func(ifa
 }
 
 // want asks for a claim on an interface that a route leads to.
-func (c *claimer) want(index int, opened mono.Time) {
+func (c *queueClient) want(index int, opened mono.Time) {
 	c.mu.Lock()
 	c.routed[index] = max(c.routed[index], opened)
 	c.mu.Unlock()
@@ -108,7 +108,7 @@ func (c *claimer) want(index int, opened mono.Time) {
 
 // take returns the present claims. The port may use their devices, and no
 // others, until it next calls take; drop is called for each that it loses.
-func (c *claimer) take(drop func(*device)) *claims {
+func (c *queueClient) take(drop func(*device)) *claims {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.published.Load()
@@ -127,14 +127,14 @@ func (c *claimer) take(drop func(*device)) *claims {
 	return now
 }
 
-func (c *claimer) wake() {
+func (c *queueClient) wake() {
 	select {
 	case c.kick <- struct{}{}:
 	default:
 	}
 }
 
-func (c *claimer) run() {
+func (c *queueClient) run() {
 	var retry <-chan time.Time
 	for {
 		if retry == nil && slices.ContainsFunc(slices.Collect(maps.Values(c.claims)), claim.transient) {
@@ -156,7 +156,7 @@ func (c *claimer) run() {
 }
 
 // round brings the claims up to date. With again, it repeats those that were refused.
-func (c *claimer) round(again bool) {
+func (c *queueClient) round(again bool) {
 	h := c.host.Load()
 	c.withdraw(h)
 	for index, i := range h.interfaces {
@@ -187,7 +187,7 @@ func (c *claimer) round(again bool) {
 	}
 }
 
-func (c *claimer) ask(i iface, routed bool) claim {
+func (c *queueClient) ask(i iface, routed bool) claim {
 	request := c.request
 	// No interface is changed merely because strangers might use it.
 	request.Ifindex, request.Attach = i.index, request.Attach && routed
@@ -219,7 +219,7 @@ func (c *claimer) ask(i iface, routed bool) claim {
 
 // withdraw unpublishes the devices that no longer serve, and closes those that
 // the port has given back.
-func (c *claimer) withdraw(h *host) {
+func (c *queueClient) withdraw(h *host) {
 	before := len(c.claims)
 	for index, cl := range c.claims {
 		i, exists := h.interfaces[index]
@@ -249,13 +249,13 @@ func (c *claimer) withdraw(h *host) {
 	c.mu.Unlock()
 }
 
-func (c *claimer) publish() {
+func (c *queueClient) publish() {
 	now := maps.Clone(c.claims)
 	c.published.Store(&now)
 	c.changed()
 }
 
-func (c *claimer) close() error {
+func (c *queueClient) close() error {
 	close(c.stop)
 	c.running.Wait()
 	err := errors.Join(c.watcher.Close(), c.shared.close(), c.table.close())

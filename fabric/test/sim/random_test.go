@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	seedFlag = flag.Uint64("seed", 0, "replay this seed alone, and tell its story")
+	seedFlag = flag.Uint64("seed", 0, "replay this seed alone, and tell its randomRun")
 	soakFlag = flag.Duration("soak", 0, "run fresh seeds for this long")
 )
 
@@ -49,7 +49,7 @@ func TestStories(t *testing.T) {
 		t.Log(happened)
 		for _, what := range mustHappen {
 			if happened[what] == 0 && !testing.Short() && !t.Failed() {
-				t.Errorf("no story had this: %s", what)
+				t.Errorf("no randomRun had this: %s", what)
 			}
 		}
 	}
@@ -69,8 +69,8 @@ func TestASeedReplays(t *testing.T) {
 	}
 }
 
-// story is one seed's run.
-type story struct {
+// randomRun is one seed's run.
+type randomRun struct {
 	*World
 	seed   uint64
 	begun  mono.Time
@@ -102,16 +102,16 @@ func (a *actor) lacksXDP() bool { return a.backend == "xdp" && !a.Host.XDP }
 
 type failure string
 
-func (s *story) failf(format string, args ...any) { panic(failure(fmt.Sprintf(format, args...))) }
+func (s *randomRun) failf(format string, args ...any) { panic(failure(fmt.Sprintf(format, args...))) }
 
-func (s *story) logf(format string, args ...any) {
+func (s *randomRun) logf(format string, args ...any) {
 	if *seedFlag != 0 {
 		s.t.Logf("%12v %s", s.Now().Sub(s.begun), fmt.Sprintf(format, args...))
 	}
 }
 
-func tell(t *testing.T, seed uint64) (s *story) {
-	s = &story{World: NewWorld(seed), seed: seed, t: t, happened: map[string]int{}}
+func tell(t *testing.T, seed uint64) (s *randomRun) {
+	s = &randomRun{World: NewWorld(seed), seed: seed, t: t, happened: map[string]int{}}
 	s.begun = s.Now()
 	defer func() {
 		if r := recover(); r != nil {
@@ -125,7 +125,7 @@ func tell(t *testing.T, seed uint64) (s *story) {
 		s.digest = crc32.Update(s.digest, crc32.IEEETable, p.Data[:min(len(p.Data), 64)])
 		return true
 	}
-	s.setScene()
+	s.setUp()
 	for range 1 + s.IntN(4) {
 		s.playAct()
 	}
@@ -133,9 +133,9 @@ func tell(t *testing.T, seed uint64) (s *story) {
 	return s
 }
 
-func pick[T any](s *story, among ...T) T { return among[s.IntN(len(among))] }
+func pick[T any](s *randomRun, among ...T) T { return among[s.IntN(len(among))] }
 
-func (s *story) setScene() {
+func (s *randomRun) setUp() {
 	s.Weather = Weather{
 		Loss:      pick(s, 0, 0, 0.01, 0.05, 0.15),
 		Duplicate: pick(s, 0, 0, 0.02, 0.2),
@@ -160,9 +160,9 @@ func (s *story) setScene() {
 	}
 }
 
-func (s *story) start(a *actor, host *Host) *actor {
+func (s *randomRun) start(a *actor, host *Host) *actor {
 	cfg := engine.Config{Listen: true, Budget: a.budget, MaxPeers: 32}
-	cfg.Backend = transport.Config{Name: a.backend, Secret: s.secret, PeerTimeout: peerTimeout}
+	cfg.Transport = transport.Config{Name: a.backend, Secret: s.secret, PeerTimeout: peerTimeout}
 	var err error
 	if a.Process, err = host.Start(cfg); err != nil {
 		s.failf("%v", err)
@@ -175,7 +175,7 @@ func (s *story) start(a *actor, host *Host) *actor {
 }
 
 // playAct connects some peers, and lets work and at most one fault overlap.
-func (s *story) playAct() {
+func (s *randomRun) playAct() {
 	for range 1 + s.IntN(3) {
 		s.connect(pick(s, s.actors...), pick(s, s.actors...))
 	}
@@ -188,11 +188,11 @@ func (s *story) playAct() {
 	s.After(s.UpTo(span), func() { mendedAt = s.Now().Add(s.strike(pick(s, s.actors...), pick(s, s.actors...))) })
 	s.Run(span, nil)
 	s.Run(max(mendedAt.Sub(s.Now()), 0)+peerTimeout/4, nil)
-	s.settle()
+	s.drain()
 }
 
-// settle waits until all that was posted has ended, as it must.
-func (s *story) settle() {
+// drain waits until all that was posted has ended, as it must.
+func (s *randomRun) drain() {
 	if !s.Run(20*peerTimeout, func() bool { return s.pending == 0 }) {
 		for _, a := range s.actors {
 			if op := a.Root().Activity().Oldest; op != nil {
@@ -210,7 +210,7 @@ func (s *story) settle() {
 }
 
 // strike starts a fault of a, or between a and b, and returns how long it lasts.
-func (s *story) strike(a, b *actor) time.Duration {
+func (s *randomRun) strike(a, b *actor) time.Duration {
 	host := a.Host
 	// A short fault must cost no connection, and a long one may.
 	length, long := s.UpTo(peerTimeout/2), s.Chance(0.4)
@@ -247,7 +247,7 @@ func (s *story) strike(a, b *actor) time.Duration {
 		during("loses what it sends by AF_XDP", func(on bool) { host.DropFrames = on })
 		trouble(long && a.backend == "xdp")
 	case 5:
-		during("loses its trains", func(on bool) { host.DropTrains = on })
+		during("loses its batches", func(on bool) { host.DropBatches = on })
 	case 6:
 		during("has a firewall", func(on bool) { host.Firewall = on })
 		trouble(long)
@@ -271,7 +271,7 @@ func (s *story) strike(a, b *actor) time.Duration {
 	return length
 }
 
-func (s *story) restart(old *actor, after time.Duration) {
+func (s *randomRun) restart(old *actor, after time.Duration) {
 	s.logf("%s is killed", old.name)
 	s.tally(old)
 	old.Kill()
@@ -288,11 +288,11 @@ func (s *story) restart(old *actor, after time.Duration) {
 }
 
 // conclude closes everything, and sees that all was delivered and nothing is left.
-func (s *story) conclude() {
+func (s *randomRun) conclude() {
 	for _, c := range s.links {
 		pick(s, c.ends[:]...).close()
 	}
-	s.settle()
+	s.drain()
 	s.Run(2*peerTimeout+time.Second, nil)
 	for _, c := range s.links {
 		c.ends[0].audit()
@@ -309,7 +309,7 @@ func (s *story) conclude() {
 	}
 }
 
-func (s *story) tally(a *actor) {
+func (s *randomRun) tally(a *actor) {
 	info := a.Network().Info()
 	s.happened["direct"] += int(info.Direct)
 	s.happened["retransmit"] += int(info.Retransmits)
@@ -319,7 +319,7 @@ func (s *story) tally(a *actor) {
 }
 
 // begin counts something of a's that must end, and returns what to call when it has.
-func (s *story) begin(a *actor, what string) (end func()) {
+func (s *randomRun) begin(a *actor, what string) (end func()) {
 	s.pending++
 	a.pending++
 	over := false

@@ -10,8 +10,8 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// stage is a world for one planned scene.
-type stage struct {
+// testbed is a world for one planned test.
+type testbed struct {
 	*World
 	testing.TB
 	secret      string
@@ -20,11 +20,11 @@ type stage struct {
 	sent []Packet
 }
 
-func newStage(t testing.TB) *stage {
-	return &stage{World: NewWorld(1), TB: t, peerTimeout: peerTimeout}
+func newTestbed(t testing.TB) *testbed {
+	return &testbed{World: NewWorld(1), TB: t, peerTimeout: peerTimeout}
 }
 
-func (s *stage) record() {
+func (s *testbed) record() {
 	s.sent = nil
 	s.Tap = func(p *Packet) bool {
 		s.sent = append(s.sent, *p)
@@ -32,17 +32,17 @@ func (s *stage) record() {
 	}
 }
 
-func (s *stage) start(name string) *Process {
+func (s *testbed) start(name string) *Process {
 	host := s.NewHost()
 	host.XDP = name != "udp"
-	p, err := host.Start(engine.Config{Listen: true, Backend: transport.Config{Name: name, Secret: []byte(s.secret), PeerTimeout: s.peerTimeout}})
+	p, err := host.Start(engine.Config{Listen: true, Transport: transport.Config{Name: name, Secret: []byte(s.secret), PeerTimeout: s.peerTimeout}})
 	if err != nil {
 		s.Fatal(err)
 	}
 	return p
 }
 
-func (s *stage) dial(from *Process, to netip.AddrPort) (peer *engine.Peer, err error) {
+func (s *testbed) dial(from *Process, to netip.AddrPort) (peer *engine.Peer, err error) {
 	from.Do(func() {
 		from.Root().Connect([]netip.AddrPort{to}, "", nil, func(p *engine.Peer, e error) { peer, err = p, e })
 	})
@@ -52,8 +52,8 @@ func (s *stage) dial(from *Process, to netip.AddrPort) (peer *engine.Peer, err e
 	return peer, err
 }
 
-// connect also lets the lanes and the MTU be proved.
-func (s *stage) connect(from, to *Process) *engine.Peer {
+// connect also lets the links and the MTU be proved.
+func (s *testbed) connect(from, to *Process) *engine.Peer {
 	peer, err := s.dial(from, to.Host.Addr)
 	if err != nil {
 		s.Fatal(err)
@@ -62,7 +62,7 @@ func (s *stage) connect(from, to *Process) *engine.Peer {
 	return peer
 }
 
-func (s *stage) expose(p *Process, size int) (region.Key, []byte) {
+func (s *testbed) expose(p *Process, size int) (region.Key, []byte) {
 	const all = region.Read | region.Write | region.Atomic
 	r, err := p.Register(make([]byte, (size+7)&^7)[:size], all, nil)
 	if err != nil {
@@ -72,7 +72,7 @@ func (s *stage) expose(p *Process, size int) (region.Key, []byte) {
 }
 
 // call is a blocking call.
-func (s *stage) call(p *Process, r engine.Request) *engine.Op {
+func (s *testbed) call(p *Process, r engine.Request) *engine.Op {
 	over := false
 	op := &engine.Op{Request: r, Done: func(*engine.Op) { over = true }}
 	p.Do(func() { p.Root().Post(op) })
@@ -83,7 +83,7 @@ func (s *stage) call(p *Process, r engine.Request) *engine.Op {
 }
 
 // repeat keeps an operation posted, and counts its successes.
-func (s *stage) repeat(p *Process, r engine.Request, count *int) {
+func (s *testbed) repeat(p *Process, r engine.Request, count *int) {
 	op := &engine.Op{Request: r}
 	post := func() { p.Root().Post(op) }
 	op.Done = func(*engine.Op) {

@@ -65,11 +65,11 @@ func (s Setup) Count(n int) int {
 	return max(int(float64(n)/max(s.Scale, 1)), 8)
 }
 
-// Sides are the parts of a scene. The first is the one that Dial reaches.
+// Sides are the parts of a test. The first is the one that Dial reaches.
 type Sides []func(*Side)
 
-// A Scene is one test.
-type Scene struct {
+// A Test is one test.
+type Test struct {
 	Sides Sides
 	// Hosts gives each side's host, counting from 0. By default each has its own.
 	Hosts []int
@@ -77,27 +77,27 @@ type Scene struct {
 	Cuts bool
 	// Prepare is given a Lab's network before the sides start, to add faults.
 	Prepare func(testing.TB, *lab.Network)
-	// Long says that the scene may take minutes on a loaded machine.
+	// Long says that the test may take minutes on a loaded machine.
 	Long bool
 }
 
-func (sc Scene) host(side int) int {
+func (sc Test) host(side int) int {
 	if sc.Hosts == nil {
 		return side
 	}
 	return sc.Hosts[side]
 }
 
-// patience bounds a scene. Only a hang should exhaust it.
-func (sc Scene) patience(setup Setup) time.Duration {
+// hangTimeout bounds a test. Only a hang should exhaust it.
+func (sc Test) hangTimeout(setup Setup) time.Duration {
 	if sc.Long {
 		return setup.Time(6 * time.Minute)
 	}
 	return setup.Time(90 * time.Second)
 }
 
-// A ticket is the first line of a side's input.
-type ticket struct {
+// A sideArgs is the first line of a side's input.
+type sideArgs struct {
 	Test  string
 	Short bool
 	Setup Setup
@@ -106,14 +106,14 @@ type ticket struct {
 }
 
 // sideArgument is a side's whole command line, which so survives any launcher's quoting.
-const sideArgument = "scene-side"
+const sideArgument = "test-side"
 
 var (
-	mine  *ticket // nil in the directing process
+	mine  *sideArgs // nil in the directing process
 	input = bufio.NewReader(os.Stdin)
 )
 
-// Main is the body of TestMain. Unless -parallel is given, that many scenes
+// Main is the body of TestMain. Unless -parallel is given, that many tests
 // play at once, since they mostly wait. It does not return.
 func Main(m *testing.M, parallel int) {
 	defaults := []string{fmt.Sprint("-test.parallel=", parallel)}
@@ -123,7 +123,7 @@ func Main(m *testing.M, parallel int) {
 			err = json.Unmarshal(line, &mine)
 		}
 		if err != nil {
-			fmt.Fprintln(os.Stderr, "read this side's ticket:", err)
+			fmt.Fprintln(os.Stderr, "read this side's sideArgs:", err)
 			os.Exit(2)
 		}
 		os.Args, defaults = os.Args[:1], mine.flags()
@@ -133,7 +133,7 @@ func Main(m *testing.M, parallel int) {
 	os.Exit(m.Run())
 }
 
-func (tk *ticket) flags() []string {
+func (tk *sideArgs) flags() []string {
 	var parts []string
 	for part := range strings.SplitSeq(tk.Test, "/") {
 		parts = append(parts, "^"+regexp.QuoteMeta(part)+"$")
@@ -146,9 +146,9 @@ func (tk *ticket) flags() []string {
 	return append(flags, "-test.run="+pattern)
 }
 
-// PlayAll plays the scene as one subtest for each setup. They run in parallel
-// with other scenes, except on a Far machine, whose link all would share.
-func PlayAll(t *testing.T, setups []Setup, sc Scene) {
+// RunAll runs the test as one subtest for each setup. They run in parallel
+// with other tests, except on a Far machine, whose link all would share.
+func RunAll(t *testing.T, setups []Setup, sc Test) {
 	if mine != nil {
 		setups = []Setup{mine.Setup}
 	}
@@ -161,17 +161,17 @@ func PlayAll(t *testing.T, setups []Setup, sc Scene) {
 			if parallel {
 				t.Parallel()
 			}
-			Play(t, setup, sc)
+			Run(t, setup, sc)
 		})
 	}
 }
 
-// Play plays the scene and returns what its sides said. In a side's process it
-// does not return, so a test or subtest plays one scene.
-func Play(t testing.TB, setup Setup, sc Scene) *Notes {
+// Run runs the test and returns what its sides said. In a side's process it
+// does not return, so a test or subtest runs one test.
+func Run(t testing.TB, setup Setup, sc Test) *Notes {
 	if mine != nil {
-		act(t, sc.Sides[mine.Side], sc.patience(mine.Setup))
+		runSide(t, sc.Sides[mine.Side], sc.hangTimeout(mine.Setup))
 		t.SkipNow()
 	}
-	return direct(t, setup, sc)
+	return supervise(t, setup, sc)
 }

@@ -18,47 +18,47 @@ import (
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
-// A director runs a scene from the test's own process, on the test's goroutine.
-type director struct {
-	t       testing.TB
-	setup   Setup
-	scene   Scene
-	network *lab.Network // nil outside the lab
-	actors  []*actor
-	notes   Notes
-	events  chan event
-	mend    func() // ends the cut, if there is one
+// A supervisor runs a test from the test's own process, on the test's goroutine.
+type supervisor struct {
+	t         testing.TB
+	setup     Setup
+	test      Test
+	network   *lab.Network // nil outside the lab
+	processes []*process
+	notes     Notes
+	events    chan event
+	mend      func() // ends the cut, if there is one
 }
 
-// An actor is the process of one side.
-type actor struct {
+// An process is the process of one side.
+type process struct {
 	*lab.Process
 	side   int
 	far    bool
 	stdin  io.WriteCloser
-	output []string // complete once the actor has exited
+	output []string // complete once the process has exited
 	exited bool
 	killed bool
 	paused bool
 }
 
-// An event is a note from an actor or, without one, its exit.
+// An event is a note from an process or, without one, its exit.
 type event struct {
-	from *actor
+	from *process
 	note *note
 }
 
-func direct(t testing.TB, setup Setup, sc Scene) *Notes {
+func supervise(t testing.TB, setup Setup, sc Test) *Notes {
 	if sc.Cuts && !setup.Lab && (setup.Far == nil || setup.Far.Cut == "") {
 		t.Skip("there is no link to cut here: run in the lab, or give -cut and -mend")
 	}
-	d := &director{t: t, setup: setup, scene: sc, events: make(chan event, 64)}
+	d := &supervisor{t: t, setup: setup, test: sc, events: make(chan event, 64)}
 	if setup.Lab {
 		d.buildLab()
 	}
-	defer d.strike()
+	defer d.cleanUp()
 	for side := range sc.Sides {
-		d.actors = append(d.actors, d.start(side))
+		d.processes = append(d.processes, d.start(side))
 	}
 	d.run()
 	if t.Failed() {
@@ -67,10 +67,10 @@ func direct(t testing.TB, setup Setup, sc Scene) *Notes {
 	return &d.notes
 }
 
-func (d *director) buildLab() {
+func (d *supervisor) buildLab() {
 	hosts := 0
-	for side := range d.scene.Sides {
-		hosts = max(hosts, d.scene.host(side)+1)
+	for side := range d.test.Sides {
+		hosts = max(hosts, d.test.host(side)+1)
 	}
 	d.network = labtest.Bridged(d.t, hosts, lab.LinkOptions{})
 	if d.setup.Backend == "auto" {
@@ -78,13 +78,13 @@ func (d *director) buildLab() {
 			d.startAgent(h)
 		}
 	}
-	if d.scene.Prepare != nil {
-		d.scene.Prepare(d.t, d.network)
+	if d.test.Prepare != nil {
+		d.test.Prepare(d.t, d.network)
 	}
 }
 
 // startAgent does what "xfab up" does, without which "auto" would be "udp".
-func (d *director) startAgent(h *lab.Host) {
+func (d *supervisor) startAgent(h *lab.Host) {
 	var a *agent.Agent
 	labtest.Must(d.t, h.Do(func() (err error) {
 		a, err = agent.Start(agent.Config{Interface: lab.Interface, Mode: "auto"})
@@ -93,13 +93,13 @@ func (d *director) startAgent(h *lab.Host) {
 	d.t.Cleanup(a.Close)
 }
 
-func (d *director) start(side int) *actor {
+func (d *supervisor) start(side int) *process {
 	binary, err := os.Executable()
 	labtest.Must(d.t, err)
-	a := &actor{side: side}
-	tk := ticket{Test: d.t.Name(), Short: testing.Short(), Setup: d.setup, Side: side, IP: "127.0.0.1"}
+	a := &process{side: side}
+	tk := sideArgs{Test: d.t.Name(), Short: testing.Short(), Setup: d.setup, Side: side, IP: "127.0.0.1"}
 	cmd, start := exec.Command(binary, sideArgument), lab.Start
-	switch host, far := d.scene.host(side), d.setup.Far; {
+	switch host, far := d.test.host(side), d.setup.Far; {
 	case d.network != nil:
 		tk.IP, start = d.network.Hosts[host].IPv4.String(), d.network.Hosts[host].Start
 	case far != nil && host == 0:
@@ -126,10 +126,10 @@ func (f *Far) command(args ...string) *exec.Cmd {
 	return exec.Command("sh", append([]string{"-c", "exec " + f.Launcher + ` "$@"`, "sh"}, args...)...)
 }
 
-// tell ignores errors: an actor that has gone is reported by its exit.
-func (a *actor) tell(v any) { _ = json.NewEncoder(a.stdin).Encode(v) }
+// tell ignores errors: an process that has gone is reported by its exit.
+func (a *process) tell(v any) { _ = json.NewEncoder(a.stdin).Encode(v) }
 
-func (a *actor) listen(output *os.File, events chan<- event) {
+func (a *process) listen(output *os.File, events chan<- event) {
 	defer output.Close()
 	go func() {
 		// A launcher may leave a helper behind that holds the pipe open.
@@ -160,15 +160,15 @@ func isChatter(line string) bool {
 	return false
 }
 
-// run passes notes on until every actor has exited. The actors keep their
+// run passes notes on until every process has exited. The processes keep their
 // endpoints open until their input ends: when all are done, or one has failed.
-func (d *director) run() {
-	ctx, cancel := context.WithTimeout(context.Background(), d.scene.patience(d.setup)+d.setup.Time(30*time.Second))
+func (d *supervisor) run() {
+	ctx, cancel := context.WithTimeout(context.Background(), d.test.hangTimeout(d.setup)+d.setup.Time(30*time.Second))
 	defer cancel()
-	for running := len(d.actors); running > 0; {
+	for running := len(d.processes); running > 0; {
 		select {
 		case <-ctx.Done():
-			d.t.Fatal("the scene did not end")
+			d.t.Fatal("the test did not end")
 		case e := <-d.events:
 			switch {
 			case e.note == nil:
@@ -179,19 +179,19 @@ func (d *director) run() {
 				e.from.tell(note{Name: e.note.Name})
 			default:
 				d.notes.put(e.note.Name, e.note.Value)
-				for _, a := range d.actors {
+				for _, a := range d.processes {
 					a.tell(e.note)
 				}
 			}
 		}
 		if d.t.Failed() || d.notes.has(failedNote) || d.allDone() {
-			d.dismiss()
+			d.stopAll()
 		}
 	}
 }
 
-func (d *director) allDone() bool {
-	for _, a := range d.actors {
+func (d *supervisor) allDone() bool {
+	for _, a := range d.processes {
 		if !a.killed && !a.paused && !d.notes.has(Name(doneNote, a.side)) {
 			return false
 		}
@@ -199,8 +199,8 @@ func (d *director) allDone() bool {
 	return true
 }
 
-func (d *director) dismiss() {
-	for _, a := range d.actors {
+func (d *supervisor) stopAll() {
+	for _, a := range d.processes {
 		if a.paused {
 			d.signal(a, syscall.SIGCONT)
 		}
@@ -208,7 +208,7 @@ func (d *director) dismiss() {
 	}
 }
 
-func (d *director) exit(a *actor) {
+func (d *supervisor) exit(a *process) {
 	a.exited = true
 	if len(a.output) > 0 {
 		fmt.Fprintf(d.t.Output(), "side %d:\n%s\n", a.side, strings.Join(a.output, "\n"))
@@ -222,13 +222,13 @@ func (d *director) exit(a *actor) {
 	}
 }
 
-// strike ends whatever a failure has left running.
-func (d *director) strike() {
-	d.dismiss()
-	for _, a := range d.actors {
+// cleanUp ends whatever a failure has left running.
+func (d *supervisor) cleanUp() {
+	d.stopAll()
+	for _, a := range d.processes {
 		a.Kill()
 	}
-	for _, a := range d.actors {
+	for _, a := range d.processes {
 		for !a.exited {
 			if e := <-d.events; e.note == nil {
 				d.exit(e.from)
