@@ -24,13 +24,15 @@ const (
 	maxFloor    = 64 << 10
 	firstWindow = 256 << 10
 	maxWindow   = 8 << 20
+	fewPeers = 16
 	// maxCredit is the most that a peer may grant.
 	maxCredit = math.MaxInt32
 	// recallsAtOnce bounds the borrowers that are asked when the spare budget falls short.
 	recallsAtOnce = 4
 	// catchUpTime is how long a starved sender waits for a receiver to catch up. A
 	// wider window or rendezvous requests would only slow down one that is merely busy.
-	catchUpTime = time.Millisecond
+	// It waits longer for one with many peers.
+	catchUpTime, catchUpPerPeer = time.Millisecond, 50 * time.Microsecond
 )
 
 type budget struct {
@@ -111,7 +113,12 @@ func (p *Peer) openWindow() {
 		b.peers++
 	}
 	p.resize(b.floor)
-	p.resize(min(firstWindow, b.spare()/16))
+	// The first few peers may be all that there are. The others get equal shares.
+	shares := b.maxPeers - b.peers + 1
+	if b.peers <= fewPeers {
+		shares = fewPeers
+	}
+	p.resize(min(firstWindow, b.spare()/shares))
 }
 
 // resize changes the window by n bytes that are not granted.
@@ -160,7 +167,11 @@ func (p *Peer) refund(cost int) {
 		return
 	}
 	p.stuck = p.stuck && cost == overhead
-	if p.owed += cost; (p.refused || p.owed >= p.window/4) && p.state == open {
+	switch p.owed += cost; {
+	case p.state != open:
+	case p.need > 0 && p.held == 0:
+		p.feed()
+	case p.refused || p.owed >= p.window/4 && p.owed >= min(p.window*3/4, maxFloor):
 		p.grantCredit()
 	}
 }
@@ -205,14 +216,14 @@ func (p *Peer) starve(need int) {
 
 func (p *Peer) onStarved(f *frame) {
 	p.need = int(max(1, min(f.number, maxWindow)))
-	if p.held <= p.window/2 || p.stuck {
+	if p.held <= p.window/4 || p.stuck {
 		p.feed()
 		return
 	}
 	if p.feedLater == nil {
 		p.feedLater = p.feed
 	}
-	p.engine.startTimer(&p.timer, catchUpTime, p.feedLater)
+	p.engine.startTimer(&p.timer, catchUpTime+time.Duration(p.engine.budget.peers)*catchUpPerPeer, p.feedLater)
 }
 
 // feed answers a starved sender, from a wider window if the budget allows.
@@ -222,7 +233,8 @@ func (p *Peer) feed() {
 		return
 	}
 	want := min(max(4*p.window, p.held+need), maxWindow, b.total/4) - p.window
-	if want > b.spare() {
+	// A recall costs packets, which pays only for a peer that sends much or is stuck.
+	if want > b.spare() && (p.total > 2*firstWindow || p.window-p.held < need) {
 		b.recall(p)
 	}
 	p.resize(max(0, min(want, b.spare())))

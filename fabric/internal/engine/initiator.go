@@ -67,6 +67,12 @@ func (p *Peer) request(op *Op) {
 	p.slots[t.slot], t.place = slot{op, true}, inSlot
 	f := frame{kind: frameRead, slot: uint64(t.slot), number: uint64(t.length), ref: r.Ref, offset: r.Offset}
 	switch r.Verb {
+	case transport.Read:
+		if t.length > maxInline {
+			if c, ok := p.conn.(transport.Scheduler); ok {
+				c.Expect(t.length)
+			}
+		}
 	case transport.FetchAdd:
 		f.kind, f.number = frameFetchAdd, r.Operand
 	case transport.CompareSwap:

@@ -144,6 +144,12 @@ type DataConn interface {
 	Revoke(owner any, cause region.Verdict)
 }
 
+// Scheduler is a Conn whose peer needs this side's leave to send much.
+type Scheduler interface {
+	// Expect says that the next frame asks for n bytes, so that the leave can go with it.
+	Expect(n int)
+}
+
 // RMAConn is a Conn that carries out some accesses itself. They are not ordered with the stream.
 type RMAConn interface {
 	// Post reports whether it takes op, which is then the transport's until Completed.

@@ -74,11 +74,18 @@ func (c *congestion) sent(now mono.Time, bytes int, r *rtt) {
 	if c.inFlight += bytes; 2*c.inFlight >= c.size {
 		c.full = now
 	}
-	if r.least >= pacedRTT || c.cutAt != 0 && now.Sub(c.cutAt) < pacedAfterLoss {
-		// Twice the window's own rate, so that pacing spreads bursts and never limits.
-		gap := min(r.smoothed, r.latest) * time.Duration(bytes) / time.Duration(2*c.size)
-		c.paceAt = max(c.paceAt, now.Add(-paceSlack)).Add(gap)
+	if lossy := c.cutAt != 0 && now.Sub(c.cutAt) < pacedAfterLoss; lossy || r.least >= pacedRTT {
+		slack := paceSlack
+		if c.cutAt == 0 {
+			slack = max(slack, c.gap(initialWindow, r)) // A path that has lost nothing takes such a burst.
+		}
+		c.paceAt = max(c.paceAt, now.Add(-slack)).Add(c.gap(bytes, r))
 	}
+}
+
+// gap is the time of so many bytes at twice the window's own rate, so that pacing spreads bursts and never limits.
+func (c *congestion) gap(bytes int, r *rtt) time.Duration {
+	return min(r.smoothed, r.latest) * time.Duration(bytes) / time.Duration(2*c.size)
 }
 
 // acked counts a packet that arrived.

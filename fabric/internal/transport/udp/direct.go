@@ -100,7 +100,7 @@ func (s *session) sendDirect(now mono.Time) (sent bool) {
 	s.route.Commit(len(d.request.Append(b[:0], s.id.Other(), s.flags(via))))
 	s.countSent(via, 1)
 	s.life.work(now)
-	wait := s.rtt.probeTimeout()
+	wait := s.probeTimeout()
 	if d.tries++; d.tries == 1 {
 		d.since = now
 	} else {

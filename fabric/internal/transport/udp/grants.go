@@ -59,7 +59,7 @@ func (s *session) setGrant(now mono.Time, packets int) {
 	s.t.scheduler.granted += packets*g.packetSize - g.charged
 	g.limit, g.charged, g.expiry = s.seen+uint64(packets), packets*g.packetSize, mono.Never
 	if g.backlog > 0 && packets > 0 {
-		g.expiry = now.Add(grantLife + 2*s.rtt.probeTimeout())
+		g.expiry = now.Add(grantLife + 2*s.probeTimeout())
 	}
 }
 
@@ -135,6 +135,13 @@ func (s *session) renewGrant(now mono.Time) uint16 {
 		s.grantShare(now)
 	}
 	return uint16(max(g.limit, s.seen))
+}
+
+// Expect implements transport.Scheduler.
+func (s *session) Expect(n int) {
+	if packets := n/(s.grant.packetSize-minCharge/16) + 1; s.state == open && packets > max(s.grant.backlog, s.unusedGrant(), 1) {
+		s.noteBacklog(min(packets, maxGrant), 0)
+	}
 }
 
 // withdrawGrant frees the budget that a peer holds and does not use.

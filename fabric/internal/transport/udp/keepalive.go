@@ -17,6 +17,8 @@ const (
 	// keepaliveGap is the time that each peer adds to the interval of an idle one.
 	// However many there are, they then cost the same.
 	keepaliveGap = 200 * time.Microsecond
+	// fewSessions is how many keep their leases while idle.
+	fewSessions = 64
 	// probeGap is the share of time that each probe of a silent peer takes up.
 	probeGap = 250 * time.Microsecond
 	// linkSilence is how long tail probes keep to the link of the data.
@@ -61,8 +63,13 @@ func (s *session) idleInterval() time.Duration {
 	return min(max(s.t.idleInterval(), s.life.peerInterval), s.life.pause*4/5)
 }
 
-// followsPath is false for an idle session among thousands, whose lease may lapse.
-func (s *session) followsPath() bool { return !s.life.idle || s.idleInterval() <= netio.RenewEvery }
+// amongFew tells whether both ends have so few sessions that their upkeep costs little.
+func (s *session) amongFew() bool {
+	return max(s.t.idleInterval(), s.life.peerInterval) <= fewSessions*keepaliveGap
+}
+
+// followsPath is false for an idle session among many, whose lease lapses.
+func (s *session) followsPath() bool { return !s.life.idle || s.amongFew() }
 
 // keepAlive sends a keepalive if one is due, and returns when the next is.
 func (s *session) keepAlive(now mono.Time) mono.Time {
@@ -88,22 +95,31 @@ func (s *session) nextKeepalive() mono.Time {
 		interval -= interval / 8 // so that the dialer's keepalives serve both
 	}
 	due := v.heardAt.Add(interval)
-	switch {
-	case !s.followsPath():
-	case s.path.Leasable:
-		due = min(due, v.pingedAt.Add(min(netio.RenewEvery, timeout/4)))
-	default: // This keeps Path true.
-		due = min(due, v.pingedAt.Add(netio.LeaseTerm))
+	if s.followsPath() {
+		due = min(due, v.pingedAt.Add(s.pathInterval()))
 	}
 	// Rounding to a grid lets one waking serve many sessions.
 	grid := mono.Time(min(interval/8, 16*time.Millisecond)) + 1
 	return due / grid * grid
 }
 
+// pathInterval is how often the kernel is asked to show the path: to renew a lease, or else to keep Path true.
+func (s *session) pathInterval() time.Duration {
+	switch few, timeout := s.amongFew(), s.t.cfg.PeerTimeout; {
+	case s.path.Leasable && few:
+		return min(netio.RenewEvery, timeout/4)
+	case s.path.Leasable:
+		return min(netio.LeaseTerm, timeout) * 2 / 3
+	case few:
+		return netio.LeaseTerm
+	}
+	return 10 * netio.LeaseTerm
+}
+
 // nextRetry doubles the wait for each keepalive that goes unanswered, with jitter.
 func (s *session) nextRetry(now mono.Time) mono.Time {
 	v, timeout := &s.life, s.t.cfg.PeerTimeout
-	wait := max(s.rtt.probeTimeout(), now.Sub(v.unansweredSince))
+	wait := max(s.probeTimeout(), now.Sub(v.unansweredSince))
 	if v.idle {
 		wait = max(wait, timeout/256)
 	}
@@ -145,8 +161,8 @@ func (s *session) probesBySocket(now mono.Time) bool {
 }
 
 // pinged notes a keepalive, and returns the value that its answer will echo.
-func (v *liveness) pinged(now mono.Time, via netio.Via) uint64 {
-	if via == netio.Single {
+func (v *liveness) pinged(now mono.Time, copied bool) uint64 {
+	if copied {
 		v.pingedAt = now
 	}
 	if v.unansweredSince == 0 {
@@ -182,6 +198,6 @@ func (s *session) keepaliveAnswered(now mono.Time, kind wire.PingKind, value uin
 		}
 	}
 	if s.window.inFlight > 0 {
-		f.probeAt = min(f.probeAt, now.Add(s.rtt.probeTimeout()))
+		f.probeAt = min(f.probeAt, now.Add(s.probeTimeout()))
 	}
 }

@@ -102,7 +102,7 @@ func (s *session) chooseLink(now mono.Time, waiting int) (via netio.Via, size, p
 	via = s.smallLink()
 	size = s.packetSize(via)
 	switch {
-	case waiting >= minBatch*size && s.useBatches(now):
+	case waiting >= minBatch*size && s.useBatches(now) || s.sharesBatch(now, via):
 		size = s.packetSize(netio.Batch)
 		return netio.Batch, size, min(maxBatchPackets, maxBatchBytes/size)
 	case s.link.batchEnd > s.out.acked && !s.t.strict:
@@ -116,6 +116,12 @@ func (s *session) chooseLink(now mono.Time, waiting int) (via netio.Via, size, p
 func (s *session) useBatches(now mono.Time) bool {
 	bypassOnly := s.t.strict || s.peer.Features&wire.NoGSO != 0
 	return now >= s.link.batchAfter && (s.path.SameHost || !bypassOnly && !s.path.ZeroCopy)
+}
+
+// sharesBatch tells whether a packet for via had better join those of other sessions in a
+// GSO batch. It does if many send at once, as the services of one process may.
+func (s *session) sharesBatch(now mono.Time, via netio.Via) bool {
+	return s.t.manyReady && now >= s.link.batchAfter && (via == netio.Single || s.useBatches(now))
 }
 
 func (s *session) flags(via netio.Via) wire.Flags {
@@ -140,8 +146,8 @@ func (s *session) doubtBypass(now mono.Time) {
 // probeLinks tests the path for larger packets and the bypass for any, and returns when to do so again.
 func (s *session) probeLinks(now mono.Time) mono.Time {
 	l := &s.link
-	if !s.followsPath() {
-		return mono.Never
+	if !s.followsPath() || s.path.Reason == netio.NoLease && l.provenByXDP && !l.doubted {
+		return mono.Never // The path is what it was, unless the next lease shows otherwise.
 	}
 	if size := l.mtu.nextProbe(now, min(s.path.MaxKernel, maxPacket)); size > 0 {
 		// If the keepalive that follows it is answered first, it was lost.
@@ -159,7 +165,7 @@ func (s *session) probeLinks(now mono.Time) mono.Time {
 			l.proven = 0
 		}
 		s.signal().bypassProbe = size
-		l.probeAt = now.Add(min(s.rtt.probeTimeout()<<min(l.probes, 16), maxBypassRetry))
+		l.probeAt = now.Add(min(s.probeTimeout()<<min(l.probes, 16), maxBypassRetry))
 	}
 	if l.probeAt <= now {
 		return mono.Never // The peer's answer brings the next upkeep.

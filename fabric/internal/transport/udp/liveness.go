@@ -35,7 +35,7 @@ type liveness struct {
 	// upkeepAt is when all that follows is next looked at.
 	upkeepAt mono.Time
 
-	// The latest keepalive through the kernel left at pingedAt, and the latest that was answered at answeredAt.
+	// The latest keepalive that the kernel copied left at pingedAt, and the latest that was answered at answeredAt.
 	startAt, pingedAt, answeredAt, retryAt mono.Time
 	// peerInterval is how rarely the peer would like keepalives.
 	peerInterval time.Duration
@@ -144,7 +144,7 @@ func (s *session) lastCall(now mono.Time) mono.Time {
 	if v.lastCallAt == 0 {
 		v.lastCallAt = now
 	}
-	wait, waited := max(timeout/32, min(2*s.rtt.probeTimeout(), timeout/16)), now.Sub(v.lastCallAt)
+	wait, waited := max(timeout/32, min(2*s.probeTimeout(), timeout/16)), now.Sub(v.lastCallAt)
 	if waited >= wait && (!overflowing || waited >= timeout) {
 		s.giveUp(now)
 		return mono.Never

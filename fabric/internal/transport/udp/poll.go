@@ -11,6 +11,8 @@ import (
 const (
 	// maxTurns bounds the sessions that one Flush or one Poll's timers serve.
 	maxTurns = 64
+	// minSharing is the number of sessions in one Flush from which they share GSO batches.
+	minSharing = 8
 	// maxFrames is how many frames end a Poll. The program can then post its next
 	// receives in time, and what it has not got to stays in the link.
 	maxFrames = 100
@@ -124,6 +126,7 @@ func (t *Transport) Flush() {
 		return
 	}
 	now := t.now()
+	t.manyReady = ready >= minSharing
 	for range min(ready, maxTurns) {
 		t.turn(now, t.ready.Pop())
 	}

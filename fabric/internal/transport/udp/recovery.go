@@ -74,7 +74,7 @@ func (s *session) sentData(now mono.Time, via netio.Via, part span, size int, re
 		f.since = now
 	}
 	if f.probeAt == mono.Never {
-		f.probeAt = now.Add(s.rtt.probeTimeout())
+		f.probeAt = now.Add(s.probeTimeout())
 	}
 	s.window.sent(now, charge(size), &s.rtt)
 	s.life.work(now)
@@ -121,7 +121,7 @@ func (s *session) acknowledged(now mono.Time, ack uint64, ranges []wire.Range) {
 	}
 
 	if ack > s.out.acked || s.window.inFlight < inFlight {
-		f.since, f.probeAt = now, now.Add(s.rtt.probeTimeout())
+		f.since, f.probeAt = now, now.Add(s.probeTimeout())
 	}
 	if ack > s.out.acked {
 		s.release(ack)
@@ -214,7 +214,7 @@ func (s *session) lostAt(p *sentPacket) mono.Time {
 	case p.number < same:
 		return p.at.Add(max(s.rtt.latest, s.rtt.least)*9/8 + f.slack)
 	case p.number < other:
-		return p.at.Add(s.rtt.probeTimeout() + f.slack)
+		return p.at.Add(s.probeTimeout() + f.slack)
 	}
 	return mono.Never
 }

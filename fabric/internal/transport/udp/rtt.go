@@ -40,5 +40,12 @@ func (r *rtt) probeTimeout() time.Duration {
 	return r.smoothed + 4*r.deviation + minProbeTimeout
 }
 
+// probeTimeout adds the time that an end with many peers needs to get round to
+// each. When they all send at once, their probes would only lengthen its queue.
+func (s *session) probeTimeout() time.Duration {
+	const most = 100 * time.Millisecond
+	return s.rtt.probeTimeout() + min(max(s.t.idleInterval(), s.life.peerInterval)/8, most)
+}
+
 // queueing tells whether packets are waiting in a queue along the path.
 func (r *rtt) queueing() bool { return r.latest > r.least+r.least/4+200*time.Microsecond }

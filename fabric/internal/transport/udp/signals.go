@@ -38,9 +38,12 @@ func (s *session) sendSignals(now mono.Time) bool {
 		g.pending = false
 		return true
 	}
-	// The kernel shows how a keepalive leaves, which costs more than an idle crowd is worth.
+	// The kernel shows how a keepalive leaves, which costs more than idle peers are worth.
 	b, copied := s.t.scratch[:], g.keepalive && via == netio.Single && s.followsPath()
 	if !copied {
+		if repeated := g.keepalive && s.life.unansweredSince < now.Add(-s.probeTimeout()/2); !repeated && s.sharesBatch(now, via) {
+			via = netio.Batch
+		}
 		if b = s.route.Buffer(via, floorPacket); b == nil {
 			return false
 		}
@@ -52,7 +55,7 @@ func (s *session) sendSignals(now mono.Time) bool {
 		options.KeepaliveMillis = uint64(s.t.idleInterval() / time.Millisecond)
 	}
 	if g.keepalive {
-		options.Pings[kind] = s.life.pinged(now, via)
+		options.Pings[kind] = s.life.pinged(now, copied)
 	}
 	if packet := s.emptyPacket(now, via, b, options, 0); copied {
 		s.route.Keepalive(now, packet)

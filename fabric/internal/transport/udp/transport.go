@@ -39,6 +39,8 @@ type Transport struct {
 	sessions map[wire.SessionID]*session
 	// latest spares the map for the packets of a burst.
 	latest *session
+	// manyReady is whether this Flush serves enough sessions for them to share GSO batches.
+	manyReady bool
 	timers container.Timers[*session]
 	// ready holds the sessions with something new to send, and busy those that
 	// have had a turn and have more.

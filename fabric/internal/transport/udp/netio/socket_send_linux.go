@@ -89,7 +89,7 @@ func (s *socket) commit(to *target, n int, batch bool) {
 	start := o.used
 	o.used += n
 	if batch && o.count > 0 {
-		if p := &o.parcels[o.count-1]; p.room > 0 && p.to == to && n <= p.segment {
+		if p := &o.parcels[o.count-1]; p.room > 0 && n <= p.segment && (p.to == to || *p.to == *to) {
 			p.end = o.used
 			if p.room--; n < p.segment {
 				p.room = 0
