@@ -115,13 +115,15 @@ func (p *Peer) onDone(f *frame) {
 		p.violated("its answer does not fit the access")
 		return
 	}
+	if op != nil {
+		p.stopTransfer(&op.transfer) // before its slot is another's
+	}
 	*s, p.free = slot{}, append(p.free, uint8(f.slot))
 	if next := p.unslotted.First(); next != nil {
 		next.link.Remove()
 		p.request(next.op)
 	}
 	if op != nil {
-		p.stopTransfer(&op.transfer)
 		p.completed(op)
 	}
 }
