@@ -89,7 +89,7 @@ func (p *Peer) stopTransfer(t *transfer) {
 
 // sendData hands the transport data frames for as long as it takes them.
 func (p *Peer) sendData() {
-	for t := p.transfers.next(); t != nil && p.state == open && len(p.backlog) == 0; t = p.transfers.next() {
+	for t := p.transfers.next(); t != nil && p.state == open && len(p.backlog) == 0 && !p.messageFirst; t = p.transfers.next() {
 		kind, source, owner := p.source(t)
 		if source == nil {
 			p.endServing(t, region.BadKey, 0)

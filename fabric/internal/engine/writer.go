@@ -8,6 +8,8 @@ type writer struct {
 	// outbox, and other frames in backlog.
 	blocked bool
 	backlog []byte
+	// messageFirst holds data back until the message that found no room has left.
+	messageFirst bool
 	// answers counts the frames in backlog that the peer has asked for.
 	answers int
 	// flushOwed is the number of the peer's latest flush, until it is answered.
@@ -88,6 +90,16 @@ func (ev *events) Writable() {
 		p.hangUp()
 	}
 	p.answerFlush()
-	p.sendData()
-	p.pump()
+	// Messages and data take turns at the room, or either could keep the other out.
+	if !p.messageFirst {
+		p.sendData()
+		p.pump()
+		p.messageFirst = p.blocked
+		return
+	}
+	first := p.outbox.First()
+	if p.pump(); !p.blocked || p.outbox.First() != first {
+		p.messageFirst = false
+		p.sendData()
+	}
 }
