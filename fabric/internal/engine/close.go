@@ -19,6 +19,9 @@ func (p *Peer) Close(done func(error)) {
 }
 
 func (p *Peer) close(why error, done func(error)) {
+	if p.state == open && !p.remote() {
+		p.transport.Poll() // A side that is leaving takes no messages, not even its own.
+	}
 	again := p.closed
 	p.closed = true
 	if again {
