@@ -11,6 +11,10 @@ import (
 // packet from finding that its offset, which has 32 bits, has come round again.
 const maxReordering = 1 << 14
 
+// ackEpochBits does the same for its acknowledgement, as few packets can acknowledge
+// much: one from before the last two steps of 512 MiB is dropped.
+const ackEpochBits = 29
+
 // receive takes one packet whose header h names this session. It reports whether
 // that was work, after which more is likely, and not mere upkeep.
 func (s *session) receive(now mono.Time, h wire.Header, packet []byte, a *netio.Arrival) (work bool) {
@@ -49,7 +53,7 @@ func (s *session) receiveData(now mono.Time, h wire.Header, packet []byte, a *ne
 	case len(body) < wire.FieldsSize:
 		s.t.drops[dropMalformed]++
 		return false
-	case number+maxReordering < s.seen:
+	case number+maxReordering < s.seen || number < s.oldest:
 		s.t.drops[dropDuplicate]++
 		return false
 	}
@@ -68,6 +72,9 @@ func (s *session) receiveData(now mono.Time, h wire.Header, packet []byte, a *ne
 		return false
 	}
 
+	if ack>>ackEpochBits > s.out.acked>>ackEpochBits {
+		s.oldest, s.nextOldest = s.nextOldest, number
+	}
 	s.notePause(now)
 	s.countReceived(h, a)
 	if number >= s.seen {

@@ -41,6 +41,9 @@ type session struct {
 
 	// next is the number of the next packet out, and seen follows the largest in.
 	next, seen uint64
+	// oldest is the first number in whose packet an acknowledgement can still be
+	// told from one that has come round again, and nextOldest will be.
+	oldest, nextOldest uint64
 	// granted is the first number that may carry no data. asked is set while the
 	// peer knows, or will, that this side has more to send.
 	granted uint64
