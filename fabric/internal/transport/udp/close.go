@@ -46,8 +46,8 @@ func (s *session) aborted(reason wire.AbortReason) {
 }
 
 // receiveReset takes the word of the peer's host that it has no such session.
-func (s *session) receiveReset(packet []byte) {
-	if !s.t.secret.checkReset(packet, s.peer) {
+func (s *session) receiveReset(h wire.Header, packet []byte) {
+	if !s.t.secret.checkReset(h, packet, s.peer) {
 		s.t.drops[dropHandshake]++
 		return
 	}

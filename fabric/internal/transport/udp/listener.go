@@ -75,7 +75,7 @@ func (t *Transport) receiveOtherVersion(now mono.Time, h wire.Header, packet []b
 // reset tells the sender of a packet that its session is unknown here.
 func (t *Transport) reset(h wire.Header, packet []byte, a *netio.Arrival) {
 	t.drops[dropUnknownSession]++
-	header := wire.Header{Type: wire.Reset, Flags: wire.ToSocket, Session: h.Session.Other(), Number: h.Number}
+	header := wire.Header{Type: wire.Reset, Flags: wire.ToSocket, Session: h.Session.Other(), Number: t.serial}
 	if reset := t.secret.sealReset(header.Append(nil), a.Local, t.port.Addr().Port()); len(reset) <= len(packet) {
 		t.reply(a, reset)
 	}
@@ -130,6 +130,7 @@ func (t *Transport) acceptDialer(now mono.Time, id wire.SessionID, message []byt
 		peer, err = e.read(message)
 	}
 	if err == nil {
+		t.serial++
 		accept, err = e.write(t.params(a.Local))
 	}
 	if err != nil {

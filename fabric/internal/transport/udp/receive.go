@@ -32,7 +32,7 @@ func (s *session) receive(now mono.Time, h wire.Header, packet []byte, a *netio.
 	case h.Type == wire.DirectRequest:
 		return s.receiveRequest(now, h, packet, a)
 	case h.Type == wire.Reset:
-		s.receiveReset(packet)
+		s.receiveReset(h, packet)
 	case h.Type == wire.Connect && s.accept != nil && s.mayRepeatAccept(packet, a):
 		s.t.answer(a, h, wire.Accept, s.accept)
 	default:

@@ -91,8 +91,10 @@ func (k *secretKeys) sealReset(header []byte, own netip.Addr, port uint16) []byt
 	return append(header, mac(k.reset, wire.Params{Addr: own, Port: port}.Append(slices.Clone(header)))...)
 }
 
-func (k *secretKeys) checkReset(packet []byte, peer wire.Params) bool {
-	return hmac.Equal(packet, k.sealReset(packet[:wire.HeaderSize:wire.HeaderSize], peer.Addr, peer.Port))
+// checkReset refuses a Reset from shortly before the session, which anybody who saw its Hello could get.
+func (k *secretKeys) checkReset(h wire.Header, packet []byte, peer wire.Params) bool {
+	const lately = 1 << 16
+	return peer.Serial-h.Number-1 >= lately && hmac.Equal(packet, k.sealReset(packet[:wire.HeaderSize:wire.HeaderSize], peer.Addr, peer.Port))
 }
 
 // mac is HMAC-SHA256, cut to 128 bits.
@@ -104,7 +106,7 @@ func mac(key, message []byte) []byte {
 
 // params is what this end, reached at own, says of itself.
 func (t *Transport) params(own netip.Addr) wire.Params {
-	p := wire.Params{PeerTimeout: t.cfg.PeerTimeout, Addr: own, Port: t.port.Addr().Port()}
+	p := wire.Params{PeerTimeout: t.cfg.PeerTimeout, Addr: own, Port: t.port.Addr().Port(), Serial: t.serial}
 	if t.strict {
 		p.Features |= wire.NoGSO
 	}

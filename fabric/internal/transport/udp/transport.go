@@ -56,6 +56,8 @@ type Transport struct {
 	drops   dropCounts
 
 	listener listener
+	// serial is wire.Params.Serial.
+	serial uint32
 	// secret is nil without one.
 	secret *secretKeys
 	// entropy gives ids, tokens and keys, and never fails.
@@ -108,6 +110,7 @@ func New(cfg transport.Config, port netio.Port, clock func() mono.Time, entropy 
 		sessions: map[wire.SessionID]*session{}, secret: secret, entropy: entropy,
 	}
 	t.jitter = rand.New(rand.NewPCG(t.random(), t.random()))
+	t.serial = t.jitter.Uint32()
 	t.scheduler.resize(port.Capacity())
 	// Under a Secret no XDP program could answer: it has no keys.
 	if sharer, ok := port.(netio.Sharer); ok && secret == nil && modes[cfg.Name] != netio.UDP {

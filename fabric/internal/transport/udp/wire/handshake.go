@@ -67,16 +67,19 @@ type Params struct {
 	// address at which it got the other end's last packet.
 	Addr netip.Addr
 	Port uint16
+	// Serial counts the end's sessions, this one included, from a random start.
+	// A Reset bears the count at its making.
+	Serial uint32
 }
 
-const paramsSize = 4 + 4 + 16 + 2
+const paramsSize = 4 + 4 + 16 + 2 + 4
 
 // Append adds p to b.
 func (p Params) Append(b []byte) []byte {
 	addr := p.Addr.As16()
 	b = le.AppendUint32(b, uint32(p.Features))
 	b = le.AppendUint32(b, uint32(min(p.PeerTimeout.Milliseconds(), 1<<31-1)))
-	return le.AppendUint16(append(b, addr[:]...), p.Port)
+	return le.AppendUint32(le.AppendUint16(append(b, addr[:]...), p.Port), p.Serial)
 }
 
 // ParseParams reads Params, and ignores what later versions add to them.
@@ -86,6 +89,6 @@ func ParseParams(b []byte) (Params, error) {
 	}
 	return Params{
 		Features: Features(le.Uint32(b)), PeerTimeout: time.Duration(le.Uint32(b[4:])) * time.Millisecond,
-		Addr: netip.AddrFrom16([16]byte(b[8:])).Unmap(), Port: le.Uint16(b[24:]),
+		Addr: netip.AddrFrom16([16]byte(b[8:])).Unmap(), Port: le.Uint16(b[24:]), Serial: le.Uint32(b[26:]),
 	}, nil
 }
