@@ -55,7 +55,11 @@ func (s *session) Send(head, body []byte) bool {
 			o.refusedFrame = true
 			return false
 		}
-		s.addBuffer(max(size, min(max(held, minSendBuffer), maxSendBuffer)))
+		room := min(max(held, minSendBuffer), maxSendBuffer)
+		if held > 0 && o.last().buffer == nil {
+			room = 0 // More data is likely to follow, and would leave the rest unused.
+		}
+		s.addBuffer(max(size, room))
 	}
 	last := o.last()
 	last.data = append(append(last.data, head...), body...)
