@@ -44,7 +44,6 @@ func (l *link) resolve(conn bootstrapConn, g *greeting) error {
 	}
 	a.links++
 	l.heard = d.now
-	l.device = d.deviceOf(conn)
 	l.peer, l.peerID, l.conn, l.rings = a, g.id, conn, g.flags&flagDoorbell != 0
 	return nil
 }
@@ -107,16 +106,12 @@ func (d *device) locate(listening netip.AddrPort) (err error) {
 	return nil
 }
 
-// deviceOf names the device of a link whose bootstrap connection is conn.
+// deviceOf names the device of a link whose bootstrap connection is conn. It needs no lock.
 func (d *device) deviceOf(conn bootstrapConn) string {
 	if !d.profile.overIP {
 		return d.provider.device
 	}
-	ip := unmap(conn.LocalAddr().(*net.TCPAddr).AddrPort()).Addr()
-	if d.interfaces[ip] == "" {
-		d.interfaces[ip] = interfaceOf(ip)
-	}
-	return d.interfaces[ip]
+	return interfaceOf(unmap(conn.LocalAddr().(*net.TCPAddr).AddrPort()).Addr())
 }
 
 // interfaceOf names the interface that has the address, if one does.

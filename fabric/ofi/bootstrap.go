@@ -5,6 +5,7 @@ package ofi
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
@@ -78,7 +79,11 @@ func (d *device) Dial(to netip.AddrPort, ev rdma.LinkEvents) (rdma.Link, error) 
 			d.later(func() { l.fail(err) })
 			return
 		}
-		d.later(func() { l.answered(conn, &answer) })
+		device := d.deviceOf(conn)
+		d.later(func() {
+			l.device = device
+			l.answered(conn, &answer)
+		})
 		d.watch(conn, l)
 	})
 	return l, nil
@@ -191,6 +196,7 @@ func (d *device) serve(conn bootstrapConn, place <-chan struct{}) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	l := d.newLink(conn.remote())
+	l.device = d.deviceOf(conn)
 	d.later(func() { l.greeted(conn, &hello) })
 	d.watch(conn, l)
 }
@@ -218,6 +224,11 @@ func (l *link) greeted(conn bootstrapConn, hello *greeting) {
 	if verdict != welcome {
 		answer.verdict, answer.id, answer.name = verdict, 0, nil
 		defer l.Close()
+	}
+	if verdict == wrongVersion {
+		d.cfg.Logger.Warn("refused a peer of another version", "peer", l.remote, "theirs", hello.version, "ours", version)
+		// Version 1 shows its user nothing of an answer but the provider's name.
+		answer.verdict, answer.title = wrongProvider, fmt.Sprintf("of xfab's protocol version %d, which refuses version %d: upgrade", version, hello.version)
 	}
 	l.expecting = true
 	l.wait()

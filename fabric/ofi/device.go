@@ -3,18 +3,15 @@
 package ofi
 
 import (
-	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
-	"log/slog"
 	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
@@ -33,7 +30,7 @@ const (
 // device is a rdma.Device.
 type device struct {
 	cfg      transport.Config
-	log      *slog.Logger
+	worker   *rdma.Worker
 	profile  *profile
 	provider *provider
 	layered  bool // over rxm
@@ -42,20 +39,18 @@ type device struct {
 	bound    netip.Addr // of a provider that runs over IP
 	addr     netip.AddrPort
 
-	now        mono.Time
-	activity   activity
-	links      map[uint64]*link
-	addresses  map[string]*address
-	interfaces map[netip.Addr]string
-	broken     error // the provider's queue has failed
+	now       mono.Time
+	activity  activity
+	links     map[uint64]*link
+	addresses map[string]*address
+	broken    error // the provider's queue has failed
 
 	slots      slots
 	operations int     // posted for open links
 	abandoned  int     // bytes of slots that the provider has of closed links
 	receiving  int     // posted receives
 	unposted   []*slot // receives to post again
-	buffers    [][]byte
-	buffered   int // bytes of stream buffers that links hold
+	buffered   int     // bytes of stream buffers that links hold
 
 	dirty, waiting []*link
 	retrying       []*link
@@ -66,13 +61,11 @@ type device struct {
 	ctx        context.Context
 	cancel     context.CancelFunc
 	goroutines sync.WaitGroup
-	hasTasks   atomic.Bool
 	mu         sync.Mutex
-	tasks      []func()
 	drops      map[string]uint64
 }
 
-func openDevice(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
+func openDevice(cfg transport.Config, worker *rdma.Worker, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
 	if binary.NativeEndian.Uint16([]byte{1, 0}) != 1 {
 		return nil, transport.Faultf(transport.ErrUnsupported, "libfabric's atomics would be big-endian on this host")
 	}
@@ -87,8 +80,8 @@ func openDevice(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) 
 		p.avoidCache()
 	}
 	d := &device{
-		cfg: cfg, log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), profile: p, incoming: incoming, now: mono.Now(),
-		links: map[uint64]*link{}, addresses: map[string]*address{}, interfaces: map[netip.Addr]string{}, drops: map[string]uint64{},
+		cfg: cfg, worker: worker, profile: p, incoming: incoming, now: mono.Now(),
+		links: map[uint64]*link{}, addresses: map[string]*address{}, drops: map[string]uint64{},
 	}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	if err = d.openListener(); err == nil {
@@ -130,11 +123,22 @@ func (d *device) openFabric() (err error) {
 			return err
 		}
 	}
-	d.slots = slots{provider: d.provider, byContext: map[uintptr]*slot{}}
+	d.slots.byContext = map[uintptr]*slot{}
+	if !d.profile.overIP {
+		d.slots.provider = d.provider
+	}
 	for range maxReceives {
 		if err := d.addReceive(); err != nil {
 			return err
 		}
+	}
+	if !d.profile.overIP {
+		for class := range classOf(maxPacket) + 1 { // so that no packet has to wait for the worker
+			if len(d.slots.free[class]) == 0 {
+				d.slots.grow(class)
+			}
+		}
+		d.slots.later = d.worker.Do
 	}
 	d.postReceives()
 	if d.layered && d.profile.overIP {
@@ -149,7 +153,7 @@ func (d *device) addReceive() error {
 		return nil
 	}
 	s, err := d.slots.take(maxPacket)
-	if err == nil {
+	if s != nil {
 		d.unposted = append(d.unposted, s)
 	}
 	return err
@@ -159,14 +163,14 @@ func (d *device) Addr() netip.AddrPort { return d.addr }
 
 func (d *device) Limits() rdma.Limits {
 	return rdma.Limits{
-		MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow, Emulated: d.profile.emulated, SlowGrants: true,
+		MaxTransfer: min(maxTransfer, d.provider.maxSize-slotSlack), Window: transferWindow, Offloaded: d.profile.offloaded,
 	}
 }
 
 func (d *device) Info() transport.Info {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return transport.Info{CoherentAtomics: d.profile.emulated&region.Atomic != 0, Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
+	return transport.Info{CoherentAtomics: d.profile.offloaded&region.Atomic == 0, Buffered: d.slots.used + d.buffered, Drops: maps.Clone(d.drops)}
 }
 
 // usable returns why no more links can be made, or nil.
@@ -187,11 +191,10 @@ func (d *device) drop(reason string) {
 
 // later has Poll call f. It needs no lock.
 func (d *device) later(f func()) {
-	d.mu.Lock()
-	d.tasks = append(d.tasks, f)
-	d.hasTasks.Store(true)
-	d.mu.Unlock()
-	d.cfg.Poller.Wake()
+	d.worker.Later(func() {
+		f()
+		d.progressed, d.activity.active = true, d.now
+	})
 }
 
 func (d *device) Poll(now mono.Time) bool {
@@ -209,10 +212,6 @@ func (d *device) Poll(now mono.Time) bool {
 	}
 	busy := n > 0
 	d.progressed = d.progressed || busy
-	if d.hasTasks.Load() {
-		busy = true
-		d.runTasks()
-	}
 	if len(d.waiting) > 0 && (d.progressed || now.Sub(d.retriedAt) >= retryInterval) {
 		d.retry()
 	}
@@ -235,7 +234,7 @@ func (d *device) complete(context uintptr, n int, err error) {
 	switch {
 	case s == nil || !s.posted:
 		d.drop("provider_error")
-		d.log.Debug("the provider reported on no operation", "error", err)
+		d.cfg.Logger.Debug("the provider reported on no operation", "error", err)
 	case s.peer == nil:
 		s.posted = false
 		d.receive(s.data[:min(n, maxPacket)], err)
@@ -296,18 +295,6 @@ func (d *device) failAll(doing string, err error) {
 	}
 }
 
-func (d *device) runTasks() {
-	d.mu.Lock()
-	tasks := d.tasks
-	d.tasks = nil
-	d.hasTasks.Store(false)
-	d.mu.Unlock()
-	for _, f := range tasks {
-		f()
-	}
-	d.progressed = true
-}
-
 func (d *device) retry() {
 	d.retriedAt, d.progressed = d.now, false
 	d.retrying, d.waiting = d.waiting, d.retrying[:0]
@@ -326,20 +313,6 @@ func (d *device) Flush() {
 		}
 	}
 	d.dirty = d.dirty[:0]
-}
-
-func (d *device) takeBuffer() (b []byte) {
-	d.buffered += streamBuffer
-	if n := len(d.buffers); n > 0 {
-		b, d.buffers = d.buffers[n-1], d.buffers[:n-1]
-		return b
-	}
-	return make([]byte, 0, streamBuffer)
-}
-
-func (d *device) giveBuffer(b []byte) {
-	d.buffered -= streamBuffer
-	d.buffers = append(d.buffers, b[:0])
 }
 
 func (d *device) Close() (err error) {

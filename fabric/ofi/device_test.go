@@ -19,6 +19,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
+	"github.com/xfab-io/xfab/rma"
 )
 
 func eachProvider(t *testing.T, sides ...func(*side)) {
@@ -70,6 +71,32 @@ func TestProvidersMustMatch(t *testing.T) {
 	run(t, rxm, target, func(s *side) {
 		s.Config.Backend = "ofi:sockets"
 		dialFails(s, fabric.ErrRefused, `"tcp;ofi_rxm"`, `"sockets"`)
+	})
+}
+
+// Version 1 quotes the provider's name from such an answer, and nothing from one of wrongVersion.
+func TestVersion1IsRefusedByName(t *testing.T) {
+	run(t, rxm, target, func(s *side) {
+		old := (&greeting{version: 1, title: "tcp;ofi_rxm"}).encode()
+		conn, err := net.Dial("tcp", s.Address(0))
+		s.Must(err)
+		_, err = conn.Write(old)
+		s.Must(err)
+		answer, err := readGreeting(conn)
+		s.Must(err)
+		multiproc.Equal(s, "the verdict", answer.verdict, wrongProvider)
+		wantWords(s.TB, answer.title, "version 1", "version 2")
+
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		s.Must(err)
+		go func() {
+			if conn, err := listener.Accept(); err == nil {
+				_, _ = conn.Write(old)
+			}
+		}()
+		s.Open()
+		_, err = s.E.Connect(s.Ctx, listener.Addr().String(), nil)
+		s.Fails(err, fabric.ErrRefused, "version 1", "version 2")
 	})
 }
 
@@ -230,12 +257,12 @@ func TestHalfAWriteThatTricklesInIsNotFinished(t *testing.T) {
 		s.ShortTimeout()
 		mem := make([]byte, transferWindow)
 		s.Listen()
-		r := s.Share("key", mem, multiproc.All)
+		s.Share("key", mem, multiproc.All)
 		p := s.Accept()
 		s.Await("writing")
 		s.Connect(s.Address(2), nil) // keeps the provider working
 		_ = p.Close()                // the write may keep it from being confirmed
-		s.Must(r.Close())
+		<-p.Done()
 		clear(mem)
 		s.Linger()
 		s.Linger()
@@ -276,7 +303,7 @@ func TestOutageOfMostOfPeerTimeout(t *testing.T) {
 }
 
 // A provider in software checks a write's key once, as it begins to arrive.
-func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
+func TestHalfAWriteToAClosedRegionIsNotFinished(t *testing.T) {
 	eachProvider(t, func(s *side) {
 		s.Config.PeerTimeout = 3 * s.ShortTimeout()
 		mem := make([]byte, 2*transferWindow)
@@ -298,8 +325,8 @@ func TestHalfAWriteOfALostPeerIsNotFinished(t *testing.T) {
 		s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: key, Buf: multiproc.Pattern(1, int(key.Len()))})
 		s.Linger()
 		s.Say("filled")
-		s.Fails(s.Take(1)[0].Err, fabric.ErrPeerLost)
-		s.FetchAdd(s.Dial(), s.Key("other"), 0, 0) // keeps the provider working
+		s.Fails(s.Take(1)[0].Err, rma.ErrBadKey)
+		s.FetchAdd(p, s.Key("other"), 0, 0) // keeps the provider working
 		s.Say("back")
 	}, func(s *side) {
 		s.Await("filled")
@@ -315,14 +342,13 @@ func TestHalfAWriteOfAKilledPeerIsNotFinished(t *testing.T) {
 	eachProvider(t, func(s *side) {
 		mem := make([]byte, transferWindow)
 		s.Listen()
-		r := s.Share("key", mem, multiproc.All)
+		s.Share("key", mem, multiproc.All)
 		p := s.Accept()
 		s.Connect(s.Address(2), nil) // keeps the provider working
 		s.Say("ready")
 		s.Await("writing")
 		s.Kill(1)
 		s.Fails(s.Ended(p), fabric.ErrPeerLost)
-		s.Must(r.Close())
 		clear(mem)
 		s.Linger()
 		s.Linger()

@@ -6,10 +6,13 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/test/multiproc"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
 
@@ -65,6 +68,38 @@ func TestCachedRegistrationsAreNotGivenRegions(t *testing.T) {
 }
 
 func TestRegistrationModesOfEFA(t *testing.T) { playStrict(t, "ofi:efa", target, visitor) }
+
+func TestSlowRegistrationHoldsUpOnlyItsOperation(t *testing.T) {
+	t.Parallel()
+	for name, kind := range map[string]fabric.OpKind{"the pool": fabric.OpWrite, "a message": fabric.OpSend} {
+		t.Run(name, func(t *testing.T) {
+			playStrict(t, "gni", func(s *side) {
+				s.ShortTimeout()
+				s.Listen()
+				s.Share("key", make([]byte, maxTransfer), multiproc.All)
+				if kind == fabric.OpSend {
+					s.Expect(fabric.Match{}, multiproc.Pattern(1, maxTransfer))
+				}
+			}, func(s *side) {
+				timeout, hold := s.ShortTimeout(), filepath.Join(s.TempDir(), "hold")
+				s.Must(os.Setenv("STRICT_HOLD", hold))
+				p, key := s.Dial(), s.Key("key")
+				other := s.Dial()
+				s.FetchAdd(other, key, 0, 0)
+				s.Must(os.WriteFile(hold, nil, 0o600))
+				s.Q.Post(fabric.Op{Kind: kind, Peer: p, Key: key, Buf: multiproc.Pattern(1, maxTransfer)})
+				s.Eventually("the registration has begun", func() bool {
+					_, err := os.Stat(hold)
+					return err != nil
+				})
+				time.Sleep(timeout * 3 / 2) // only keepalives pass
+				s.FetchAdd(other, key, 0, 0)
+				s.Must(os.WriteFile(hold, nil, 0o600))
+				s.Succeed(1)
+			})
+		})
+	}
+}
 
 // A suite that passes under the stand-in means little unless it can fail there.
 func TestStandInCatchesBrokenRules(t *testing.T) {

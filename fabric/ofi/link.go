@@ -76,6 +76,17 @@ func (l *link) hasRoom(posted int) bool {
 		d.operations < d.provider.sendQueue/2 && d.slots.used-d.abandoned < d.cfg.Budget/2
 }
 
+// slot returns the memory for such an operation, or nil and has the link retried.
+func (l *link) slot(posted, size int) (s *slot, err error) {
+	if l.failure == nil && l.hasRoom(posted) {
+		s, err = l.d.slots.take(size)
+	}
+	if s == nil {
+		l.wait()
+	}
+	return s, err
+}
+
 // start posts an operation in s, or gives s back and has the link retried.
 func (l *link) start(posted *int, v verb, s *slot, n int, addr, key uint64) bool {
 	d := l.d

@@ -31,17 +31,18 @@ type profile struct {
 	domain   string // the device, or empty for the first
 	// basic asks for basic registration: virtual addresses and the provider's keys.
 	basic bool
-	// overIP says that a fabric address is an IP address and port of this host.
+	// overIP says that a fabric address is an IP address and port of this host, and
+	// that no memory is registered.
 	overIP bool
 	// waitFD says that the wait descriptor has been seen to tell of all work.
 	// That of sockets does not, and gni has none.
 	waitFD bool
 	// readAlign divides the address and the length of every read.
 	readAlign int
-	// emulated is the rights whose transfers the provider is not given, and why
-	// says so to a user who might expect otherwise.
-	emulated region.Access
-	why      string
+	// offloaded is the rights that the provider serves. why explains the lack of any
+	// to a user who might expect otherwise.
+	offloaded region.Access
+	why       string
 	// ownKeys declines the provider's keys, of which a stale one may match a new region.
 	ownKeys bool
 
@@ -51,14 +52,11 @@ type profile struct {
 	cookieSource string
 }
 
-// serves reports whether the provider is given any region.
-func (p *profile) serves() bool { return p.emulated != everyRight }
-
 // avoidCache follows the finding that libfabric caches registrations, which may then
 // outlive their region or its pages. gni has a cache of its own, which is turned off.
 func (p *profile) avoidCache() {
-	if p.serves() && !p.gni {
-		p.emulated, p.why = everyRight, "the peer's process serves RMA, since libfabric caches registrations; start the process with FI_MR_CACHE_MAX_COUNT=0"
+	if p.offloaded != 0 && !p.gni {
+		p.offloaded, p.why = 0, "the peer's process serves RMA, since libfabric caches registrations; start the process with FI_MR_CACHE_MAX_COUNT=0"
 	}
 }
 
@@ -74,7 +72,7 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 	}
 	// Software checks a key as an access begins, goes on after fi_close, and copies
 	// where a fault ends the process. So only devices, which pin pages, get regions.
-	p := &profile{provider: name, domain: cfg.Device, readAlign: 1, emulated: everyRight}
+	p := &profile{provider: name, domain: cfg.Device, readAlign: 1}
 	core, layer, _ := strings.Cut(strings.ToLower(name), ";")
 	if layer == "ofi_rxd" || core == "udp" {
 		return nil, transport.Faultf(transport.ErrUnsupported, "the provider %q is not supported: it has no congestion control, and crashes on atomics", name).
@@ -87,11 +85,11 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 	case "sockets":
 		p.overIP, p.domain = true, ""
 	case "cxi":
-		p.emulated, p.ownKeys = 0, true
+		p.offloaded, p.ownKeys = everyRight, true
 	case "verbs":
-		p.emulated = region.Atomic // rxm does those in software
+		p.offloaded = region.Read | region.Write // rxm does atomics in software
 	case "gni":
-		p.gni, p.basic, p.readAlign, p.emulated = true, true, gniReadAlign, 0
+		p.gni, p.basic, p.readAlign, p.offloaded = true, true, gniReadAlign, everyRight
 		known = []string{rdma.OptionAuthOnly, optionCookie, optionRegistration}
 		if err := p.findCookie(cfg.Options); err != nil {
 			return nil, err

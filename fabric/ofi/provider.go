@@ -44,7 +44,7 @@ type provider struct {
 func openProvider(p *profile, bind netip.Addr) (*provider, error) {
 	request := C.struct_xf_request{
 		provider: C.CString(p.provider), basic: C.bool(p.basic), wait_fd: C.bool(p.waitFD),
-		own_keys: C.bool(p.ownKeys), threads: C.bool(p.serves()),
+		own_keys: C.bool(p.ownKeys), registers: C.bool(!p.overIP),
 		gni: C.bool(p.gni), has_cookie: C.bool(p.hasCookie), cookie: C.uint32_t(p.cookie), cq_size: 2 * maxOperations,
 	}
 	defer C.free(unsafe.Pointer(request.provider))
@@ -122,7 +122,7 @@ type registration struct {
 func addressOf(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
 // register opens pinned memory to peers with the given rights, or with none to
-// this side's own operations. It needs no lock if the profile serves regions.
+// this side's own operations. It needs no lock.
 func (f *provider) register(start uintptr, size int, rights region.Access) (registration, error) {
 	var access C.uint64_t
 	if rights&(region.Read|region.Atomic) != 0 {
@@ -150,7 +150,12 @@ func (f *provider) register(start uintptr, size int, rights region.Access) (regi
 	return registration{m.mr, uintptr(m.desc), uint64(m.key)}, nil
 }
 
-func (r registration) close() error { return check(C.xf_deregister(r.mr)) }
+func (r registration) close() error {
+	if r.mr == nil {
+		return nil
+	}
+	return check(C.xf_deregister(r.mr))
+}
 
 // verb is a kind of operation.
 type verb C.enum_xf_verb

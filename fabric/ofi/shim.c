@@ -143,12 +143,13 @@ static int find(struct xf_endpoint *e, const struct xf_request *r)
 	hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
 	hints->fabric_attr->prov_name = strdup(r->provider);
 	hints->domain_attr->name = r->domain ? strdup(r->domain) : NULL;
-	hints->domain_attr->threading = r->threads ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = r->registers ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->mr_mode =
 		r->basic ? MR_BASIC
-			 : FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_ENDPOINT | (r->own_keys ? 0 : FI_MR_PROV_KEY);
+			 : (r->registers ? FI_MR_LOCAL : 0) | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_ENDPOINT |
+				   (r->own_keys ? 0 : FI_MR_PROV_KEY);
 	int err = lib.getinfo(lib.api, r->node, r->node ? "0" : NULL, r->node ? FI_SOURCE | FI_NUMERICHOST : 0, hints, &e->info);
 	lib.freeinfo(hints);
 	if (err) {

@@ -26,7 +26,7 @@ struct xf_request {
 	bool basic;         // ask for FI_MR_BASIC
 	bool wait_fd;       // try for a wait descriptor
 	bool own_keys;      // decline FI_MR_PROV_KEY
-	bool threads;       // regions are registered beside other calls
+	bool registers;     // memory is registered, beside other calls
 	bool gni;
 	bool has_cookie;
 	uint32_t cookie;

@@ -69,7 +69,7 @@ func (d *device) pollInterval() time.Duration {
 
 func (d *device) Due() mono.Time {
 	switch {
-	case d.hasTasks.Load() || len(d.dirty) > 0 || d.progressed && len(d.waiting) > 0:
+	case len(d.dirty) > 0 || d.progressed && len(d.waiting) > 0:
 		return d.now
 	case len(d.waiting) > 0 || len(d.unposted) > 0 && d.receiving == 0:
 		return d.now.Add(max(d.pollInterval(), retryInterval))

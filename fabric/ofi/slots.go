@@ -5,6 +5,7 @@ package ofi
 import (
 	"errors"
 	"math/bits"
+	"slices"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
@@ -43,7 +44,11 @@ type slot struct {
 
 // slots is a pool that grows by slabs and does not shrink.
 type slots struct {
-	provider  *provider
+	provider *provider // nil if it needs no registration
+	// later runs a slow call on the worker. It is nil if the pool may grow at once.
+	later     func(slow, then func())
+	growing   [slotClasses]bool
+	failed    [slotClasses]error // for the next take
 	free      [slotClasses][]*slot
 	byContext map[uintptr]*slot
 	slabs     []slab
@@ -51,19 +56,23 @@ type slots struct {
 }
 
 type slab struct {
+	mem   []byte
 	unmap func()
 	registration
 }
 
 func classOf(size int) int { return (bits.Len(uint(max(size-1, 0)/smallestSlot)) + 1) / 2 }
 
-// take returns a slot with room for size bytes and slotSlack more.
+// take returns a slot with room for size bytes and slotSlack more, or nil while the pool grows.
 func (p *slots) take(size int) (*slot, error) {
 	class := classOf(size)
+	if len(p.free[class]) == 0 && !p.growing[class] && p.failed[class] == nil {
+		p.grow(class)
+	}
 	if len(p.free[class]) == 0 {
-		if err := p.grow(class); err != nil {
-			return nil, err
-		}
+		err := p.failed[class]
+		p.failed[class] = nil
+		return nil, err
 	}
 	free := p.free[class]
 	s := free[len(free)-1]
@@ -78,25 +87,40 @@ func (p *slots) give(s *slot) {
 	p.free[s.class] = append(p.free[s.class], s)
 }
 
-func (p *slots) grow(class int) error {
+func (p *slots) grow(class int) {
 	size := smallestSlot << (2 * class)
 	stride, count := contextSize+size+slotSlack, min(slabSize/size, 256)
-	mem, unmap, err := rdma.Map(stride * count)
-	if err != nil {
-		return err
+	var made slab
+	var err error
+	slow := func() { made, err = p.newSlab(stride * count) }
+	add := func() {
+		if p.growing[class], p.failed[class] = false, err; err != nil {
+			return
+		}
+		p.slabs = append(p.slabs, made)
+		for mem := range slices.Chunk(made.mem, stride) {
+			s := &slot{context: addressOf(mem), data: mem[contextSize:], desc: made.desc, class: class}
+			p.byContext[s.context] = s
+			p.free[class] = append(p.free[class], s)
+		}
 	}
-	r, err := p.provider.register(addressOf(mem), len(mem), 0)
-	if err != nil {
-		unmap()
-		return err
+	if p.growing[class] = true; p.later != nil {
+		p.later(slow, add)
+	} else {
+		slow()
+		add()
 	}
-	p.slabs = append(p.slabs, slab{unmap, r})
-	for ; len(mem) > 0; mem = mem[stride:] {
-		s := &slot{context: addressOf(mem), data: mem[contextSize:stride:stride], desc: r.desc, class: class}
-		p.byContext[s.context] = s
-		p.free[class] = append(p.free[class], s)
+}
+
+// newSlab needs no lock.
+func (p *slots) newSlab(size int) (s slab, err error) {
+	if s.mem, s.unmap, err = rdma.Map(size); err != nil || p.provider == nil {
+		return s, err
 	}
-	return nil
+	if s.registration, err = p.provider.register(addressOf(s.mem), size, 0); err != nil {
+		s.unmap()
+	}
+	return s, err
 }
 
 // close follows provider.stop.

@@ -5,6 +5,7 @@ package ofi
 import (
 	"slices"
 
+	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
@@ -59,7 +60,8 @@ func parseHeader(b []byte) header {
 
 // stream is the state of a link's frames.
 type stream struct {
-	out         []byte // not yet in a packet; nil while there is nothing
+	out         []byte            // not yet in a packet; nil while there is nothing
+	buffer      *container.Buffer // holds out
 	next, acked uint16
 
 	awaits, told uint16
@@ -77,7 +79,8 @@ func (l *link) Send(head, body []byte) bool {
 		}
 	}
 	if l.out == nil {
-		l.out = l.d.takeBuffer()
+		l.buffer = container.NewBuffer(streamBuffer)
+		l.out, l.d.buffered = l.buffer.Bytes, l.d.buffered+streamBuffer
 	}
 	l.out = append(append(le.AppendUint16(l.out, uint16(size)), head...), body...)
 	l.touch()
@@ -121,20 +124,17 @@ func (l *link) flush() {
 
 func (l *link) releaseBuffer() {
 	if l.out != nil {
-		l.d.giveBuffer(l.out)
-		l.out = nil
+		l.buffer.Free()
+		l.out, l.buffer, l.d.buffered = nil, nil, l.d.buffered-streamBuffer
 	}
 }
 
 func (l *link) sendPacket(kind packetKind, payload []byte) bool {
-	if l.failure != nil || !l.hasRoom(l.packets) {
-		l.wait()
-		return false
-	}
-	s, err := l.d.slots.take(headerSize + len(payload))
+	s, err := l.slot(l.packets, headerSize+len(payload))
 	if err != nil {
 		l.failure = transport.Faultf(transport.ErrPeerLost, "no memory to send to %v from: %v", l.remote, err)
-		l.wait()
+	}
+	if s == nil {
 		return false
 	}
 	header{l.peerID, kind, l.next, l.awaits}.put(s.data)

@@ -21,13 +21,9 @@ const (
 )
 
 func (l *link) Post(t *rdma.Transfer) (bool, error) {
-	if l.failure != nil || !l.hasRoom(l.transfers) {
+	s, err := l.slot(l.transfers, max(len(t.Buf), atomicSize))
+	if s == nil {
 		l.wantsRoom = true
-		l.wait()
-		return false, nil
-	}
-	s, err := l.d.slots.take(max(len(t.Buf), atomicSize))
-	if err != nil {
 		return false, err
 	}
 	s.transfer = t
@@ -77,12 +73,19 @@ func (d *device) widen(addr uint64, n int) (skip, size int) {
 
 // Grant registers the region for this link alone. The endpoint is shared, so
 // closing that registration is the only way to shut one peer out.
-func (l *link) Grant(r *region.Region) (rdma.Grant, error) {
+func (l *link) Grant(r *region.Region, done func(rdma.Grant, error)) {
+	var g rdma.Grant
+	var err error
+	l.d.worker.Do(func() { g, err = l.register(r) }, func() { done(g, err) })
+}
+
+// register needs no lock.
+func (l *link) register(r *region.Region) (rdma.Grant, error) {
 	d, pin := l.d, new(runtime.Pinner)
 	pin.Pin(&r.Bytes[0])
 	start := addressOf(r.Bytes)
 	skip, size := d.widen(uint64(start), len(r.Bytes))
-	reg, err := d.provider.register(start-uintptr(skip), size, r.Access&^d.profile.emulated)
+	reg, err := d.provider.register(start-uintptr(skip), size, r.Access&d.profile.offloaded)
 	if err != nil {
 		pin.Unpin()
 		return rdma.Grant{}, err
@@ -94,7 +97,7 @@ func (l *link) Grant(r *region.Region) (rdma.Grant, error) {
 	return rdma.Grant{Key: key, Revoke: func() {
 		if err := reg.close(); err != nil {
 			d.drop("region_not_closed")
-			d.log.Error("the provider did not close a region to a peer", "peer", l.remote, "error", err)
+			d.cfg.Logger.Error("the provider did not close a region to a peer", "peer", l.remote, "error", err)
 		}
 		pin.Unpin()
 	}}, nil

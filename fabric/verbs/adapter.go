@@ -52,22 +52,49 @@ type completion struct {
 	link *link
 }
 
-// adapterOf returns the adapter of an RDMA device, which it opens on first use.
-func (d *device) adapterOf(context ibv.Context) (*adapter, error) {
+// withAdapter calls then with the adapter that id's route leads through. On first
+// use that is later, since the worker has to register its buffers.
+func (d *device) withAdapter(id ibv.ID, then func(*adapter, error)) {
+	context, _ := id.Context()
 	for _, a := range d.adapters {
 		if a.context == context {
-			return a, a.broken
+			then(a, a.broken)
+			return
 		}
 	}
-	a := &adapter{device: d, context: context, name: context.Name(), links: map[uint32]*link{}, inline: smallSize}
-	a.pins.temporary = map[span]*pin{}
-	if err := a.open(); err != nil {
+	if d.opening[context] = append(d.opening[context], then); len(d.opening[context]) > 1 {
+		return
+	}
+	var err error
+	a := d.newAdapter(context)
+	d.worker.Do(func() { err = a.open() }, func() {
+		waiting, err := d.opening[context], d.add(a, err)
+		delete(d.opening, context)
+		for _, then := range waiting {
+			then(a, err)
+		}
+	})
+}
+
+func (d *device) newAdapter(context ibv.Context) *adapter {
+	return &adapter{
+		device: d, context: context, name: context.Name(), links: map[uint32]*link{}, inline: smallSize,
+		pins: pinTable{temporary: map[span]*pin{}},
+	}
+}
+
+// add takes an adapter into use, or closes it if it has failed to open.
+func (d *device) add(a *adapter, err error) error {
+	if err == nil {
+		err = d.cfg.Poller.Add(a.cq.FD())
+	}
+	if err != nil {
 		a.close()
-		return nil, err
+		return err
 	}
 	d.adapters = append(d.adapters, a)
 	d.publishWorking()
-	return a, nil
+	return nil
 }
 
 func (d *device) publishWorking() {
@@ -84,6 +111,7 @@ func (d *device) share(n int) int {
 	return n / len(contexts)
 }
 
+// open needs no lock.
 func (a *adapter) open() (err error) {
 	if a.can, err = a.context.Query(); err != nil {
 		return explain("query "+a.name, err)
@@ -108,17 +136,17 @@ func (a *adapter) open() (err error) {
 	if err = a.receives.open(a.domain, receiveDepth); err != nil {
 		return err
 	}
-	if err = a.small.open(a.domain, smallSize, 128, min(budget, lockable)/8); err != nil {
+	if err = a.small.open(a, smallSize, 128, min(budget, lockable)/8); err != nil {
 		return err
 	}
-	if err = a.large.open(a.domain, largeSize, 8, min(budget/2, lockable/4)); err != nil {
+	if err = a.large.open(a, largeSize, 8, min(budget/2, lockable/4)); err != nil {
 		return err
 	}
 	// Somebody may be asleep already.
 	if err = a.cq.Arm(); err != nil {
 		return explain("ask "+a.name+" for completion events", err)
 	}
-	return a.device.cfg.Poller.Add(a.cq.FD())
+	return nil
 }
 
 // params are the most that this side can offer to a connection.

@@ -121,7 +121,7 @@ func (d *device) handle(e ibv.Event) {
 		return
 	}
 	if e.Kind == ibv.ConnectRequest {
-		d.answer(e)
+		d.withAdapter(e.ID, func(a *adapter, err error) { d.answer(e, a, err) })
 		return
 	}
 	if e.ID == d.listener && e.Kind == ibv.DeviceRemoval {
@@ -142,7 +142,14 @@ func (d *device) handle(e ibv.Event) {
 			err = explainRoute(l.remote, err)
 		}
 	case e.Kind == ibv.RouteResolved:
-		err = l.request()
+		d.withAdapter(l.id, func(a *adapter, err error) {
+			if err == nil && !l.closed {
+				err = l.request(a)
+			}
+			if err != nil {
+				l.fail(err)
+			}
+		})
 	case e.Kind == ibv.Established:
 		err = l.establish(e)
 	default:
@@ -164,8 +171,8 @@ func (l *link) redial(exponent uint8) error {
 	return l.resolve()
 }
 
-func (l *link) request() error {
-	if err := l.attach(); err != nil {
+func (l *link) request(a *adapter) error {
+	if err := l.attach(a); err != nil {
 		return err
 	}
 	params := l.adapter.params(l.exponent)
@@ -176,7 +183,8 @@ func (l *link) request() error {
 	return nil
 }
 
-func (d *device) answer(e ibv.Event) {
+// answer accepts or rejects a dialer. err is why a could not be had.
+func (d *device) answer(e ibv.Event, a *adapter, err error) {
 	l := &link{device: d, id: e.ID, remote: e.ID.Remote(), exponent: ackExponent(d.cfg.PeerTimeout)}
 	d.links[l.id] = l
 	refuse := func(reason byte) {
@@ -185,6 +193,9 @@ func (d *device) answer(e ibv.Event) {
 	}
 	theirVersion, features, exponent := parseGreeting(e.Private)
 	if theirVersion != version {
+		if theirVersion != 0 {
+			d.cfg.Logger.Warn("refused a peer of another version", "peer", l.remote, "theirs", theirVersion, "ours", version)
+		}
 		refuse(refusedVersion)
 		return
 	}
@@ -194,7 +205,10 @@ func (d *device) answer(e ibv.Event) {
 	}
 	copy(l.token[:], e.Private[min(len(e.Private), len(greeting(0, 0))):])
 	l.exponent = max(exponent, 1) // 0 would mean never
-	if err := l.attach(); err != nil {
+	if err == nil {
+		err = l.attach(a)
+	}
+	if err != nil {
 		d.cfg.Logger.Warn("refused a peer", "peer", l.remote, "cause", err)
 		refuse(refusedResources)
 		return
@@ -228,12 +242,7 @@ func (l *link) agree(features byte) {
 }
 
 // attach gives the link a queue pair on the device that its route leads through.
-func (l *link) attach() error {
-	context, _ := l.id.Context()
-	a, err := l.device.adapterOf(context)
-	if err != nil {
-		return err
-	}
+func (l *link) attach(a *adapter) (err error) {
 	if err := a.receives.start(a.domain); err != nil {
 		return explain("make a shared receive queue on "+a.name, err)
 	}

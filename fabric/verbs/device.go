@@ -13,6 +13,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 	"github.com/xfab-io/xfab/internal/mono"
+	"github.com/xfab-io/xfab/internal/region"
 )
 
 const (
@@ -23,6 +24,8 @@ const (
 	eventBatch = 8
 	// atOnce is a time that has passed.
 	atOnce mono.Time = 1
+
+	everyRight = region.Read | region.Write | region.Atomic
 )
 
 // device is the rdma.Device: one port, and every RDMA device that its links use.
@@ -41,8 +44,9 @@ type device struct {
 	probeListener ibv.ID
 	probes        map[ibv.ID]*link // a few for each silent link
 
-	adapters []*adapter                 // the first is the one behind addr
-	working  atomic.Pointer[[]*adapter] // those that have not failed, for Pin
+	adapters []*adapter                              // the first is the one behind addr
+	working  atomic.Pointer[[]*adapter]              // those that have not failed, for Pin
+	opening  map[ibv.Context][]func(*adapter, error) // who waits for an adapter
 	links    map[ibv.ID]*link
 	unsent   []*link // links with work for Flush
 	failing  []*link // links whose Failed is yet to be raised
@@ -60,7 +64,7 @@ func (d *device) Info() transport.Info {
 }
 
 func (d *device) Limits() rdma.Limits {
-	limits := rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20}
+	limits := rdma.Limits{MaxTransfer: 1 << 20, Window: 8 << 20, Offloaded: everyRight}
 	const softRoCE = 0xffffff // its vendor number
 	if d.adapters[0].can.Vendor == softRoCE {
 		// A hundred times slower than hardware, and far slower still in an emulator.
@@ -70,7 +74,6 @@ func (d *device) Limits() rdma.Limits {
 }
 
 func (d *device) Poll(now mono.Time) (busy bool) {
-	busy = d.worker.Poll()
 	for _, a := range d.adapters {
 		a.collect()
 		busy = a.dispatch() || busy
@@ -125,7 +128,7 @@ func (d *device) Arm() mono.Time {
 }
 
 func (d *device) Due() mono.Time {
-	if len(d.failing) > 0 || len(d.unsent) > 0 || d.worker.Ready() {
+	if len(d.failing) > 0 || len(d.unsent) > 0 {
 		return atOnce
 	}
 	for _, a := range d.adapters {
@@ -136,8 +139,7 @@ func (d *device) Due() mono.Time {
 	return mono.Never
 }
 
-func (d *device) Close() (err error) {
-	d.worker.Drain()
+func (d *device) Close() error {
 	for _, id := range []ibv.ID{d.listener, d.probeListener} {
 		if id != (ibv.ID{}) {
 			id.Close()
@@ -148,5 +150,5 @@ func (d *device) Close() (err error) {
 	}
 	d.events.Close()
 	d.adapters, d.unsent, d.failing = nil, nil, nil
-	return err
+	return nil
 }

@@ -5,10 +5,17 @@ package verbs
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/netip"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime/debug"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -39,8 +46,8 @@ func openEndpoint(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
 	var a *adapter
 	defer transport.Register(name, transport.Lookup(name))
 	transport.Register(name, func(cfg transport.Config) (transport.Transport, error) {
-		return rdma.Open(cfg, func(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
-			d, err := open(cfg, incoming)
+		return rdma.Open(cfg, func(cfg transport.Config, worker *rdma.Worker, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
+			d, err := open(cfg, worker, incoming)
 			if err == nil {
 				a = d.(*device).adapters[0]
 			}
@@ -66,6 +73,18 @@ func connect(t *testing.T, from, to *fabric.Endpoint) *fabric.Peer {
 	peer, err := from.Connect(t.Context(), to.Addr(), nil)
 	labtest.Must(t, err)
 	return peer
+}
+
+func awaitAll(t *testing.T, queue *fabric.Queue, left int) {
+	t.Helper()
+	for done := make([]fabric.Completion, 64); left > 0; {
+		n, err := queue.Wait(t.Context(), done)
+		labtest.Must(t, err)
+		for _, c := range done[:n] {
+			labtest.Must(t, c.Err)
+		}
+		left -= n
+	}
 }
 
 func noise(seed byte, n int) []byte {
@@ -163,16 +182,127 @@ func TestLinksShareScarceBuffers(t *testing.T) {
 	}
 	queue := client.NewQueue()
 	queue.Post(ops...)
-	for done, left := make([]fabric.Completion, 64), len(ops); left > 0; {
-		n, err := queue.Wait(t.Context(), done)
-		labtest.Must(t, err)
-		for _, c := range done[:n] {
-			labtest.Must(t, c.Err)
-		}
-		left -= n
-	}
+	awaitAll(t, queue, len(ops))
 	if !bytes.Equal(region.Bytes(), want) {
 		t.Error("the region differs from what was written")
+	}
+}
+
+// onRegister has hook called before each registration, which its error fails.
+func onRegister(t *testing.T, hook func() error) {
+	t.Cleanup(func() { register = (*ibv.Domain).Register })
+	register = func(d *ibv.Domain, mem []byte, access ibv.Access) (*ibv.Memory, error) {
+		if err := hook(); err != nil {
+			return nil, err
+		}
+		return d.Register(mem, access)
+	}
+}
+
+func TestSlowRegistrationHoldsUpOnlyItsOperation(t *testing.T) {
+	for name, ops := range map[string][]fabric.Op{
+		"a message":      {{Kind: fabric.OpSend, Buf: make([]byte, 2*largeSize)}},
+		"a local buffer": {{Kind: fabric.OpWrite, Buf: make([]byte, 2*largeSize)}},
+		"the pool":       slices.Repeat([]fabric.Op{{Kind: fabric.OpWrite, Buf: make([]byte, 2*smallSize)}}, bouncesInFlight),
+	} {
+		t.Run(name, func(t *testing.T) {
+			var armed atomic.Bool
+			begun, proceed := make(chan struct{}), make(chan struct{})
+			onRegister(t, func() error {
+				if armed.Swap(false) {
+					close(begun)
+					select {
+					case <-proceed:
+					case <-time.After(10 * time.Second):
+						t.Error("the endpoint waited for the registration")
+					}
+				}
+				return nil
+			})
+			server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+			region, err := server.Alloc(2*largeSize, rma.Write)
+			labtest.Must(t, err)
+			peer, other, queue := connect(t, client, server), connect(t, client, server), client.NewQueue()
+			labtest.Must(t, peer.Write(t.Context(), region.Key(), 0, []byte{1}))
+			server.NewQueue().Post(fabric.Op{Kind: fabric.OpRecv, Buf: make([]byte, 2*largeSize)})
+			for i := range ops {
+				ops[i].Peer, ops[i].Key = peer, region.Key()
+			}
+			armed.Store(true)
+			queue.Post(ops...)
+			<-begun
+			labtest.Must(t, other.Write(t.Context(), region.Key(), 0, []byte{1}))
+			close(proceed)
+			awaitAll(t, queue, len(ops))
+		})
+	}
+}
+
+func TestMessagePassesWhereMemoryCannotBeLocked(t *testing.T) {
+	for _, allowed := range []int32{0, 1} { // the sender's registration fails, or the receiver's
+		t.Run(fmt.Sprint(allowed), func(t *testing.T) {
+			var left atomic.Int32
+			left.Store(math.MaxInt32)
+			onRegister(t, func() error {
+				if left.Add(-1) < 0 {
+					return unix.ENOMEM
+				}
+				return nil
+			})
+			server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+			peer, queue := connect(t, client, server), client.NewQueue()
+			left.Store(allowed)
+			want, got := noise(1, 20*largeSize), make([]byte, 20*largeSize)
+			queue.Post(fabric.Op{Kind: fabric.OpSend, Peer: peer, Buf: want})
+			m, err := server.Recv(t.Context(), fabric.Match{}, got)
+			labtest.Must(t, err)
+			if awaitAll(t, queue, 1); !bytes.Equal(got, want) || !strings.Contains(m.From.Path().Why, "cannot lock") {
+				t.Errorf("the message differs, or the path is %+v", m.From.Path())
+			}
+		})
+	}
+}
+
+func TestMessageFromFaultingMemoryFailsAlone(t *testing.T) {
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+	peer, queue := connect(t, client, server), client.NewQueue()
+	empty, err := os.Create(filepath.Join(t.TempDir(), "empty"))
+	labtest.Must(t, err)
+	defer empty.Close()
+	mapped, err := unix.Mmap(int(empty.Fd()), 0, 4*largeSize, unix.PROT_READ, unix.MAP_SHARED)
+	labtest.Must(t, err)
+	defer func() { labtest.Must(t, unix.Munmap(mapped)) }()
+	server.NewQueue().Post(fabric.Op{Kind: fabric.OpRecv, Buf: make([]byte, len(mapped))})
+	for _, n := range []int{8, 4 * smallSize, len(mapped)} {
+		var done [1]fabric.Completion
+		queue.Post(fabric.Op{Kind: fabric.OpSend, Peer: peer, Sync: true, Buf: mapped[:n]})
+		_, err = queue.Wait(t.Context(), done[:])
+		labtest.Must(t, err)
+		wantFault(t, done[0].Err, fabric.ErrInvalid, "faulted")
+	}
+	queue.Post(fabric.Op{Kind: fabric.OpSend, Peer: peer, Sync: true})
+	awaitAll(t, queue, 1)
+}
+
+func TestSecondDeviceOpensWithItsFirstLink(t *testing.T) {
+	needDevice(t)
+	shell := func(script string) {
+		if out, err := exec.Command("sh", "-ec", script).CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+	}
+	shell("ip link add second up type dummy; ip address add 10.77.9.1/24 dev second; rdma link add rxe1 type rxe netdev second")
+	// Deleting the device would wait for this process, in which librdmacm keeps it open.
+	t.Cleanup(func() { shell("ip link set second down") })
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+	region, err := server.Alloc(8, rma.Write)
+	labtest.Must(t, err)
+	second := netip.AddrPortFrom(netip.MustParseAddr("10.77.9.1"), netip.MustParseAddrPort(server.Addr()).Port())
+	peer, err := client.Connect(t.Context(), second.String(), nil)
+	labtest.Must(t, err)
+	labtest.Must(t, peer.Write(t.Context(), region.Key(), 0, []byte{1}))
+	if device := peer.Path().Device; device != "rxe1" || region.Bytes()[0] != 1 {
+		t.Errorf("the device is %s, and the region %v", device, region.Bytes())
 	}
 }
 
@@ -223,7 +353,7 @@ func TestBufferMayLieBesidePointers(t *testing.T) {
 
 func TestRegionsServeAsLocalBuffers(t *testing.T) {
 	needDevice(t)
-	opened, err := open(transport.Config{Budget: 1 << 20, Poller: newPoller(t)}, nil)
+	opened, err := open(transport.Config{Budget: 1 << 20, Poller: newPoller(t)}, nil, nil)
 	labtest.Must(t, err)
 	d := opened.(*device)
 	defer d.Close()

@@ -39,7 +39,7 @@ func newPoller(t *testing.T) *poller.Set {
 func openEnd(t *testing.T, timeout time.Duration) *end {
 	needDevice(t)
 	e := new(end)
-	d, err := open(transport.Config{Budget: 1 << 20, PeerTimeout: timeout, Poller: newPoller(t)}, func(l rdma.Link) rdma.LinkEvents {
+	d, err := open(transport.Config{Budget: 1 << 20, PeerTimeout: timeout, Poller: newPoller(t)}, rdma.NewWorker(func() {}), func(l rdma.Link) rdma.LinkEvents {
 		e.l = l.(*link)
 		return e
 	})
@@ -105,8 +105,7 @@ func TestDeviceKeyIsUselessBeforeAGrant(t *testing.T) {
 		labtest.Must(t, err)
 		linkEnds(t, dialer, listener)
 		if granted {
-			_, err = listener.l.Grant(r)
-			labtest.Must(t, err)
+			listener.l.Grant(r, func(_ rdma.Grant, err error) { labtest.Must(t, err) })
 		}
 		p := r.Device.(regionPins)[0]
 		_, err = dialer.l.Post(&rdma.Transfer{Verb: transport.Write, Addr: p.start, Key: uint64(p.memory.RemoteKey), Buf: []byte{1}})

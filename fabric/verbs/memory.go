@@ -16,6 +16,9 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
+// register is ibv_reg_mr, which is slow and never called under the endpoint's lock. Tests replace it.
+var register = (*ibv.Domain).Register
+
 // span is a range of addresses, and whether the device may write there.
 type span struct {
 	start, end uint64
@@ -65,7 +68,7 @@ func (t *pinTable) find(s span) *pin {
 
 // pin registers mem, for use until release. It needs no lock.
 func (a *adapter) pin(mem []byte, access ibv.Access) (*pin, error) {
-	memory, err := a.domain.Register(mem, access)
+	memory, err := register(a.domain, mem, access)
 	if err != nil {
 		return nil, explainRegister(len(mem), err)
 	}
@@ -106,6 +109,9 @@ func (a *adapter) access(rights region.Access) (access ibv.Access) {
 }
 
 func (d *device) Pin(mem []byte, rights region.Access) (any, error) {
+	if len(mem) == 0 {
+		return nil, nil
+	}
 	var pins regionPins
 	for _, a := range *d.working.Load() {
 		p, err := a.pin(mem, a.access(rights))
@@ -122,8 +128,9 @@ func (d *device) Pin(mem []byte, rights region.Access) (any, error) {
 	return pins, nil
 }
 
-func (d *device) Unpin(pins any) {
-	for _, p := range pins.(regionPins) {
+func (d *device) Unpin(pinned any) {
+	pins, _ := pinned.(regionPins)
+	for _, p := range pins {
 		p.memory.Close()
 	}
 }
@@ -154,24 +161,36 @@ func (d *device) Detach(r *region.Region) {
 }
 
 // Grant gives every link of an adapter the same key, since Close shuts a peer out.
-func (l *link) Grant(r *region.Region) (rdma.Grant, error) {
+func (l *link) Grant(r *region.Region, done func(rdma.Grant, error)) {
+	a := l.adapter
 	if !l.granted {
-		if err := l.setAccess(l.adapter.access(region.Read|region.Write|region.Atomic) &^ ibv.LocalWrite); err != nil {
-			return rdma.Grant{}, err
+		if err := l.setAccess(a.access(everyRight) &^ ibv.LocalWrite); err != nil {
+			done(rdma.Grant{}, err)
+			return
 		}
 	}
-	pins := r.Device.(regionPins)
-	i := slices.IndexFunc(pins, func(p *pin) bool { return p.adapter == l.adapter })
-	if i < 0 { // the region is older than the first link through this adapter
-		p, err := l.adapter.pin(r.Bytes, l.adapter.access(r.Access))
+	pins, _ := r.Device.(regionPins)
+	if i := slices.IndexFunc(pins, func(p *pin) bool { return p.adapter == a }); i >= 0 {
+		done(pins[i].grant(), nil)
+		return
+	}
+	// It is a message's source, or older than the first link through this adapter.
+	var p *pin
+	var err error
+	a.device.worker.Do(func() { p, err = a.pin(r.Bytes, a.access(r.Access)) }, func() {
 		if err != nil {
-			return rdma.Grant{}, err
+			done(rdma.Grant{}, err)
+			return
 		}
-		l.adapter.pins.add(p)
-		i, pins = len(pins), append(pins, p)
-		r.Device = pins
-	}
-	return rdma.Grant{Key: rdma.Key{Base: pins[i].start, Value: uint64(pins[i].memory.RemoteKey)}}, nil
+		pins, _ := r.Device.(regionPins)
+		r.Device = append(pins, p)
+		a.pins.add(p)
+		done(p.grant(), nil)
+	})
+}
+
+func (p *pin) grant() rdma.Grant {
+	return rdma.Grant{Key: rdma.Key{Base: p.start, Value: uint64(p.memory.RemoteKey)}}
 }
 
 // lockLimit is how many bytes the process may register, or math.MaxInt.

@@ -32,7 +32,7 @@ type localAddress struct {
 	context ibv.Context
 }
 
-func open(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
+func open(cfg transport.Config, worker *rdma.Worker, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
 	if len(cfg.Options) > 0 {
 		return nil, transport.Faultf(transport.ErrInvalid, "the verbs back end has no option %q", slices.Min(slices.Collect(maps.Keys(cfg.Options))))
 	}
@@ -44,8 +44,10 @@ func open(cfg transport.Config, incoming func(rdma.Link) rdma.LinkEvents) (rdma.
 	if err != nil {
 		return nil, explainNoChannel(err)
 	}
-	d := &device{cfg: cfg, incoming: incoming, events: events, links: map[ibv.ID]*link{}, probes: map[ibv.ID]*link{}}
-	d.worker = rdma.NewWorker(cfg.Poller.Wake)
+	d := &device{
+		cfg: cfg, worker: worker, incoming: incoming, events: events,
+		links: map[ibv.ID]*link{}, probes: map[ibv.ID]*link{}, opening: map[ibv.Context][]func(*adapter, error){},
+	}
 	if err := d.start(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -89,8 +91,8 @@ func (d *device) start() (err error) {
 		}
 	}
 	// Other adapters open with their first link. This one shows now what is amiss.
-	_, err = d.adapterOf(home)
-	return err
+	a := d.newAdapter(home)
+	return d.add(a, a.open())
 }
 
 // findAddresses lists the usable addresses, the best first. Only the connection

@@ -38,7 +38,7 @@ func newBlock(domain *ibv.Domain, size int) (block, error) {
 	if err != nil {
 		return block{}, err
 	}
-	memory, err := domain.Register(bytes, ibv.LocalWrite)
+	memory, err := register(domain, bytes, ibv.LocalWrite)
 	if err != nil {
 		unmap()
 		return block{}, explainRegister(size, err)
@@ -59,33 +59,51 @@ func (b block) close() {
 
 // pool has buffers of one size. It starts with one block and grows on demand.
 type pool struct {
-	domain               *ibv.Domain
+	adapter              *adapter
+	growing              bool
 	bufferSize, perBlock int
 	size, limit          int // in bytes
 	blocks               []block
 	free                 []buffer
 }
 
-func (p *pool) open(domain *ibv.Domain, bufferSize, perBlock, limit int) error {
-	*p = pool{domain: domain, bufferSize: bufferSize, perBlock: perBlock, limit: limit}
-	return p.grow()
+func (p *pool) open(a *adapter, bufferSize, perBlock, limit int) error {
+	*p = pool{adapter: a, bufferSize: bufferSize, perBlock: perBlock, limit: limit}
+	b, err := newBlock(a.domain, perBlock*bufferSize)
+	if err == nil {
+		p.add(b)
+	}
+	return err
 }
 
-func (p *pool) grow() error {
-	b, err := newBlock(p.domain, p.perBlock*p.bufferSize)
-	if err != nil {
-		return err
+// grow has the worker make a block. If that fails, links wait for the buffers in use.
+func (p *pool) grow() {
+	a, size := p.adapter, p.perBlock*p.bufferSize
+	if p.growing || p.size+size > p.limit {
+		return
 	}
+	var b block
+	var err error
+	p.growing = true
+	a.device.worker.Do(func() { b, err = newBlock(a.domain, size) }, func() {
+		if p.growing = false; err == nil {
+			p.add(b)
+			a.wakeWaiters()
+		}
+	})
+}
+
+func (p *pool) add(b block) {
 	p.blocks, p.size = append(p.blocks, b), p.size+len(b.bytes)
 	for i := range p.perBlock {
 		p.free = append(p.free, b.cut(i, p.bufferSize))
 	}
-	return nil
 }
 
-// get fails while all buffers are in use and no more memory may be locked.
+// get fails while all buffers are in use.
 func (p *pool) get() (buffer, bool) {
-	if len(p.free) == 0 && (p.size+p.perBlock*p.bufferSize > p.limit || p.grow() != nil) {
+	if len(p.free) == 0 {
+		p.grow()
 		return buffer{}, false
 	}
 	b := p.free[len(p.free)-1]

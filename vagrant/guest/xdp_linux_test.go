@@ -81,7 +81,8 @@ func TestDelayAndReordering(t *testing.T) {
 	near.undo(t, "ip route delete 10.77.108.0/24")
 
 	far.start(t, "ip netns exec behind "+benchCommand+" --backend xdp --device back")
-	wantXDP(t, exercise(t, "", "xdp", "10.77.108.2"))
+	// Jitter has a keepalive repeated now and then, which would outweigh a shorter run.
+	wantXDP(t, measure(t, benchCommand+" --backend xdp 10.77.108.2 --test bw --size 64,20k --count 48 --window 4"))
 	for _, r := range measure(t, benchCommand+" --backend xdp 10.77.108.2 --test lat --op read --count 10") {
 		if r.P50 < delay {
 			t.Errorf("a read took %v µs, so it did not pass the delay", r.P50)

@@ -279,3 +279,54 @@ func TestAnswersThatAreNotReadStayBounded(t *testing.T) {
 		}, plain, lending)
 	}
 }
+
+func TestMessagePassesALongRead(t *testing.T) {
+	inEveryMode(t, func(w *world) {
+		a, b := w.open(Config{}), w.open(Config{})
+		p, back := w.connect(a, b)
+		_, key := w.share(b, longSize)
+		read := post(a, Request{Kind: Read, Peer: p, Key: key, Buf: make([]byte, longSize)})
+		recv := post(a, Request{Kind: Recv, Peer: p, Buf: make([]byte, MaxEager)})
+		w.run(b)
+		post(b, Request{Kind: Send, Peer: back, Buf: make([]byte, MaxEager)})
+		for recv.Pending() {
+			w.run(a)
+			w.run(b)
+		}
+		if !read.Pending() {
+			w.Fatalf("the message waited for the whole read")
+		}
+	}, plain)
+}
+
+// exceptAtomics is a device that leaves atomics to frames.
+type exceptAtomics struct {
+	transport.RMAConn
+	taken int
+}
+
+func (c *exceptAtomics) Post(op *transport.RMA) bool {
+	if op.Verb.Needs() == region.Atomic {
+		return false
+	}
+	c.taken++
+	return c.RMAConn.Post(op)
+}
+
+func TestDeviceDoesNotOvertakeACancelledFrame(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.open(Config{}), w.open(Config{})
+	p, _ := w.connect(a, b)
+	_, key := w.share(b, 8)
+	device := &exceptAtomics{RMAConn: p.offload}
+	p.offload = device
+	add := post(a, Request{Kind: FetchAdd, Peer: p, Key: key, Operand: 1})
+	a.Cancel(add, context.Canceled)
+	w.run(a)
+	w.finished(add, context.Canceled)
+	for taken := range 2 { // the first follows the frame, which is then answered
+		if w.do(Request{Kind: Write, Peer: p, Key: key, Buf: make([]byte, 8)}, nil); device.taken != taken {
+			t.Fatalf("the device has taken %d writes, want %d", device.taken, taken)
+		}
+	}
+}

@@ -24,11 +24,13 @@ type initiator struct {
 	free  []uint8
 	// unslotted are the accesses that wait for a slot.
 	unslotted container.List[transfer]
+	// inDoubt counts the slots whose access has ended here and may yet change the peer's memory.
+	inDoubt int
 }
 
 type slot struct {
-	op    *Op
-	taken bool
+	op             *Op
+	taken, inDoubt bool
 }
 
 func (in *initiator) slotsTaken() int { return len(in.slots) - len(in.free) }
@@ -45,26 +47,27 @@ func (in *initiator) slotAt(n uint64) *slot {
 func (p *Peer) startAccess(op *Op) {
 	p.engine.queued, op.rma.Alone = true, p.slotsTaken() == 0
 	op.transfer = transfer{op: op, length: len(op.rma.Buf)}
-	switch {
-	case p.offload != nil && p.offload.Post(&op.rma):
+	if p.offload != nil && p.inDoubt == 0 && p.offload.Post(&op.rma) {
 		op.transfer.place = inTransport
-	case p.slotsTaken() == maxSlots:
-		op.transfer.place = awaitingSlot
-		p.unslotted.Push(&op.transfer.link, &op.transfer)
-	default:
+	} else {
 		p.request(op)
 	}
 }
 
-// request gives op a slot and sends its frame.
+// request gives op a slot and sends its frame, or has it wait for one.
 func (p *Peer) request(op *Op) {
 	t, r := &op.transfer, &op.rma
+	if p.slotsTaken() == maxSlots {
+		t.place = awaitingSlot
+		p.unslotted.Push(&t.link, t)
+		return
+	}
 	if last := len(p.free) - 1; last >= 0 {
 		t.slot, p.free = p.free[last], p.free[:last]
 	} else {
 		t.slot, p.slots = uint8(len(p.slots)), append(p.slots, slot{})
 	}
-	p.slots[t.slot], t.place = slot{op, true}, inSlot
+	p.slots[t.slot], t.place = slot{op: op, taken: true}, inSlot
 	f := frame{kind: frameRead, slot: uint64(t.slot), number: uint64(t.length), ref: r.Ref, offset: r.Offset}
 	switch r.Verb {
 	case transport.Read:
@@ -117,6 +120,9 @@ func (p *Peer) onDone(f *frame) {
 	}
 	if op != nil {
 		p.stopTransfer(&op.transfer) // before its slot is another's
+	}
+	if s.inDoubt {
+		p.inDoubt--
 	}
 	*s, p.free = slot{}, append(p.free, uint8(f.slot))
 	if next := p.unslotted.First(); next != nil {
@@ -189,7 +195,10 @@ func (p *Peer) abandon(op *Op, err error) {
 		return
 	}
 	if r.Err = err; t.place == inSlot {
-		p.slots[t.slot].op = nil
+		if p.slots[t.slot].op = nil; r.Verb != transport.Read {
+			p.slots[t.slot].inDoubt = true
+			p.inDoubt++
+		}
 		r.InDoubt = t.moved > 0 || r.Verb.Needs() == region.Atomic
 		if t.length > 0 && p.state == open {
 			p.queueFrame(&frame{kind: frameCancel, slot: uint64(t.slot)})

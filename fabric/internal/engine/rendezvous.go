@@ -79,6 +79,11 @@ func (p *Peer) fetch(op *Op, m *message) {
 
 func (p *Peer) fetched(op *Op) {
 	s, m, err := p.service, op.fetching, op.rma.Err
+	if errors.Is(err, transport.ErrLimit) && op.cancelled == nil && !op.yielding && p.state == open {
+		p.engine.queued = true
+		p.request(op) // A device could not pin a buffer, which frames do not need.
+		return
+	}
 	yielded := op.yielding && op.cancelled == nil
 	op.queueLink.Remove()
 	op.fetching, m.fetching, op.yielding, op.rma.Buf = nil, false, false, nil

@@ -197,6 +197,18 @@ static int mr_enable(struct fid *fid, int command, void *arg)
 	return 0;
 }
 
+// hold makes one registration slow: it removes the file $STRICT_HOLD, and waits for that to be back.
+static void hold(void)
+{
+	const char *path = getenv("STRICT_HOLD");
+	if (!path || unlink(path))
+		return;
+	for (int ms = 0; unlink(path); ms++) {
+		RULE(ms < 20000, "the test goes on during a registration");
+		usleep(1000);
+	}
+}
+
 static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
 		  struct fid_mr **mr, void *context)
 {
@@ -205,6 +217,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 	RULE(buf && len && access && !offset && !flags, "a registration has memory and rights, and no offset or flags");
 	RULE(!w->lazy, "lazy deregistration is off");
 	RULE(w->is->mr_mode & FI_MR_PROV_KEY || key <= UINT32_MAX, "a chosen key has 32 bits");
+	hold();
 	struct memory *m = calloc(1, sizeof *m);
 	int err = fi_mr_reg(w->real_domain, buf, len, access, 0, key, 0, &m->real, NULL);
 	if (err) {

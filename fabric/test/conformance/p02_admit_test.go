@@ -158,10 +158,9 @@ func TestP02NoAccessBeforeAdmitHasAccepted(t *testing.T) {
 			}
 		}
 
-		hardware := transport.Lookup(strings.Split(s.Config.Backend, ":")[0]) != nil
 		direct := s.Config.Backend == "xdp" && s.Config.Secret == nil
 		for verb := transport.Write; verb <= transport.CompareSwap; verb++ {
-			if hardware || direct && verb != transport.Write {
+			if deviceServes(s.Config.Backend, verb.Needs()) || direct && verb != transport.Write {
 				attempt := dial([]byte("eager"), nil)
 				d.refused(s, verb, ref)
 				attempt.Cancel(context.Canceled)

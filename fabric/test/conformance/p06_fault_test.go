@@ -11,6 +11,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
+	"github.com/xfab-io/xfab/internal/region"
 	"github.com/xfab-io/xfab/rma"
 )
 
@@ -51,9 +52,14 @@ func (b breakage) broken(s *side) []byte {
 	return mem
 }
 
+// deviceServes tells whether the back end gives an access that needs this right to a device.
+func deviceServes(backend string, need region.Access) bool {
+	return backend == "verbs" || backend == "gni" || backend == "ofi:cxi" || strings.HasPrefix(backend, "ofi:verbs") && need != region.Atomic
+}
+
 // skipOnHardware leaves out a device that pins pages, and so goes on serving them.
 func skipOnHardware(t *testing.T) {
-	if b := chosen.Backend; b == "verbs" || b == "gni" || b == "ofi:cxi" || strings.HasPrefix(b, "ofi:verbs") {
+	if deviceServes(chosen.Backend, region.Write) {
 		t.Skip("whether memory faults depends on what the device pins")
 	}
 }

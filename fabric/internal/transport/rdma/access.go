@@ -3,6 +3,8 @@ package rdma
 import (
 	"cmp"
 	"context"
+	"errors"
+	"sync"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -17,10 +19,14 @@ type access struct {
 	sent      int // bytes handed to the device
 	transfers int // in flight
 
-	index uint64 // in endpoint.accesses
-	list  *accessList
-	link  container.Link[access]
+	list *accessList
+	link container.Link[access]
 }
+
+var (
+	accessPool   = sync.Pool{New: func() any { return new(access) }}
+	transferPool = sync.Pool{New: func() any { return new(Transfer) }}
+)
 
 // size is the number of bytes that op touches at the peer.
 func size(op *transport.RMA) int {
@@ -35,13 +41,21 @@ func (t *Transfer) size() int { return cmp.Or(len(t.Buf), region.WordSize) }
 // weight is what t takes of the window.
 func (t *Transfer) weight() int { return max(len(t.Buf), region.WordSize) }
 
+// Post leaves to the engine's frames what the peer's device does not serve, and a
+// short message, which is not worth a registration and the exchange of a key.
 func (c *conn) Post(op *transport.RMA) bool {
-	c.post(op)
+	if c.offloaded&op.Verb.Needs() == 0 || op.Once && len(op.Buf) <= transport.MaxFrame {
+		return false
+	}
+	a := accessPool.Get().(*access)
+	a.op, c.e.accesses[op] = op, a
+	op.Result, op.Err, op.InDoubt = 0, nil, false
+	c.start(a)
 	return true
 }
 
-func (c *conn) post(op *transport.RMA) {
-	a := c.e.newAccess(op)
+func (c *conn) start(a *access) {
+	op := a.op
 	if c.state != open {
 		c.stop(a, c.stoppedBy())
 		return
@@ -84,9 +98,9 @@ func (c *conn) pump() {
 			c.stop(a, transport.VerdictError(region.BadKey))
 			continue
 		}
-		t, ok, err := c.postNext(a)
-		if err != nil || !ok {
-			c.e.recycleTransfer(t)
+		t := a.nextTransfer(c.e.limits.MaxTransfer)
+		if ok, err := c.link.Post(t); err != nil || !ok {
+			t.free()
 			if err == nil {
 				return
 			}
@@ -104,18 +118,6 @@ func (c *conn) pump() {
 	}
 }
 
-// postNext posts the next piece of a.
-func (c *conn) postNext(a *access) (t *Transfer, ok bool, err error) {
-	if a.key.emulated&a.op.Verb.Needs() != 0 {
-		t = c.e.nextTransfer(a, maxEmulated)
-		ok, err = c.request(t)
-	} else {
-		t = c.e.nextTransfer(a, c.e.limits.MaxTransfer)
-		ok, err = c.link.Post(t)
-	}
-	return t, ok, err
-}
-
 func (l *linkEvents) Done(t *Transfer) {
 	c, a := (*conn)(l), t.of
 	c.inFlight -= t.weight()
@@ -124,7 +126,7 @@ func (l *linkEvents) Done(t *Transfer) {
 	if t.Err != nil && a.op.Err == nil {
 		c.stop(a, t.Err)
 	}
-	c.e.recycleTransfer(t)
+	t.free()
 	a.key.transfers--
 	if a.transfers--; a.transfers == 0 && a.list == &c.posted {
 		c.finish(a)
@@ -138,10 +140,7 @@ func (l *linkEvents) Done(t *Transfer) {
 // Cancel stops what has not been posted. A transfer cannot be taken back, so an
 // access that is posted whole runs to its end.
 func (c *conn) Cancel(op *transport.RMA) {
-	if op.Scratch >= uint64(len(c.e.accesses)) {
-		return
-	}
-	if a := c.e.accesses[op.Scratch]; a.op == op && a.list != &c.posted && a.list != &c.finished {
+	if a := c.e.accesses[op]; a != nil && a.list != &c.posted && a.list != &c.finished {
 		c.stop(a, context.Canceled)
 	}
 }
@@ -157,6 +156,11 @@ func (c *conn) stop(a *access, err error) {
 }
 
 func (c *conn) finish(a *access) {
+	if a.op.Once {
+		if c.limited = nil; errors.Is(a.op.Err, transport.ErrLimit) {
+			c.limited = a.op.Err
+		}
+	}
 	a.moveTo(&c.finished)
 	c.schedule()
 	if k := a.key; k != nil {
@@ -189,37 +193,19 @@ func (c *conn) abandonAccesses(err error) {
 	c.keys, c.inFlight = nil, 0
 }
 
-func (e *endpoint) newAccess(op *transport.RMA) *access {
-	var a *access
-	if n := len(e.spareAccesses); n > 0 {
-		a, e.spareAccesses = e.spareAccesses[n-1], e.spareAccesses[:n-1]
-	} else {
-		a = &access{index: uint64(len(e.accesses))}
-		e.accesses = append(e.accesses, a)
-	}
-	a.op, op.Scratch = op, a.index
-	op.Result, op.Err, op.InDoubt = 0, nil, false
-	return a
-}
-
 // recycle frees a finished access and returns its operation.
 func (e *endpoint) recycle(a *access) *transport.RMA {
 	op := a.op
 	a.link.Remove()
-	*a = access{index: a.index}
-	e.spareAccesses = append(e.spareAccesses, a)
+	delete(e.accesses, op)
+	*a = access{}
+	accessPool.Put(a)
 	return op
 }
 
 // nextTransfer returns the next piece of a, which has at most limit bytes.
-func (e *endpoint) nextTransfer(a *access, limit int) *Transfer {
-	var t *Transfer
-	if n := len(e.spareTransfers); n > 0 {
-		t, e.spareTransfers = e.spareTransfers[n-1], e.spareTransfers[:n-1]
-	} else {
-		t = new(Transfer)
-	}
-	op := a.op
+func (a *access) nextTransfer(limit int) *Transfer {
+	t, op := transferPool.Get().(*Transfer), a.op
 	t.of, t.Verb = a, op.Verb
 	t.Addr, t.Key = a.key.Base+op.Offset+uint64(a.sent), a.key.Value
 	if op.Verb.Needs() == region.Atomic {
@@ -230,9 +216,9 @@ func (e *endpoint) nextTransfer(a *access, limit int) *Transfer {
 	return t
 }
 
-func (e *endpoint) recycleTransfer(t *Transfer) {
+func (t *Transfer) free() {
 	*t = Transfer{}
-	e.spareTransfers = append(e.spareTransfers, t)
+	transferPool.Put(t)
 }
 
 type accessList = container.List[access]

@@ -41,7 +41,7 @@ func splitAndShare(t *testing.T, seed uint64) {
 			t.Fatalf("%+v", op)
 		}
 	}
-	if !bytes.Equal(r.Bytes[11:1061], data) || !bytes.Equal(back, data) || (b.links[0].granted == 1) != (a.net.limits.Emulated != everyRight) {
+	if !bytes.Equal(r.Bytes[11:1061], data) || !bytes.Equal(back, data) || b.links[0].granted != 1 {
 		t.Fatalf("wrong bytes, or %d grants", b.links[0].granted)
 	}
 }
@@ -107,8 +107,8 @@ func TestAHolderThatKeepsTheKeyIsCutOff(t *testing.T) {
 
 func TestAKeyUsedOnceIsBackBeforeTheNextMessage(t *testing.T) {
 	a, b, ab, ba := pair(t, 1)
-	r := b.share(300, everyRight)
-	a.do(ab, transport.RMA{Verb: transport.Read, Ref: r.Ref, Buf: make([]byte, 300), Once: true})
+	r := b.share(transport.MaxFrame+1, everyRight)
+	a.do(ab, transport.RMA{Verb: transport.Read, Ref: r.Ref, Buf: make([]byte, len(r.Bytes)), Once: true})
 	ab.Send([]byte("done"), nil)
 	a.net.until("the message", func() bool { return len(ba.messages) == 1 })
 	a.stopped = true
@@ -118,43 +118,24 @@ func TestAKeyUsedOnceIsBackBeforeTheNextMessage(t *testing.T) {
 	}
 }
 
-func TestRequestBeyondItsGrantTouchesNothing(t *testing.T) {
-	for _, f := range []frame{
-		{verb: transport.Write, body: []byte{1}},
-		{verb: transport.Read, offset: 1, operand: 16},
-		{verb: transport.FetchAdd, offset: 4, operand: 1},
-		{verb: 9},
-	} {
-		a, b, ab, ba := pair(t, 8)
-		r := b.share(16, region.Read|region.Atomic)
-		a.do(ab, transport.RMA{Verb: transport.FetchAdd, Ref: r.Ref})
-		f.kind, f.ref = kindRequest, r.Ref
-		a.links[0].Send(f.append(nil), nil)
-		a.net.until("ended", func() bool { return ba.ended })
-		if wantError(t, ba.why, transport.ErrPeerLost, "not granted"); slices.Max(r.Bytes) != 0 {
-			t.Errorf("%+v changed the region", f)
-		}
+func TestPostTakesWhatThePeersDeviceServes(t *testing.T) {
+	n := newNetwork(t, 1)
+	a, b := n.open(nil), n.open(nil)
+	b.e.limits.Offloaded = region.Read | region.Write
+	ab, ba := a.dial(b).Conn.(*conn), b.accepted[0].Conn.(*conn)
+	takes := func(c *conn, op transport.RMA) bool { return c.Post(&op) }
+	if takes(ab, transport.RMA{Verb: transport.FetchAdd}) || takes(ab, transport.RMA{Verb: transport.Read, Buf: []byte{0}, Once: true}) {
+		t.Error("an atomic that the peer's process serves, or a short message, was taken")
+	}
+	if !takes(ba, transport.RMA{Verb: transport.FetchAdd}) || !takes(ab, transport.RMA{Verb: transport.Write}) {
+		t.Error("an access that the peer's device serves was not taken")
 	}
 }
 
-func TestEachPinIsUndoneOnce(t *testing.T) {
+func TestRegisterPinsNothing(t *testing.T) {
 	d := newNetwork(t, 1).open(nil)
-	pin := func() any {
-		p, err := d.e.Pin(make([]byte, 8), everyRight)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return p
-	}
-	registered, dropped, late := pin(), pin(), pin()
-	err := d.e.Register(&region.Region{Bytes: make([]byte, 8), Device: registered})
-	d.e.Unpin(registered)
-	if d.e.Unpin(dropped); err != nil || d.pinned != 2 {
-		t.Fatalf("%d pins, want 2; %v", d.pinned, err)
-	}
-	err = d.e.Close()
-	if d.e.Unpin(late); pin() != nil || err != nil || d.pinned != 0 {
-		t.Fatalf("%d pins after Close; %v", d.pinned, err)
+	if err := d.e.Register(&region.Region{Bytes: make([]byte, 8), Access: region.Read}); err != nil || d.pinned > 0 {
+		t.Fatalf("%d pins; %v", d.pinned, err)
 	}
 }
 
@@ -169,6 +150,7 @@ func (d slowDevice) Unpin(any) { <-d.proceed }
 func TestSlowDeregistrationHoldsUpOnlyItsRegion(t *testing.T) {
 	a, b, ab, _ := pair(t, 1)
 	closed, other := b.share(8, everyRight), b.share(8, everyRight)
+	closed.Device = b
 	slow := slowDevice{b.e.Device, make(chan struct{})}
 	b.e.Device, b.e.worker = slow, NewWorker(func() {})
 	if b.withdraw(closed) || a.do(ab, transport.RMA{Verb: transport.FetchAdd, Ref: other.Ref}).Err != nil || len(b.released) > 0 {
@@ -199,6 +181,15 @@ func TestCancel(t *testing.T) {
 	}
 }
 
+func pinned(regions []*region.Region) (n int) {
+	for _, r := range regions {
+		if r.Device != nil {
+			n++
+		}
+	}
+	return n
+}
+
 // Whatever crosses whatever, every operation ends once, the fake device sees no
 // bad access, and all memory is released.
 func TestRandomUse(t *testing.T) {
@@ -211,9 +202,12 @@ func TestRandomUse(t *testing.T) {
 		for range 200 {
 			switch i, dice := random.IntN(2), random.IntN(10); {
 			case dice < 3:
-				op := &transport.RMA{Verb: transport.Verb(1 + random.IntN(4)), Ref: regions[i].Ref, Buf: make([]byte, random.IntN(520)), Once: dice == 0}
+				op := &transport.RMA{Verb: transport.Verb(1 + random.IntN(4)), Ref: regions[i].Ref, Buf: make([]byte, random.IntN(520))}
 				ops = append(ops, op)
 				ab.Post(op)
+				if k := ab.Conn.(*conn).keys[op.Ref]; dice == 0 && k != nil {
+					k.once = true // Post takes that only of long reads
+				}
 			case dice == 3 && len(ops) > 0:
 				ab.Cancel(ops[random.IntN(len(ops))])
 			case dice == 4:
@@ -233,7 +227,7 @@ func TestRandomUse(t *testing.T) {
 		b.stopped = false
 		a.net.until("both ended", func() bool { return ba.ended })
 		a.net.run(3 * time.Millisecond) // for the worker
-		if len(ab.completed) != len(ops) || len(b.released) != waits || b.pinned != 2 || len(b.links[0].grants) > 0 {
+		if len(ab.completed) != len(ops) || len(b.released) != waits || b.pinned != pinned(regions) || len(b.links[0].grants) > 0 {
 			t.Fatalf("seed %d: %d of %d completed, %d of %d released", seed, len(ab.completed), len(ops), len(b.released), waits)
 		}
 		if err := b.e.Close(); err != nil || b.pinned > 0 {

@@ -37,18 +37,19 @@ type conn struct {
 	timers
 	moved mono.Time // when a transfer last ended, which takes only the peer's device
 
-	transcript []byte   // Hello and Challenge, which the proofs cover
-	backlog    [][]byte // control frames; messages wait behind them
-	wantsRoom  bool     // Send has returned false
-	turn       int      // which kind of frame gets new room first
+	transcript  []byte   // Hello and Challenge, which the proofs cover
+	backlog     [][]byte // control frames; messages wait behind them
+	wantsRoom   bool     // Send has returned false
+	framesFirst bool     // before transfers, at the last Writable
 
 	// Our accesses to the peer's memory.
-	keys     map[region.Ref]*remoteKey
-	ready    accessList // have their key and more to post
-	posted   accessList // wait only for transfers
-	finished accessList // wait for their Completed event
-	inFlight int        // bytes
-	emulation
+	keys      map[region.Ref]*remoteKey
+	ready     accessList    // have their key and more to post
+	posted    accessList    // wait only for transfers
+	finished  accessList    // wait for their Completed event
+	inFlight  int           // bytes
+	offloaded region.Access // the rights that the peer's device serves
+	limited   error         // why the device could not fetch the last long message
 
 	// The peer's to ours.
 	admitted bool
@@ -56,7 +57,7 @@ type conn struct {
 	holding  int                      // grants, counting those that the device has yet to revoke
 	recalled map[region.Ref]mono.Time // by when each must be back
 
-	closed, acked bool // our Close frame was sent, and onAnswer
+	closed, acked bool // our Close frame was sent, and answered
 	peerClosed    bool
 	owesAck       bool
 
@@ -121,10 +122,6 @@ func (c *conn) dispatch(f *frame) {
 		c.control(&frame{kind: kindKeepaliveAck})
 	case kindKeepaliveAck:
 		c.asked = mono.Never
-	case kindRequest:
-		c.onRequest(f)
-	case kindReply:
-		c.onReply(f)
 	case kindAsk:
 		c.onAsk(f.ref)
 	case kindGrant, kindDeny:
@@ -150,12 +147,12 @@ func (l *linkEvents) Writable() {
 		c.backlog[0] = nil
 		c.backlog = c.backlog[1:]
 	}
-	// They take turns to be first, or a flood of one would stop the others.
-	senders := [...]func(*conn){(*conn).sendReplies, (*conn).pump, (*conn).raiseWritable}
-	c.turn = (c.turn + 1) % len(senders)
-	for i := range senders {
-		senders[(c.turn+i)%len(senders)](c)
+	// They take turns to be first, or a flood of one would stop the other.
+	if c.framesFirst = !c.framesFirst; c.framesFirst {
+		c.raiseWritable()
 	}
+	c.pump()
+	c.raiseWritable()
 }
 
 func (c *conn) raiseWritable() {
@@ -233,12 +230,12 @@ func (c *conn) cut(why error) {
 	if c.state == ended {
 		return
 	}
-	c.state, c.why, c.backlog, c.emulation = ended, why, nil, emulation{}
+	c.state, c.why, c.backlog = ended, why, nil
 	c.link.Close()
 	delete(c.e.conns, c)
 	c.abandonAccesses(c.stoppedBy())
 	for _, g := range c.grants {
-		if g.sent { // the others are with the worker, and sendGrant revokes them
+		if g.sent { // the others are with the worker, and grant.send revokes them
 			c.revoke(g)
 		}
 	}
@@ -278,5 +275,8 @@ func (c *conn) raiseEvents() {
 func (c *conn) Info() transport.ConnInfo {
 	info := c.link.Info()
 	info.Silence = c.e.clock().Sub(max(c.heard, c.moved))
+	if c.limited != nil {
+		info.Why = "long messages are copied by the processes: " + c.limited.Error()
+	}
 	return info
 }

@@ -11,7 +11,7 @@
 //     back, or has been cut off for not doing so within PeerTimeout.
 //
 // That guards against mistakes, not against hostile peers. What a device would do
-// in software, where it cannot be stopped half way, is emulated in frames. The
+// in software, where it cannot be stopped half way, is left to the engine's frames. The
 // package also proves the Secret, notices a silent peer and closes links in order.
 //
 // All runs under the endpoint's lock, unless its comment says otherwise.
@@ -34,7 +34,8 @@ const MaxFrame = transport.MaxFrame + 1
 // The device passes each link that a peer makes to incoming, from inside Poll
 // and before its first frame. A nil result means that there is no room, and the
 // device refuses the link. If incoming itself is nil, dialers get ErrRefused.
-type Opener func(cfg transport.Config, incoming func(Link) LinkEvents) (Device, error)
+// Its slow calls go to worker, which the caller polls, and drains before Close.
+type Opener func(cfg transport.Config, worker *Worker, incoming func(Link) LinkEvents) (Device, error)
 
 // Device is one open device. Methods without a comment are those of transport.Transport.
 type Device interface {
@@ -54,12 +55,10 @@ type Device interface {
 	Arm() mono.Time
 	Due() mono.Time
 
-	// Pin registers memory, never empty, with the device. It returns nil if there
-	// is nothing to do. Pin and Unpin run without the lock, beside any call but Close.
-	Pin(mem []byte, rights region.Access) (any, error)
-	Unpin(any)
-	// Attach is told of a region whose Device field is a result of Pin. The device
-	// may change that field until Detach, which leaves there what Unpin is to get.
+	// Pin may return nil, and leave the registration to Link.Grant.
+	transport.Pinner
+	// Attach is told of a region whose Device field is from Pin. The device may change
+	// that field, also if it was nil, until Detach leaves there what Unpin is to get.
 	Attach(*region.Region)
 	// Detach undoes Attach. No link has a grant of the region any more.
 	Detach(*region.Region)
@@ -75,10 +74,8 @@ type Limits struct {
 	MaxTransfer int
 	// Window is the number of bytes in flight at which no more is posted.
 	Window int
-	// Emulated is the rights whose transfers the device must not be given.
-	Emulated region.Access
-	// SlowGrants has Link.Grant called without the lock, even after the link's Close.
-	SlowGrants bool
+	// Offloaded is the rights that the device serves. The engine serves the others.
+	Offloaded region.Access
 }
 
 // Link is a device's connection to one peer.
@@ -92,9 +89,10 @@ type Link interface {
 	// cannot be pinned, fails t alone, which had no effect.
 	Post(t *Transfer) (bool, error)
 
-	// Grant opens a region to this link's peer, for the rights that are not emulated.
+	// Grant opens a region to this link's peer, for the rights that are offloaded. It calls
+	// done at once or from the Worker, and then also after the link's Close.
 	// A device whose Close shuts the peer out may give every link the same key.
-	Grant(*region.Region) (Grant, error)
+	Grant(r *region.Region, done func(Grant, error))
 	// Probe asks after a silent peer, if there is a way that does not wait behind
 	// the link's own retransmissions. Alive may follow, on both sides.
 	Probe()

@@ -22,7 +22,6 @@ type endpoint struct {
 	limits Limits
 	clock  func() mono.Time
 	worker *Worker
-	pins   pins
 
 	now       mono.Time // of the last Poll
 	nextSweep mono.Time
@@ -33,10 +32,8 @@ type endpoint struct {
 	scheduled []*conn
 	released  []*region.Region
 
-	accesses       []*access // by RMA.Scratch
-	spareAccesses  []*access
-	spareTransfers []*Transfer
-	scratch        []byte // for one frame
+	accesses map[*transport.RMA]*access
+	scratch  []byte // for one frame
 }
 
 // Open opens a device and returns it as a back end.
@@ -50,8 +47,8 @@ func Open(cfg transport.Config, open Opener) (transport.Transport, error) {
 			Try("set the option %s=true to accept that, or leave the Secret out", OptionAuthOnly)
 	}
 	e := &endpoint{
-		cfg: cfg, clock: mono.Now, nextSweep: mono.Never,
-		conns: map[*conn]struct{}{}, holders: map[*region.Region]*holders{},
+		cfg: cfg, clock: mono.Now, nextSweep: mono.Never, worker: NewWorker(cfg.Poller.Wake),
+		conns: map[*conn]struct{}{}, holders: map[*region.Region]*holders{}, accesses: map[*transport.RMA]*access{},
 	}
 	cfg.Secret = nil
 	cfg.Options = maps.Clone(cfg.Options)
@@ -60,10 +57,10 @@ func Open(cfg transport.Config, open Opener) (transport.Transport, error) {
 	if cfg.Accept != nil {
 		incoming = e.incoming
 	}
-	if e.Device, err = open(cfg, incoming); err != nil {
+	if e.Device, err = open(cfg, e.worker, incoming); err != nil {
 		return nil, err
 	}
-	e.limits, e.worker = e.Limits(), NewWorker(cfg.Poller.Wake)
+	e.limits = e.Limits()
 	return e, nil
 }
 
@@ -114,8 +111,8 @@ func (e *endpoint) add(c *conn) {
 
 func (e *endpoint) Poll() (bool, mono.Time) {
 	e.now = e.clock()
-	busy := e.worker.Poll()
-	busy = e.Device.Poll(e.now) || busy
+	busy := e.Device.Poll(e.now)
+	busy = e.worker.Poll() || busy
 	if e.now >= e.nextSweep {
 		e.sweep()
 	}
@@ -154,7 +151,7 @@ func (e *endpoint) due() mono.Time {
 }
 
 func (e *endpoint) Close() error {
-	e.closePins()
+	e.cfg.MaxConns = 0 // a dialer may be waiting in the worker
 	for c := range e.conns {
 		c.cut(nil)
 	}

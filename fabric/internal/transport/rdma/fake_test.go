@@ -30,10 +30,9 @@ type network struct {
 	nodes  []*node
 }
 
-// Seeds from 2 on also choose among the kinds of device.
 func newNetwork(t testing.TB, seed uint64) *network {
 	return &network{t: t, now: 1, rand: rand.New(rand.NewPCG(seed, 0)), limits: Limits{
-		MaxTransfer: 100, Window: 250, SlowGrants: seed&2 != 0, Emulated: [...]region.Access{0, region.Atomic, everyRight}[seed/4%3],
+		MaxTransfer: 100, Window: 250, Offloaded: everyRight,
 	}}
 }
 
@@ -75,7 +74,7 @@ func (n *network) open(change func(*transport.Config)) *node {
 	if change != nil {
 		change(&cfg)
 	}
-	b, err := Open(cfg, func(cfg transport.Config, incoming func(Link) LinkEvents) (Device, error) {
+	b, err := Open(cfg, func(cfg transport.Config, _ *Worker, incoming func(Link) LinkEvents) (Device, error) {
 		if cfg.Secret != nil || len(cfg.Options) > 0 {
 			n.t.Error("the device was shown the Secret or its option")
 		}
@@ -138,6 +137,9 @@ func pair(t testing.TB, seed uint64) (a, b *node, ab, ba *peer) {
 
 func (d *node) share(size int, rights region.Access) *region.Region {
 	r := &region.Region{Bytes: make([]byte, size), Access: rights}
+	if d.net.rand.IntN(2) == 0 { // otherwise it is like a message's source
+		r.Device, _ = d.Pin(r.Bytes, rights)
+	}
 	d.e.cfg.Regions.Add(r)
 	if err := d.e.Register(r); err != nil {
 		d.net.t.Fatal(err)
@@ -291,7 +293,7 @@ func fakeKey(r *region.Region) uint64 { return le.Uint64(r.Ref.Token[:]) }
 func (l *fakeLink) serve(t *Transfer) {
 	r, off := l.grants[t.Key], t.Addr-fakeBase
 	n := uint64(t.size())
-	if r == nil || t.Verb.Needs()&l.d.net.limits.Emulated != 0 || n == 0 || n > 100 || region.Check(uint64(len(r.Bytes)), r.Access, off, n, t.Verb.Needs()) != region.OK {
+	if r == nil || t.Verb.Needs()&l.d.e.limits.Offloaded == 0 || n == 0 || n > 100 || region.Check(uint64(len(r.Bytes)), r.Access, off, n, t.Verb.Needs()) != region.OK {
 		l.d.net.t.Fatalf("the device was handed the bad access %+v", t)
 	}
 	switch mem := r.Bytes[off:]; t.Verb {
@@ -331,16 +333,24 @@ func (l *fakeLink) Post(t *Transfer) (bool, error) {
 	return true, nil
 }
 
-func (l *fakeLink) Grant(r *region.Region) (Grant, error) {
-	if l.d.failGrant != nil {
-		return Grant{}, l.d.failGrant
+func (l *fakeLink) Grant(r *region.Region, done func(Grant, error)) {
+	grant := func() {
+		if l.d.failGrant != nil {
+			done(Grant{}, l.d.failGrant)
+			return
+		}
+		if r.Device == nil {
+			r.Device, _ = l.d.Pin(r.Bytes, r.Access)
+		}
+		l.granted++
+		l.grants[fakeKey(r)] = r
+		done(Grant{Key{Base: fakeBase, Value: fakeKey(r)}, func() { delete(l.grants, fakeKey(r)) }}, nil)
 	}
-	if r.Device == nil {
-		l.d.net.t.Error("an unregistered region was granted")
+	if r.Device != nil {
+		grant()
+	} else {
+		l.d.e.worker.Do(func() {}, grant)
 	}
-	l.granted++
-	l.grants[fakeKey(r)] = r
-	return Grant{Key{Base: fakeBase, Value: fakeKey(r)}, func() { delete(l.grants, fakeKey(r)) }}, nil
 }
 
 func (l *fakeLink) Probe() {}

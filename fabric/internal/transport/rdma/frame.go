@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -20,37 +19,32 @@ type kind uint8
 // a frame that does not end in a body, so bytes past the last field are ignored.
 const (
 	kindMessage      kind = 1  // body
-	kindHello        kind = 2  // version 1, flags 1, timeout in ms 4, nonce 32
+	kindHello        kind = 2  // version 1, flags 1, timeout in ms 4, nonce 32, offloaded rights 1
 	kindChallenge    kind = 3  // as Hello
 	kindProof        kind = 4  // MAC 32
 	kindWelcome      kind = 5  // MAC 32
 	kindRefuse       kind = 6  // reason 1
 	kindKeepalive    kind = 7  //
 	kindAsk          kind = 8  // ref
-	kindGrant        kind = 9  // ref, length 8, base 8, key 8, rights 1, the rights that are emulated 1
+	kindGrant        kind = 9  // ref, length 8, base 8, key 8, rights 1
 	kindDeny         kind = 10 // ref, body: why the device failed, or none for a bad key
 	kindRecall       kind = 11 // ref
 	kindReturn       kind = 12 // ref
 	kindClose        kind = 13 //
 	kindCloseAck     kind = 14 //
 	kindKeepaliveAck kind = 15 //
-	kindRequest      kind = 16 // ref, verb 1, offset 8, operand or a read's length 8, expected value 8, body: a write's
-	kindReply        kind = 17 // verdict 1, an atomic's result 8, body: a read's
 )
 
 // flagSecret, in Hello and Challenge, says that the sender has a Secret.
 const flagSecret = 1
 
-const (
-	refSize     = 4 + 16
-	requestSize = refSize + 25
-)
+const refSize = 4 + 16
 
 // fixedSize is the length of each kind's fields.
 var fixedSize = [...]int{
-	kindHello: 38, kindChallenge: 38, kindProof: 32, kindWelcome: 32, kindRefuse: 1,
-	kindAsk: refSize, kindGrant: refSize + 26, kindDeny: refSize, kindRecall: refSize, kindReturn: refSize,
-	kindRequest: requestSize, kindReply: 9,
+	kindHello: 39, kindChallenge: 39, kindProof: 32, kindWelcome: 32, kindRefuse: 1,
+	kindAsk: refSize, kindGrant: refSize + 25, kindDeny: refSize, kindRecall: refSize, kindReturn: refSize,
+	kindKeepaliveAck: 0,
 }
 
 // frame is any frame, decoded. Its kind says which fields count.
@@ -62,14 +56,10 @@ type frame struct {
 	random         [32]byte // a nonce or a MAC
 	reason         refusal
 
-	ref              region.Ref
-	length           uint64
-	key              Key
-	rights, emulated region.Access
-
-	verb                    transport.Verb
-	verdict                 region.Verdict
-	offset, operand, expect uint64
+	ref    region.Ref
+	length uint64
+	key    Key
+	rights region.Access // a region's, or those that are offloaded
 
 	body []byte
 }
@@ -86,25 +76,17 @@ func (f *frame) append(b []byte) []byte {
 	switch f.kind {
 	case kindHello, kindChallenge:
 		b = le.AppendUint32(append(b, f.version, f.flags), f.timeoutMillis)
-		b = append(b, f.random[:]...)
+		b = append(append(b, f.random[:]...), byte(f.rights))
 	case kindProof, kindWelcome:
 		b = append(b, f.random[:]...)
 	case kindRefuse:
 		b = append(b, byte(f.reason))
-	case kindAsk, kindGrant, kindDeny, kindRecall, kindReturn, kindRequest:
+	case kindAsk, kindGrant, kindDeny, kindRecall, kindReturn:
 		b = append(le.AppendUint32(b, f.ref.ID), f.ref.Token[:]...)
 	}
-	switch f.kind {
-	case kindGrant:
-		b = le.AppendUint64(b, f.length)
-		b = le.AppendUint64(b, f.key.Base)
-		b = le.AppendUint64(b, f.key.Value)
-		b = append(b, byte(f.rights), byte(f.emulated))
-	case kindRequest:
-		b = le.AppendUint64(append(b, byte(f.verb)), f.offset)
-		b = le.AppendUint64(le.AppendUint64(b, f.operand), f.expect)
-	case kindReply:
-		b = le.AppendUint64(append(b, byte(f.verdict)), f.operand)
+	if f.kind == kindGrant {
+		b = le.AppendUint64(le.AppendUint64(b, f.length), f.key.Base)
+		b = append(le.AppendUint64(b, f.key.Value), byte(f.rights))
 	}
 	return append(b, f.body...)
 }
@@ -125,21 +107,17 @@ func parseFrame(b []byte) (frame, error) {
 	switch f.kind {
 	case kindHello, kindChallenge:
 		f.version, f.flags, f.timeoutMillis, f.random = b[0], b[1], le.Uint32(b[2:]), [32]byte(b[6:])
+		f.rights = region.Access(b[38])
 	case kindProof, kindWelcome:
 		f.random = [32]byte(b)
 	case kindRefuse:
 		f.reason = refusal(b[0])
-	case kindAsk, kindGrant, kindDeny, kindRecall, kindReturn, kindRequest:
+	case kindAsk, kindGrant, kindDeny, kindRecall, kindReturn:
 		f.ref, b = region.Ref{ID: le.Uint32(b), Token: [16]byte(b[4:])}, b[refSize:]
 	}
 	switch f.kind {
 	case kindGrant:
-		f.length, f.key = le.Uint64(b), Key{le.Uint64(b[8:]), le.Uint64(b[16:])}
-		f.rights, f.emulated = region.Access(b[24]), region.Access(b[25])
-	case kindRequest:
-		f.verb, f.offset, f.operand, f.expect, f.body = transport.Verb(b[0]), le.Uint64(b[1:]), le.Uint64(b[9:]), le.Uint64(b[17:]), b[25:]
-	case kindReply:
-		f.verdict, f.operand, f.body = region.Verdict(b[0]), le.Uint64(b[1:]), b[9:]
+		f.length, f.key, f.rights = le.Uint64(b), Key{le.Uint64(b[8:]), le.Uint64(b[16:])}, region.Access(b[24])
 	case kindMessage, kindDeny:
 		f.body = b
 	}

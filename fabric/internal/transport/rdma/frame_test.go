@@ -20,27 +20,23 @@ var (
 
 // golden is version 2.
 var golden = map[string]frame{
-	"016869":                     {kind: kindMessage, body: []byte("hi")},
-	"02010188130000" + randomHex: {kind: kindHello, version: 1, flags: flagSecret, timeoutMillis: 5000, random: goldenRandom},
-	"03010088130000" + randomHex: {kind: kindChallenge, version: 1, timeoutMillis: 5000, random: goldenRandom},
-	"04" + randomHex:             {kind: kindProof, random: goldenRandom},
-	"05" + randomHex:             {kind: kindWelcome, random: goldenRandom},
-	"0604":                       {kind: kindRefuse, reason: refusedBadSecret},
-	"07":                         {kind: kindKeepalive},
-	"08" + refHex:                {kind: kindAsk, ref: goldenRef},
-	"0a" + refHex + "6e6f":       {kind: kindDeny, ref: goldenRef, body: []byte("no")},
-	"0b" + refHex:                {kind: kindRecall, ref: goldenRef},
-	"0c" + refHex:                {kind: kindReturn, ref: goldenRef},
-	"0d":                         {kind: kindClose},
-	"0e":                         {kind: kindCloseAck},
-	"09" + refHex + "0010000000000000" + "0200000000000000" + "0300000000000000" + "0504": {
-		kind: kindGrant, ref: goldenRef, length: 4096, key: Key{Base: 2, Value: 3}, rights: region.Read | region.Atomic, emulated: region.Atomic,
+	"016869":                            {kind: kindMessage, body: []byte("hi")},
+	"02010188130000" + randomHex + "03": {kind: kindHello, rights: region.Read | region.Write, version: 1, flags: flagSecret, timeoutMillis: 5000, random: goldenRandom},
+	"03010088130000" + randomHex + "00": {kind: kindChallenge, version: 1, timeoutMillis: 5000, random: goldenRandom},
+	"04" + randomHex:                    {kind: kindProof, random: goldenRandom},
+	"05" + randomHex:                    {kind: kindWelcome, random: goldenRandom},
+	"0604":                              {kind: kindRefuse, reason: refusedBadSecret},
+	"07":                                {kind: kindKeepalive},
+	"08" + refHex:                       {kind: kindAsk, ref: goldenRef},
+	"0a" + refHex + "6e6f":              {kind: kindDeny, ref: goldenRef, body: []byte("no")},
+	"0b" + refHex:                       {kind: kindRecall, ref: goldenRef},
+	"0c" + refHex:                       {kind: kindReturn, ref: goldenRef},
+	"0d":                                {kind: kindClose},
+	"0e":                                {kind: kindCloseAck},
+	"09" + refHex + "0010000000000000" + "0200000000000000" + "0300000000000000" + "05": {
+		kind: kindGrant, ref: goldenRef, length: 4096, key: Key{Base: 2, Value: 3}, rights: region.Read | region.Atomic,
 	},
 	"0f": {kind: kindKeepaliveAck},
-	"10" + refHex + "04" + "0800000000000000" + "0200000000000000" + "0300000000000000": {
-		kind: kindRequest, ref: goldenRef, verb: transport.CompareSwap, offset: 8, operand: 2, expect: 3, body: []byte{},
-	},
-	"11" + "05" + "0700000000000000": {kind: kindReply, verdict: region.Faulted, operand: 7, body: []byte{}},
 }
 
 func TestGoldenFrames(t *testing.T) {

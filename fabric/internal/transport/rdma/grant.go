@@ -24,16 +24,9 @@ type grant struct {
 	Grant
 }
 
-// Register pins the region itself if its caller has not.
-func (e *endpoint) Register(r *region.Region) (err error) {
-	if r.Device == nil {
-		if r.Device, err = e.Pin(r.Bytes, r.Access); err != nil {
-			return err
-		}
-	}
-	if p, ok := r.Device.(*pin); ok {
-		e.pins.loose.Delete(p)
-		r.Device = p.device
+// Register pins nothing. What its caller has not is pinned when a peer asks for it.
+func (e *endpoint) Register(r *region.Region) error {
+	if r.Device != nil {
 		e.Attach(r)
 	}
 	e.holders[r] = &holders{}
@@ -68,7 +61,7 @@ func (e *endpoint) release(r *region.Region) bool {
 	e.Detach(r)
 	pinned := r.Device
 	r.Device = nil
-	e.worker.Do(func() { e.Device.Unpin(pinned) }, func() { e.released = append(e.released, r) })
+	e.worker.Do(func() { e.Unpin(pinned) }, func() { e.released = append(e.released, r) })
 	return false
 }
 
@@ -100,25 +93,20 @@ func (c *conn) onAsk(ref region.Ref) {
 	g := &grant{conn: c, region: r}
 	c.grants[ref], h.grants[g] = g, struct{}{}
 	c.holding++
-	var err error
-	open := func() { g.Grant, err = c.link.Grant(r) }
-	switch limits := &c.e.limits; {
-	case len(r.Bytes) == 0 || r.Access&^limits.Emulated == 0:
-	case limits.SlowGrants:
-		c.e.worker.Do(open, func() { c.sendGrant(g, err) })
-		return
-	default:
-		open()
+	if len(r.Bytes) == 0 || r.Access&c.e.limits.Offloaded == 0 {
+		g.send(Grant{}, nil) // the peer's own check will refuse every access
+	} else {
+		c.link.Grant(r, g.send)
 	}
-	c.sendGrant(g, err)
 }
 
-// sendGrant answers an Ask, once the device has opened the region or failed to.
-func (c *conn) sendGrant(g *grant, err error) {
-	r := g.region
+// send answers an Ask, once the device has opened the region or failed to.
+func (g *grant) send(opened Grant, err error) {
+	c, r := g.conn, g.region
+	g.Grant = opened
 	if err == nil && c.state != ended && !c.e.holders[r].closed {
 		g.sent = true
-		c.control(&frame{kind: kindGrant, ref: r.Ref, length: uint64(len(r.Bytes)), key: g.Key, rights: r.Access, emulated: c.e.limits.Emulated})
+		c.control(&frame{kind: kindGrant, ref: r.Ref, length: uint64(len(r.Bytes)), key: g.Key, rights: r.Access})
 		return
 	}
 	deny := frame{kind: kindDeny, ref: r.Ref}
@@ -130,16 +118,8 @@ func (c *conn) sendGrant(g *grant, err error) {
 	c.revoke(g)
 }
 
-// held returns the grant whose key the peer has for ref, or nil.
-func (c *conn) held(ref region.Ref) *grant {
-	if g := c.grants[ref]; g != nil && g.sent {
-		return g
-	}
-	return nil
-}
-
 func (c *conn) onReturn(ref region.Ref) {
-	if g := c.held(ref); g != nil {
+	if g := c.grants[ref]; g != nil && g.sent {
 		c.revoke(g)
 	} else {
 		c.violated("back a key that it does not hold")

@@ -30,7 +30,7 @@ func (c *conn) sendHello() {
 }
 
 func (c *conn) sendNonce(k kind) {
-	f := frame{kind: k, version: version, timeoutMillis: millis(c.e.cfg.PeerTimeout)}
+	f := frame{kind: k, version: version, timeoutMillis: millis(c.e.cfg.PeerTimeout), rights: c.e.limits.Offloaded}
 	if len(c.e.cfg.Secret) > 0 {
 		f.flags = flagSecret
 	}
@@ -97,7 +97,7 @@ func (c *conn) checkHello(hello *frame) refusal {
 }
 
 func (c *conn) record(f *frame, raw []byte) {
-	c.transcript = append(c.transcript, raw...)
+	c.transcript, c.offloaded = append(c.transcript, raw...), f.rights
 	c.setPeerTimeout(time.Duration(f.timeoutMillis) * time.Millisecond)
 }
 

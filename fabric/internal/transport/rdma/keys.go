@@ -17,8 +17,8 @@ type remoteKey struct {
 
 	granted bool
 	Key
-	length           uint64
-	rights, emulated region.Access
+	length uint64
+	rights region.Access
 
 	users     int  // unfinished accesses
 	transfers int  // in flight
@@ -60,7 +60,7 @@ func (c *conn) onAnswer(f *frame) {
 		c.stopAll(&k.waiting, err)
 		return
 	}
-	k.granted, k.Key, k.length, k.rights, k.emulated = true, f.key, f.length, f.rights, f.emulated
+	k.granted, k.Key, k.length, k.rights = true, f.key, f.length, f.rights
 	for k.waiting.First() != nil {
 		c.check(k.waiting.First())
 	}

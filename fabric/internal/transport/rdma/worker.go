@@ -7,21 +7,20 @@ import (
 )
 
 // Worker makes slow calls, such as those that register memory, without the
-// endpoint's lock, one at a time and in order. Its methods need the lock. Each
-// job belongs to a region, a grant or a transfer, whose limits so bound its queue.
+// endpoint's lock, one at a time and in order. Its methods need the lock. Each job
+// belongs to a region, a grant, a transfer or a pool, whose limits so bound its queue.
 type Worker struct {
 	wake    func()
 	spawn   func(func())
 	pending int // jobs whose second half has not run
 
-	goroutine     sync.WaitGroup
-	ready         atomic.Bool // done is not empty
-	mu            sync.Mutex
-	running       bool
-	waiting, done []job
+	goroutine sync.WaitGroup
+	ready     atomic.Bool // done is not empty
+	mu        sync.Mutex
+	running   bool
+	waiting   []func()
+	done      []func()
 }
-
-type job struct{ slow, then func() }
 
 // NewWorker returns a Worker that calls wake when Poll has work.
 func NewWorker(wake func()) *Worker {
@@ -33,19 +32,34 @@ func NewWorker(wake func()) *Worker {
 // Do calls slow on another goroutine, and then from a later Poll.
 func (w *Worker) Do(slow, then func()) {
 	w.pending++
-	w.add(job{slow, then})
+	w.add(func() {
+		slow()
+		w.Later(func() {
+			w.pending--
+			then()
+		})
+	})
+}
+
+// Later has Poll call f. It needs no lock.
+func (w *Worker) Later(f func()) {
+	w.mu.Lock()
+	w.done = append(w.done, f)
+	w.ready.Store(true)
+	w.mu.Unlock()
+	w.wake()
 }
 
 // Flush waits for the slow half of the jobs so far. It needs no lock.
 func (w *Worker) Flush() {
 	reached := make(chan struct{})
-	w.add(job{slow: func() { close(reached) }})
+	w.add(func() { close(reached) })
 	<-reached
 }
 
-func (w *Worker) add(j job) {
+func (w *Worker) add(job func()) {
 	w.mu.Lock()
-	w.waiting = append(w.waiting, j)
+	w.waiting = append(w.waiting, job)
 	idle := !w.running
 	w.running = true
 	w.mu.Unlock()
@@ -58,16 +72,11 @@ func (w *Worker) run() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for len(w.waiting) > 0 {
-		j := w.waiting[0]
-		w.waiting[0], w.waiting = job{}, w.waiting[1:]
+		job := w.waiting[0]
+		w.waiting[0], w.waiting = nil, w.waiting[1:]
 		w.mu.Unlock()
-		j.slow()
+		job()
 		w.mu.Lock()
-		if j.then != nil {
-			w.done = append(w.done, j)
-			w.ready.Store(true)
-			w.wake()
-		}
 	}
 	w.running = false
 }
@@ -77,11 +86,10 @@ func (w *Worker) Ready() bool { return w.ready.Load() }
 
 // Poll finishes the jobs whose slow half has run, and reports whether there was any.
 func (w *Worker) Poll() bool {
-	if w.pending == 0 {
-		return false
-	}
 	if !w.Ready() {
-		runtime.Gosched() // a spinning caller may hold the only processor
+		if w.pending > 0 {
+			runtime.Gosched() // a spinning caller may hold the only processor
+		}
 		return false
 	}
 	w.mu.Lock()
@@ -89,9 +97,8 @@ func (w *Worker) Poll() bool {
 	w.done = nil
 	w.ready.Store(false)
 	w.mu.Unlock()
-	for _, j := range done {
-		w.pending--
-		j.then()
+	for _, f := range done {
+		f()
 	}
 	return true
 }
