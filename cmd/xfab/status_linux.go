@@ -118,6 +118,9 @@ func printInterface(out io.Writer, s agent.Status) {
 	}
 	fmt.Fprintf(out, "%s (%s, MTU %d): %s mode, %s %d, serves %s\n",
 		bold.paint(out, oneLine(s.Interface)), oneLine(s.Driver), s.MTU, oneLine(s.Mode), holder, s.PID, served(s))
+	if err := s.Mismatch(); err != nil {
+		fmt.Fprintf(out, "  version   %s\n", oneLine(err.Error()))
+	}
 	fmt.Fprintf(out, "  frames    %s\n  queues    %d of %d held\n", joinCounts(frameCounts(s)), len(s.Owners), s.Queues)
 	if len(s.Owners) > 0 {
 		printOwners(out, s.Owners)
