@@ -3,6 +3,7 @@
 package ofi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -226,7 +227,7 @@ func (l *link) greeted(conn bootstrapConn, hello *greeting) {
 		defer l.Close()
 	}
 	if verdict == wrongVersion {
-		d.cfg.Logger.Warn("refused a peer of another version", "peer", l.remote, "theirs", hello.version, "ours", version)
+		d.cfg.Logger.Warn("refused a peer", "cause", rdma.OtherVersion(l.remote, hello.version))
 		// Version 1 shows its user nothing of an answer but the provider's name.
 		answer.verdict, answer.title = wrongProvider, fmt.Sprintf("of xfab's protocol version %d, which refuses version %d: upgrade", version, hello.version)
 	}
@@ -252,13 +253,9 @@ func (l *link) answered(conn bootstrapConn, answer *greeting) {
 	if l.closed {
 		return
 	}
-	verdict := answer.verdict
-	switch {
-	case verdict != welcome:
-	case answer.version != version:
+	verdict := cmp.Or(answer.verdict, l.d.check(answer))
+	if answer.version != version {
 		verdict = wrongVersion
-	default:
-		verdict = l.d.check(answer)
 	}
 	if verdict != welcome {
 		l.fail(l.d.refusedFault(l.remote, verdict, answer))
@@ -273,8 +270,7 @@ func (l *link) answered(conn bootstrapConn, answer *greeting) {
 func (d *device) refusedFault(peer netip.AddrPort, v verdict, answer *greeting) error {
 	switch v {
 	case wrongVersion:
-		return transport.Faultf(transport.ErrRefused, "%v speaks version %d of the bootstrap, and this side version %d", peer, answer.version, version).
-			Try("upgrade the older side")
+		return rdma.OtherVersion(peer, answer.version)
 	case wrongProvider:
 		return transport.Faultf(transport.ErrRefused, "%v uses the provider %q and this side %q", peer, answer.title, d.provider.title).
 			Try("give both sides the same Backend")

@@ -123,22 +123,21 @@ func (d *device) openFabric() (err error) {
 			return err
 		}
 	}
-	d.slots.byContext = map[uintptr]*slot{}
-	if !d.profile.overIP {
-		d.slots.provider = d.provider
+	if d.profile.overIP {
+		d.slots.open(nil, nil)
+	} else {
+		d.slots.open(d.provider, d.worker)
+	}
+	// No first packet should wait for the worker. The receives take a slab of the largest.
+	for _, class := range []int{0, 1, 2, classOf(maxPacket), classOf(maxPacket)} {
+		if err := d.slots.pools[class].Grow(); err != nil {
+			return err
+		}
 	}
 	for range maxReceives {
 		if err := d.addReceive(); err != nil {
 			return err
 		}
-	}
-	if !d.profile.overIP {
-		for class := range classOf(maxPacket) + 1 { // so that no packet has to wait for the worker
-			if len(d.slots.free[class]) == 0 {
-				d.slots.grow(class)
-			}
-		}
-		d.slots.later = d.worker.Do
 	}
 	d.postReceives()
 	if d.layered && d.profile.overIP {

@@ -127,7 +127,9 @@ func TestStandInCatchesBrokenRules(t *testing.T) {
 		labtest.Must(t, err)
 		self, err := f.insert(f.name)
 		labtest.Must(t, err)
-		s, err := (&slots{provider: f, byContext: map[uintptr]*slot{}}).take(8)
+		var pools slots
+		pools.open(f, nil)
+		s, err := pools.take(8)
 		labtest.Must(t, err)
 		breach(f, s, self)
 		return

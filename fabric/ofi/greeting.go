@@ -6,6 +6,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 )
 
 var le = binary.LittleEndian
@@ -36,7 +38,7 @@ type greeting struct {
 const (
 	greetingMagic = "xfab-ofi"
 	greetingSize  = 25
-	version       = 2
+	version       = rdma.Version
 
 	// flagDoorbell says that the sender cannot sleep on its provider.
 	flagDoorbell = 1

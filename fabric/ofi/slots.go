@@ -4,6 +4,7 @@ package ofi
 
 import (
 	"errors"
+	"math"
 	"math/bits"
 	"slices"
 
@@ -42,92 +43,59 @@ type slot struct {
 	index    int            // in link.posted
 }
 
-// slots is a pool that grows by slabs and does not shrink.
+// slots has a pool for each class.
 type slots struct {
-	provider *provider // nil if it needs no registration
-	// later runs a slow call on the worker. It is nil if the pool may grow at once.
-	later     func(slow, then func())
-	growing   [slotClasses]bool
-	failed    [slotClasses]error // for the next take
-	free      [slotClasses][]*slot
+	pools     [slotClasses]rdma.Pool[*slot]
 	byContext map[uintptr]*slot
-	slabs     []slab
 	used      int // bytes
 }
 
-type slab struct {
-	mem   []byte
-	unmap func()
-	registration
+// open makes the pools. If f is nil, their memory needs no registration, and they no worker.
+func (p *slots) open(f *provider, worker *rdma.Worker) {
+	p.byContext = map[uintptr]*slot{}
+	for class := range p.pools {
+		size := smallestSlot << (2 * class)
+		stride, pool := contextSize+size+slotSlack, &p.pools[class]
+		pool.SlabSize, pool.Limit, pool.Worker = stride*min(slabSize/size, 256), math.MaxInt, worker
+		pool.Register = func(slab []byte) (made []*slot, deregister func() error, err error) {
+			var r registration
+			if f != nil {
+				r, err = f.register(addressOf(slab), len(slab), 0)
+			}
+			for mem := range slices.Chunk(slab, stride) {
+				made = append(made, &slot{context: addressOf(mem), data: mem[contextSize:], desc: r.desc, class: class})
+			}
+			return made, r.close, err
+		}
+		pool.Grown = func(made []*slot) {
+			for _, s := range made {
+				p.byContext[s.context] = s
+			}
+		}
+	}
 }
 
 func classOf(size int) int { return (bits.Len(uint(max(size-1, 0)/smallestSlot)) + 1) / 2 }
 
 // take returns a slot with room for size bytes and slotSlack more, or nil while the pool grows.
 func (p *slots) take(size int) (*slot, error) {
-	class := classOf(size)
-	if len(p.free[class]) == 0 && !p.growing[class] && p.failed[class] == nil {
-		p.grow(class)
+	s, ok, err := p.pools[classOf(size)].Get()
+	if ok {
+		p.used += len(s.data)
 	}
-	if len(p.free[class]) == 0 {
-		err := p.failed[class]
-		p.failed[class] = nil
-		return nil, err
-	}
-	free := p.free[class]
-	s := free[len(free)-1]
-	p.free[class] = free[:len(free)-1]
-	p.used += len(s.data)
-	return s, nil
+	return s, err
 }
 
 func (p *slots) give(s *slot) {
 	s.posted, s.link, s.peer, s.transfer, s.probe = false, nil, nil, nil, false
 	p.used -= len(s.data)
-	p.free[s.class] = append(p.free[s.class], s)
-}
-
-func (p *slots) grow(class int) {
-	size := smallestSlot << (2 * class)
-	stride, count := contextSize+size+slotSlack, min(slabSize/size, 256)
-	var made slab
-	var err error
-	slow := func() { made, err = p.newSlab(stride * count) }
-	add := func() {
-		if p.growing[class], p.failed[class] = false, err; err != nil {
-			return
-		}
-		p.slabs = append(p.slabs, made)
-		for mem := range slices.Chunk(made.mem, stride) {
-			s := &slot{context: addressOf(mem), data: mem[contextSize:], desc: made.desc, class: class}
-			p.byContext[s.context] = s
-			p.free[class] = append(p.free[class], s)
-		}
-	}
-	if p.growing[class] = true; p.later != nil {
-		p.later(slow, add)
-	} else {
-		slow()
-		add()
-	}
-}
-
-// newSlab needs no lock.
-func (p *slots) newSlab(size int) (s slab, err error) {
-	if s.mem, s.unmap, err = rdma.Map(size); err != nil || p.provider == nil {
-		return s, err
-	}
-	if s.registration, err = p.provider.register(addressOf(s.mem), size, 0); err != nil {
-		s.unmap()
-	}
-	return s, err
+	p.pools[s.class].Put(s)
 }
 
 // close follows provider.stop.
 func (p *slots) close() (err error) {
-	for _, s := range p.slabs {
-		err = errors.Join(err, s.close())
-		s.unmap()
+	for class := range p.pools {
+		err = errors.Join(err, p.pools[class].Close())
 	}
 	return err
 }

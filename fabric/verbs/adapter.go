@@ -133,13 +133,13 @@ func (a *adapter) open() (err error) {
 	if a.cq, err = a.context.NewCQ(cqDepth); err != nil {
 		return explain("make a completion queue on "+a.name, err)
 	}
-	if err = a.receives.open(a.domain, receiveDepth); err != nil {
+	if err = a.receives.open(a, receiveDepth); err != nil {
 		return err
 	}
-	if err = a.small.open(a, smallSize, 128, min(budget, lockable)/8); err != nil {
+	if a.small, err = a.newPool(smallSize, 128, min(budget, lockable)/8); err != nil {
 		return err
 	}
-	if err = a.large.open(a, largeSize, 8, min(budget/2, lockable/4)); err != nil {
+	if a.large, err = a.newPool(largeSize, 8, min(budget/2, lockable/4)); err != nil {
 		return err
 	}
 	// Somebody may be asleep already.
@@ -239,9 +239,8 @@ func (a *adapter) failAll(action string, err error) {
 }
 
 func (a *adapter) close() {
-	a.receives.close()
-	a.small.close()
-	a.large.close()
+	a.receives.stop()
+	_, _, _ = a.receives.memory.Close(), a.small.Close(), a.large.Close() // nothing of these can fail
 	if a.cq != nil {
 		a.cq.Close()
 	}

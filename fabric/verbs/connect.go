@@ -22,7 +22,7 @@ import (
 // ackExponent. In a request, the link's token follows.
 const (
 	magic   = "xfab"
-	version = 2
+	version = rdma.Version
 
 	featureAtomics = 1 << 0
 
@@ -194,7 +194,7 @@ func (d *device) answer(e ibv.Event, a *adapter, err error) {
 	theirVersion, features, exponent := parseGreeting(e.Private)
 	if theirVersion != version {
 		if theirVersion != 0 {
-			d.cfg.Logger.Warn("refused a peer of another version", "peer", l.remote, "theirs", theirVersion, "ours", version)
+			d.cfg.Logger.Warn("refused a peer", "cause", rdma.OtherVersion(l.remote, theirVersion))
 		}
 		refuse(refusedVersion)
 		return

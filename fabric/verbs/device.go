@@ -58,7 +58,7 @@ func (d *device) Info() transport.Info {
 	info := transport.Info{CoherentAtomics: true}
 	for _, a := range d.adapters {
 		info.CoherentAtomics = info.CoherentAtomics && a.can.CoherentAtomics
-		info.Buffered += len(a.receives.memory.bytes) + a.small.size + a.large.size
+		info.Buffered += a.receives.memory.Size + a.small.Size + a.large.Size
 	}
 	return info
 }

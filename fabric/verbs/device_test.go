@@ -59,7 +59,7 @@ func openEndpoint(t *testing.T, cfg fabric.Config) *fabric.Endpoint {
 	labtest.Must(t, err)
 	t.Cleanup(func() {
 		_ = ep.Close() // the other side may have gone first
-		held := a.small.size - len(a.small.free)*smallSize + a.large.size - len(a.large.free)*largeSize
+		held := a.small.Size - len(a.small.Free)*smallSize + a.large.Size - len(a.large.Free)*largeSize
 		if a.outstanding != 0 || held != 0 || len(a.links)+len(a.pins.temporary)+len(a.pins.regions) != 0 {
 			t.Errorf("left over: %d requests, %d bytes of buffers, %d links, %d registrations of transfers and %d of regions",
 				a.outstanding, held, len(a.links), len(a.pins.temporary), len(a.pins.regions))
@@ -313,9 +313,9 @@ func TestTransfersFollowRemappedMemory(t *testing.T) {
 	const size = 4 * largeSize
 	region, err := server.Alloc(size, rma.Read|rma.Write)
 	labtest.Must(t, err)
-	mapped, unmap, err := rdma.Map(size)
+	mapped, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	labtest.Must(t, err)
-	defer unmap()
+	defer func() { labtest.Must(t, unix.Munmap(mapped)) }()
 
 	for round := range byte(3) {
 		want := noise(round, size)

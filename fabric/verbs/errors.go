@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/rdma"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
@@ -124,8 +125,7 @@ func explainRejection(peer netip.AddrPort, reason int, private []byte) error {
 	}
 	switch theirVersion, detail, _ := parseGreeting(private); {
 	case theirVersion != 0 && detail == refusedVersion:
-		return refused("%s speaks version %d of xfab's verbs protocol, and this program version %d", peer, theirVersion, version).
-			Try("upgrade the older one")
+		return rdma.OtherVersion(peer, theirVersion)
 	case theirVersion != 0 && detail == refusedFull:
 		return transport.Faultf(transport.ErrRejected, "%s has all the peers that it may have", peer).Try("raise its MaxPeers, or try later")
 	case theirVersion != 0:

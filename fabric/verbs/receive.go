@@ -24,7 +24,7 @@ const (
 // every link has filled a later one, which keepalives see to, an unreported
 // buffer is known to be lost and is posted again.
 type receiveQueue struct {
-	memory block
+	memory pool     // stays full: Free is indexed
 	srq    *ibv.SRQ // nil while there is no link
 
 	sequences    []uint64   // of each buffer; 0 if the device does not have it
@@ -34,13 +34,13 @@ type receiveQueue struct {
 	audit        uint64 // the sequence after which to look for lost buffers
 }
 
-func (in *receiveQueue) open(domain *ibv.Domain, depth int) (err error) {
+func (in *receiveQueue) open(a *adapter, depth int) (err error) {
 	in.sequences, in.nextSequence = make([]uint64, depth), 1
-	in.memory, err = newBlock(domain, depth*largeSize)
+	in.memory, err = a.newPool(largeSize, depth, 0)
 	return err
 }
 
-func (in *receiveQueue) buffer(index int) buffer { return in.memory.cut(index, largeSize) }
+func (in *receiveQueue) buffer(index int) buffer { return in.memory.Free[index] }
 
 // start makes the queue for the first link.
 func (in *receiveQueue) start(domain *ibv.Domain) (err error) {
@@ -63,11 +63,6 @@ func (in *receiveQueue) stop() {
 	}
 	in.srq, in.idle = nil, in.idle[:0]
 	clear(in.sequences)
-}
-
-func (in *receiveQueue) close() {
-	in.stop()
-	in.memory.close()
 }
 
 func (in *receiveQueue) recycle(index int) {

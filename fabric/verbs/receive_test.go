@@ -20,7 +20,7 @@ func TestLostReceiveBuffersAreReclaimed(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		a := &adapter{links: map[uint32]*link{}}
 		in := &a.receives
-		in.memory = block{bytes: make([]byte, depth*largeSize), memory: &ibv.Memory{}}
+		in.memory.Free = slices.Repeat([]buffer{{bytes: make([]byte, largeSize)}}, depth)
 		in.sequences, in.nextSequence = make([]uint64, depth), 1
 		for index := range depth {
 			in.recycle(index)

@@ -82,7 +82,7 @@ func (l *link) extendPacket(size int) bool {
 	larger, ok := l.take(largeSize, &l.packets, packetsInFlight)
 	if ok {
 		copy(larger.bytes, r.buffer.bytes[:l.filled])
-		l.adapter.small.put(r.buffer)
+		l.adapter.small.Put(r.buffer)
 		l.adapter.wakeWaiters()
 		r.buffer = larger
 	}
@@ -139,7 +139,7 @@ func (l *link) take(size int, held *int, limit int) (buffer, bool) {
 		}
 		from = &l.adapter.large
 	}
-	b, ok := from.get()
+	b, ok, _ := from.Get() // a pool that cannot grow has buffers in use
 	if !ok {
 		l.adapter.awaitShared(l)
 	} else if size > smallSize {
@@ -237,9 +237,9 @@ func (l *link) release(r *request) {
 	case r.pinned != nil:
 		r.pinned.release()
 	case len(r.buffer.bytes) == smallSize:
-		a.small.put(r.buffer)
+		a.small.Put(r.buffer)
 	case len(r.buffer.bytes) == largeSize:
-		a.large.put(r.buffer)
+		a.large.Put(r.buffer)
 		if r.transfer != nil {
 			l.bounces--
 		} else {

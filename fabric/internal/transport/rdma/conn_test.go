@@ -58,7 +58,7 @@ func TestDialerRefusesItsOwnProofAsAWelcome(t *testing.T) {
 	far := b.links[0]
 	far.connected = true
 	n.step()
-	far.Send((&frame{kind: kindChallenge, version: version, flags: flagSecret, timeoutMillis: 1000}).append(nil), nil)
+	far.Send((&frame{kind: kindChallenge, flags: flagSecret, timeoutMillis: 1000}).append(nil), nil)
 	n.step()
 	far.Send([]byte{byte(kindWelcome)}, far.inbox[1][1:])
 	n.step()

@@ -7,9 +7,9 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// version is that of the frames. Hello offers the newest that the dialer
-// speaks, and Challenge names the one chosen.
-const version = 2
+// Version is that of the frames and of the devices' own formats. A device refuses
+// a link of another.
+const Version = 2
 
 // kind is a frame's first byte.
 type kind uint8
@@ -19,7 +19,7 @@ type kind uint8
 // a frame that does not end in a body, so bytes past the last field are ignored.
 const (
 	kindMessage      kind = 1  // body
-	kindHello        kind = 2  // version 1, flags 1, timeout in ms 4, nonce 32, offloaded rights 1
+	kindHello        kind = 2  // flags 1, timeout in ms 4, nonce 32, offloaded rights 1
 	kindChallenge    kind = 3  // as Hello
 	kindProof        kind = 4  // MAC 32
 	kindWelcome      kind = 5  // MAC 32
@@ -42,7 +42,7 @@ const refSize = 4 + 16
 
 // fixedSize is the length of each kind's fields.
 var fixedSize = [...]int{
-	kindHello: 39, kindChallenge: 39, kindProof: 32, kindWelcome: 32, kindRefuse: 1,
+	kindHello: 38, kindChallenge: 38, kindProof: 32, kindWelcome: 32, kindRefuse: 1,
 	kindAsk: refSize, kindGrant: refSize + 25, kindDeny: refSize, kindRecall: refSize, kindReturn: refSize,
 	kindKeepaliveAck: 0,
 }
@@ -51,10 +51,10 @@ var fixedSize = [...]int{
 type frame struct {
 	kind kind
 
-	version, flags uint8
-	timeoutMillis  uint32
-	random         [32]byte // a nonce or a MAC
-	reason         refusal
+	flags         uint8
+	timeoutMillis uint32
+	random        [32]byte // a nonce or a MAC
+	reason        refusal
 
 	ref    region.Ref
 	length uint64
@@ -75,7 +75,7 @@ func (f *frame) append(b []byte) []byte {
 	b = append(b, byte(f.kind))
 	switch f.kind {
 	case kindHello, kindChallenge:
-		b = le.AppendUint32(append(b, f.version, f.flags), f.timeoutMillis)
+		b = le.AppendUint32(append(b, f.flags), f.timeoutMillis)
 		b = append(append(b, f.random[:]...), byte(f.rights))
 	case kindProof, kindWelcome:
 		b = append(b, f.random[:]...)
@@ -106,8 +106,7 @@ func parseFrame(b []byte) (frame, error) {
 	}
 	switch f.kind {
 	case kindHello, kindChallenge:
-		f.version, f.flags, f.timeoutMillis, f.random = b[0], b[1], le.Uint32(b[2:]), [32]byte(b[6:])
-		f.rights = region.Access(b[38])
+		f.flags, f.timeoutMillis, f.random, f.rights = b[0], le.Uint32(b[1:]), [32]byte(b[5:]), region.Access(b[37])
 	case kindProof, kindWelcome:
 		f.random = [32]byte(b)
 	case kindRefuse:

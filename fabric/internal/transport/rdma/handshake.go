@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"net/netip"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -18,7 +19,6 @@ import (
 type refusal uint8
 
 const (
-	refusedVersion    refusal = 1
 	refusedNeedSecret refusal = 2
 	refusedNoSecret   refusal = 3
 	refusedBadSecret  refusal = 4
@@ -30,7 +30,7 @@ func (c *conn) sendHello() {
 }
 
 func (c *conn) sendNonce(k kind) {
-	f := frame{kind: k, version: version, timeoutMillis: millis(c.e.cfg.PeerTimeout), rights: c.e.limits.Offloaded}
+	f := frame{kind: k, timeoutMillis: millis(c.e.cfg.PeerTimeout), rights: c.e.limits.Offloaded}
 	if len(c.e.cfg.Secret) > 0 {
 		f.flags = flagSecret
 	}
@@ -52,11 +52,6 @@ func (c *conn) handshake(f *frame, raw []byte) {
 		c.state = awaitProof
 		c.sendNonce(kindChallenge)
 	case c.state == awaitChallenge && f.kind == kindChallenge:
-		if f.version != version {
-			c.cut(transport.Faultf(transport.ErrRefused, "%v speaks version %d of the protocol, and this side version %d", c.link.Info().Remote, f.version, version).
-				Try("upgrade the older side"))
-			return
-		}
 		c.record(f, raw)
 		c.state = awaitWelcome
 		c.control(&frame{kind: kindProof, random: c.proof(kindProof)})
@@ -86,8 +81,6 @@ func (c *conn) handshake(f *frame, raw []byte) {
 func (c *conn) checkHello(hello *frame) refusal {
 	ours, theirs := len(c.e.cfg.Secret) > 0, hello.flags&flagSecret != 0
 	switch {
-	case hello.version < version:
-		return refusedVersion
 	case ours && !theirs:
 		return refusedNeedSecret
 	case theirs && !ours:
@@ -124,8 +117,6 @@ func (c *conn) refuse(reason refusal) {
 func (c *conn) refusedFault(reason refusal) error {
 	peer := c.link.Info().Remote
 	switch reason {
-	case refusedVersion:
-		return transport.Faultf(transport.ErrRefused, "%v does not speak version %d of the protocol", peer, version).Try("upgrade the older side")
 	case refusedNeedSecret:
 		return transport.Faultf(transport.ErrAuth, "%v requires a Secret and this side has none", peer).Try("give both sides the same Secret")
 	case refusedNoSecret:
@@ -134,4 +125,10 @@ func (c *conn) refusedFault(reason refusal) error {
 		return transport.Faultf(transport.ErrAuth, "%v has a different Secret", peer).Try("give both sides the same Secret")
 	}
 	return transport.Faultf(transport.ErrRefused, "%v refused for a reason newer than this version of xfab (code %d)", peer, reason)
+}
+
+// OtherVersion is the error for a peer that speaks another Version.
+func OtherVersion(peer netip.AddrPort, theirs byte) error {
+	return transport.Faultf(transport.ErrRefused, "%v speaks version %d of the protocol, and this side version %d", peer, theirs, Version).
+		Try("upgrade xfab on the older side")
 }
