@@ -183,7 +183,8 @@ func (l *link) Grant(r *region.Region, done func(rdma.Grant, error)) {
 			return
 		}
 		pins, _ := r.Device.(regionPins)
-		r.Device = append(pins, p)
+		pins = append(pins, p)
+		r.Device = pins
 		a.pins.add(p)
 		done(p.grant(), nil)
 	})
