@@ -40,6 +40,7 @@ func eachBan(t *testing.T, test func(t *testing.T, backend string, a, b *lab.Hos
 	for name, ban := range map[string]ban{
 		"dialer's input": nftBan(false, "input"), "dialer's output": nftBan(false, "output"),
 		"listener's input": nftBan(true, "input"), "listener's output": nftBan(true, "output"),
+		"listener's ingress":  nftBan(true, "ingress device lab0"),
 		"dialer's IPsec, out": xfrmBan(false, "out"), "listener's IPsec, in": xfrmBan(true, "in"),
 	} {
 		all.Go(func() {
@@ -171,6 +172,23 @@ func TestAMarkChoosesTheLink(t *testing.T) {
 		c.expect(fast.on(second))
 		leavesBy(t, a, second, c.shortEcho)
 	})
+}
+
+// The kernel copies a keepalive before this hook.
+func TestAnEgressChainChoosesTheLink(t *testing.T) {
+	t.Parallel()
+	a, b := twoWays(t)
+	far, err := b.Netlink.LinkByName(second)
+	labtest.Must(t, err)
+	server(t, b.Namespace, "udp")
+	c := dial(t, a.Namespace, "auto", b.IPv4)
+	c.expect(want{send: "xdp"})
+	nft(t, a.Namespace, fmt.Sprintf(`table netdev t { chain c { type filter hook egress device lab0 priority 0; udp dport 7640 ether daddr set %v fwd to %q; }; }`,
+		far.Attrs().HardwareAddr, second))
+	c.expect(want{send: "udp", why: "nftables"})
+	leavesBy(t, a, second, c.shortEcho)
+	nft(t, a.Namespace, `table netdev t { chain c { type filter hook egress device lo priority 0; }; }`)
+	c.expect(want{send: "xdp"})
 }
 
 // The program could only answer by the link on which the request came.

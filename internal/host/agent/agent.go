@@ -32,7 +32,7 @@ var (
 var (
 	// ErrIPsec means that an IPsec policy may cover the flow, or that the policies cannot be read.
 	ErrIPsec = errors.New("IPsec")
-	// ErrTrafficControl means that the interface has a shaping qdisc, a tc filter or a tcx program.
+	// ErrTrafficControl means that the interface has a shaping qdisc, a tc filter, a tcx program or an nftables egress chain.
 	ErrTrafficControl = errors.New("traffic control")
 )
 

@@ -31,6 +31,7 @@ func (a *Agent) follow() error {
 		case reason := <-a.stop:
 			return reason
 		case <-a.links.C:
+		case <-a.nftables.changes():
 		case <-policies:
 		case <-a.recheck:
 		case <-retry:
@@ -81,7 +82,12 @@ func (a *Agent) refresh() error {
 		return fmt.Errorf("inspect %s: %w", a.device.Name, err)
 	}
 	a.device = describe(link)
+	chains, err := a.nftables.read(a.device.Name)
+	if err != nil {
+		return err
+	}
 	qdiscs, err := readQdiscs(link)
+	qdiscs = qdiscs.or(chains)
 	if err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ type Agent struct {
 	mu               sync.Mutex
 	device           Device
 	ipsec            ipsec
+	nftables         nftables
 	rules            rules
 	policyErr        error          // why the IPsec policies could not be read
 	tcx              trafficControl // the part of rules that must be polled
@@ -200,6 +201,7 @@ func (a *Agent) run() {
 func (a *Agent) release() {
 	a.links.Close()
 	a.ipsec.monitor.Close()
+	a.nftables.monitor.Close()
 	if a.program != nil {
 		a.program.Close()
 	}
