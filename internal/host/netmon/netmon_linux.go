@@ -10,7 +10,8 @@ import (
 )
 
 // The pause after a signal doubles while changes keep coming, so that a host
-// whose tables never settle keeps its processor.
+// whose tables never settle keeps its processor. IPsec's notices have no pause, as
+// traffic passes in clear until they are heard.
 const (
 	minPause = 10 * time.Millisecond
 	maxPause = 160 * time.Millisecond
@@ -49,11 +50,11 @@ func Open(protocol int, groups ...int) (*Monitor, error) {
 	}
 	c := make(chan struct{}, 1)
 	m := &Monitor{C: c, socket: os.NewFile(uintptr(fd), "netlink")}
-	go m.run(c)
+	go m.run(c, protocol != unix.NETLINK_XFRM)
 	return m, nil
 }
 
-func (m *Monitor) run(c chan<- struct{}) {
+func (m *Monitor) run(c chan<- struct{}, pauses bool) {
 	raw, err := m.socket.SyscallConn()
 	if err != nil {
 		return // closed already
@@ -71,8 +72,10 @@ func (m *Monitor) run(c chan<- struct{}) {
 		case c <- struct{}{}:
 		default:
 		}
-		time.Sleep(pause)
-		pause = min(2*pause, maxPause)
+		if pauses {
+			time.Sleep(pause)
+			pause = min(2*pause, maxPause)
+		}
 	}
 }
 

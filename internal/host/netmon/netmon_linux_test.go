@@ -1,11 +1,14 @@
 package netmon
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"testing"
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/internal/lab"
@@ -49,4 +52,31 @@ func TestChangesAreToldThroughAnOverflowAndThenNoMore(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Traffic that a new policy covers passes in clear until the agent is told.
+func TestIPsecPoliciesAreToldWithoutPause(t *testing.T) {
+	h := labtest.Pair(t, lab.LinkOptions{}).Hosts[0]
+	labtest.Must(t, h.Do(func() error {
+		m, err := Open(unix.NETLINK_XFRM, nl.XFRMNLGRP_POLICY)
+		if err != nil {
+			return err
+		}
+		defer m.Close()
+		const burst = 4
+		_, to, _ := net.ParseCIDR("10.9.0.0/24")
+		for round := range 20 { // a busy machine may delay some
+			start := time.Now()
+			for i := range burst {
+				if err := netlink.XfrmPolicyAdd(&netlink.XfrmPolicy{Src: to, Dst: to, DstPort: 1 + round*burst + i}); err != nil {
+					return err
+				}
+				<-m.C
+			}
+			if time.Since(start) < minPause {
+				return nil
+			}
+		}
+		return errors.New("every burst of policies was told with a pause")
+	}))
 }
