@@ -49,7 +49,7 @@ func (p *Peer) admit(decide func(*Peer) ([]byte, error)) {
 		defer p.driver.leave()
 		p.inner.Admit(reply, err)
 	}()
-	if reply, err = decide(p); err != nil {
+	if reply, err = decide(p); err != nil && err != engine.ErrMessagesOnly { //nolint:errorlint // only package stream can name it
 		err = errors.New(err.Error()) // the user's code does not run under the lock
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/stream"
+	"github.com/xfab-io/xfab/rma"
 )
 
 func TestConnectionsOutliveTheirListener(t *testing.T) {
@@ -142,5 +143,21 @@ func TestHTTP(t *testing.T) {
 			}
 			clients.Wait()
 		})
+	}
+}
+
+// Config.Admit is not asked about a stream's dialer.
+func TestAStreamsDialerReachesNoRegion(t *testing.T) {
+	r, ctx := loopback(t, fabric.Config{}), t.Context()
+	region, err := r.server.Alloc(64<<10, rma.Read|rma.Write|rma.Atomic)
+	must(t, err)
+	p, err := r.client.Connect(ctx, r.listener.Addr().String(), []byte("xfab stream 1"))
+	must(t, err)
+	key, buf := region.Key(), make([]byte, 64<<10)
+	_, err = p.FetchAdd(ctx, key, 0, 1)
+	for i, err := range []error{err, p.Read(ctx, key, 0, buf), p.Write(ctx, key, 0, buf), p.WriteNotify(ctx, key, 0, buf[:1], 0, nil)} {
+		if !errors.Is(err, rma.ErrBadKey) {
+			t.Errorf("access %d: %v", i, err)
+		}
 	}
 }

@@ -43,6 +43,8 @@ type Region struct {
 	Bytes  []byte
 	// Reached is set once a peer has shown the token. Until then none has seen the memory.
 	Reached bool
+	// Lent marks the buffer of a long message, whose token only its receiver is told.
+	Lent bool
 
 	// Reader is the engine's note of who may still be sending the memory.
 	Reader any

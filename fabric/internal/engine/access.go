@@ -124,7 +124,7 @@ func (p *Peer) onNotify(f *frame) {
 	if !p.admitEager(len(f.body)) {
 		return
 	}
-	mem, verdict := p.engine.regions.Resolve(&f.ref, f.offset, uint64(len(f.inset)), region.Write)
+	mem, verdict := p.resolve(&f.ref, f.offset, uint64(len(f.inset)), region.Write)
 	if verdict == region.OK {
 		verdict = region.Copy(mem, f.inset)
 	}

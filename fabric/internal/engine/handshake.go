@@ -205,6 +205,9 @@ func (p *Peer) onHello(f *frame) {
 	}
 }
 
+// ErrMessagesOnly is an answer to OnAdmit that admits the dialer, but to no region.
+var ErrMessagesOnly = errors.New("admitted for messages only")
+
 // Admit answers OnAdmit: with a reply for the dialer, or with why it is rejected.
 func (p *Peer) Admit(reply []byte, err error) { p.admit(bytes.Clone(reply), err) }
 
@@ -212,12 +215,14 @@ func (p *Peer) admit(reply []byte, err error) {
 	p.engine.admitting--
 	switch s := p.service; {
 	case p.state != admitting:
-	case err != nil:
+	case err != nil && !errors.Is(err, ErrMessagesOnly):
 		p.reject(rejectedByAdmit, err.Error())
 	case len(reply) > MaxHello:
 		p.reject(rejectedLimit, fmt.Sprintf("Admit's reply of %d bytes is over the limit of %d", len(reply), MaxHello))
 	default:
-		p.conn.Admit()
+		if p.messagesOnly = err != nil; !p.messagesOnly {
+			p.conn.Admit()
+		}
 		p.control(frame{kind: frameWelcome, body: reply})
 		p.becomeOpen()
 		s.unaccepted.Push(&p.acceptLink, p)

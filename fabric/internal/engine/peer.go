@@ -42,6 +42,8 @@ type Peer struct {
 	timer     timer
 	closers   []func(error)
 
+	messagesOnly bool // it was admitted to no region
+
 	serviceLink, acceptLink, borrowLink container.Link[Peer]
 
 	pending container.List[Op] // every operation on this peer, oldest first

@@ -25,7 +25,7 @@ var (
 func (p *Peer) requestRendezvous(op *Op) bool {
 	e, payload := p.engine, op.payload()
 	source := sourceRegions.Get().(*region.Region)
-	source.Bytes, source.Access = payload, region.Read
+	source.Bytes, source.Access, source.Lent = payload, region.Read, true
 	if len(payload) == 0 {
 		source.Bytes = oneByte
 	}

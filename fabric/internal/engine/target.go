@@ -18,6 +18,16 @@ func (p *Peer) served(slot uint64) *transfer {
 	return nil
 }
 
+// resolve finds the memory that a request of p's names.
+func (p *Peer) resolve(ref *region.Ref, offset, length uint64, need region.Access) ([]byte, region.Verdict) {
+	if p.messagesOnly {
+		if r := p.engine.regions.Find(ref); r == nil || !r.Lent {
+			return nil, region.BadKey
+		}
+	}
+	return p.engine.regions.Resolve(ref, offset, length, need)
+}
+
 // serve checks a request and carries it out, or begins to.
 func (p *Peer) serve(f *frame) {
 	length, need := uint64(region.WordSize), region.Atomic
@@ -31,7 +41,7 @@ func (p *Peer) serve(f *frame) {
 		p.violated("it sent a malformed request")
 		return
 	}
-	memory, verdict := p.engine.regions.Resolve(&f.ref, f.offset, length, need)
+	memory, verdict := p.resolve(&f.ref, f.offset, length, need)
 	done := frame{kind: frameDone, slot: f.slot}
 	switch {
 	case verdict != region.OK || length == 0:

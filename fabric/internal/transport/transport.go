@@ -121,7 +121,8 @@ type Conn interface {
 	// is no room it returns false, and Writable follows whatever the peer's program does.
 	Send(head, body []byte) bool
 	// Admit opens Config.Regions to the accesses that the transport serves itself.
-	// Until then it serves none: in the process, by XDP or by hardware.
+	// Until then it serves none, in the process, by XDP or by hardware, but reads of a
+	// Lent region. A peer that may only exchange messages is never admitted.
 	Admit()
 	// Close stops such accesses in both directions (on hardware, the peer's only by
 	// Ended) and delivers no more bytes. Posted operations complete with ErrClosed.

@@ -67,7 +67,7 @@ func (c *conn) handle(ev *event) {
 		switch {
 		case c.stopped:
 			ev.op.Err = transport.ErrPeerClosed
-		case !c.admitted:
+		case !c.admitted && !lent(c.device.config.Regions.Find(&ev.op.Ref)):
 			ev.op.Err = transport.VerdictError(region.BadKey)
 		default:
 			ev.op.Err = apply(c.device.config.Regions, ev.op)
@@ -121,6 +121,8 @@ func (c *conn) tell(ev *event) {
 		c.events.Ended(c.why)
 	}
 }
+
+func lent(r *region.Region) bool { return r != nil && r.Lent }
 
 func apply(regions *region.Table, op *transport.RMA) error {
 	n := uint64(len(op.Buf))

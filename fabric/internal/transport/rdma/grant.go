@@ -69,9 +69,9 @@ func (c *conn) Admit() { c.admitted = true }
 
 // onAsk answers a peer that shows a token.
 func (c *conn) onAsk(ref region.Ref) {
-	var r *region.Region
-	if c.admitted {
-		r = c.e.cfg.Regions.Find(&ref)
+	r := c.e.cfg.Regions.Find(&ref)
+	if r != nil && !c.admitted && !r.Lent {
+		r = nil
 	}
 	h := c.e.holders[r]
 	switch {
