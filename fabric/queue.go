@@ -61,9 +61,9 @@ func (q *Queue) valid() bool { return q != nil && q.endpoint != nil }
 // Post starts the operations in order, and never blocks. One batch shares packets
 // and system calls. Each Op gives exactly one Completion, which holds any error.
 //
-// A message fails undelivered, with the write's kind of error, if a write or atomic
-// posted before it on this queue to the same peer fails, unless that one's
-// Completion had been taken by the time of the message's Post.
+// A message, or a write or atomic with Fence, fails unsent, with the write's kind of
+// error, if a write or atomic posted before it on this queue to the same peer fails,
+// unless that one's Completion had been taken by the time of the later Post.
 //
 // Beyond Limits.MaxQueued, operations complete with ErrLimit. A queue remembers any
 // number of those whose IDs rise by a constant step, and at least MaxQueued others.
@@ -97,7 +97,7 @@ func (q *Queue) post(op *Op) {
 		err = errQueueClosed
 	case q.pending.Len()+q.done.len() >= maxQueued || q.done.overrun > 0:
 		err = errQueueFull
-	case len(q.done.failed) > 0 && peer != nil && engine.Kind(op.Kind).Sends():
+	case len(q.done.failed) > 0 && peer != nil && engine.Kind(op.Kind).Announces(op.Fence):
 		err = q.done.afterFailedWrite(peer)
 	}
 	if err != nil {

@@ -6,9 +6,9 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/container"
 )
 
-// A message tells its receiver that the writes before it are in place. So within
-// a sequence, which is what one queue posts, a write that fails takes the later
-// messages to its peer with it. None of those has left, as they wait for the write.
+// A message, or a fenced write of a flag, tells the peer that the writes before it are
+// in place. So within a sequence, which is what one queue posts, a write that fails
+// takes those later ones with it. None of them has left, as they wait for the write.
 
 // NewSequence returns a value for Request.Sequence.
 func (s *Service) NewSequence() uint64 { return s.engine.next() }
@@ -20,6 +20,9 @@ func (k Kind) Writes() bool {
 
 // Sends tells whether k delivers a message.
 func (k Kind) Sends() bool { return k == Send || k == WriteNotify }
+
+// Announces tells whether such an operation vouches for the writes before it.
+func (k Kind) Announces(fence bool) bool { return k.Sends() || fence && k.Writes() }
 
 // WriteFailed tells whether the ended op should have changed the peer's memory, and may not have.
 func (op *Op) WriteFailed() bool { return op.Err != nil && op.Kind.Writes() && !op.placed }
@@ -44,14 +47,14 @@ func (op *Op) sequenceKey() container.Key {
 	return container.Key{Group: op.Sequence, Value: op.Peer.id}
 }
 
-// follow notes the new op, if it is a message that an earlier write may yet fail.
+// follow notes the new op, if an earlier write may yet fail it.
 func (p *Peer) follow(op *Op) {
-	if op.Sequence != 0 && op.Kind.Sends() && p.accesses.Len() > 0 {
+	if op.Sequence != 0 && op.Kind.Announces(op.Fence) && p.accesses.Len() > 0 {
 		p.service.followers.At(op.sequenceKey()).Push(&op.sequenceLink, op)
 	}
 }
 
-// takeFollowers returns, newest first, the messages that the failed write takes with it.
+// takeFollowers returns, newest first, the operations that the failed write takes with it.
 func (op *Op) takeFollowers() (later []*Op) {
 	index := &op.service.followers
 	// The messages of a peer that is ending fail anyway, with a better reason.

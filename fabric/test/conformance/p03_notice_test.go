@@ -140,3 +140,20 @@ func TestP03FailedWriteSparesUnrelatedMessages(t *testing.T) {
 		s.Send(p, 0, nil)
 	})
 }
+
+func TestP03NoFencedFlagFollowsAFailedWrite(t *testing.T) {
+	run(t, onlyRightNotices, func(s *side) {
+		p, key := s.Dial(), s.Key("key")
+		for _, kind := range []fabric.OpKind{fabric.OpWrite, fabric.OpFetchAdd, fabric.OpCompareSwap} {
+			for _, badKey := range []rma.Key{key, forge(s, key, all, 2*mib)} {
+				s.Q.Post(fabric.Op{Kind: fabric.OpWrite, Peer: p, Key: badKey, Offset: mib, Buf: make([]byte, 8)},
+					fabric.Op{Kind: kind, ID: wrongTag, Peer: p, Key: key, Buf: []byte{1}, Operand: 1, Fence: true})
+				takeNotices(s, 2, rma.ErrRange)
+			}
+		}
+		flag := make([]byte, 8)
+		s.Must(p.Read(s.Ctx, key, 0, flag))
+		s.Same("the flag", flag, make([]byte, 8))
+		s.Send(p, 0, nil)
+	})
+}
