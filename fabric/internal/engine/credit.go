@@ -24,7 +24,7 @@ const (
 	maxFloor    = 64 << 10
 	firstWindow = 256 << 10
 	maxWindow   = 8 << 20
-	fewPeers = 16
+	fewPeers    = 16
 	// maxCredit is the most that a peer may grant.
 	maxCredit = math.MaxInt32
 	// recallsAtOnce bounds the borrowers that are asked when the spare budget falls short.

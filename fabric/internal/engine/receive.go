@@ -49,7 +49,7 @@ func (s *Service) place(m *message) {
 func (s *Service) look(from *Peer, tag, ignore, claim uint64) (*message, error) {
 	if claim == 0 {
 		if m := s.findMessage(from, tag, ignore); m != nil {
-			if from == nil && m.number != 0 && m.from.stalled() {
+			if from == nil && m.number != 0 && s.unreceived.Len() > m.from.unreceived.Len() && m.from.suspect() {
 				m = cmp.Or(s.findUnstalled(filter{tag, ignore}), m)
 			}
 			return m, nil

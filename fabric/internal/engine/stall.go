@@ -31,6 +31,8 @@ type fetchState struct {
 	watchedAt  mono.Time
 	passed     filter // covers the receives that have ended during the fetches
 	passedAt   uint64 // the newest message that one of them took
+	silent     bool   // what suspect found, which holds until judgeAt
+	judgeAt    mono.Time
 }
 
 // filter is what a receive matches.
@@ -41,6 +43,19 @@ func (f filter) matches(tag uint64) bool { return (tag^f.tag)&^f.ignore == 0 }
 func (op *Op) filter() filter { return filter{op.Tag, op.Ignore} }
 
 func (p *Peer) stalled() bool { return p.stallLink.Linked() }
+
+// suspect tells whether a long message of p's is unlikely to come: p is stalled, or
+// has been silent for longer than its keepalives explain.
+func (p *Peer) suspect() bool {
+	if p.stalled() || len(p.rendezvous) == 0 || p.state != open {
+		return p.stalled()
+	}
+	if now := p.engine.now; now >= p.judgeAt {
+		left := min(p.timeout()/16, time.Second) + stallTimeout - p.conn.Info().Silence
+		p.silent, p.judgeAt = left <= 0, now.Add(max(left, stallTimeout/10))
+	}
+	return p.silent
+}
 
 func (p *Peer) stallTimeout() time.Duration { return stallTimeout << min(p.stalls, 16) }
 
@@ -108,10 +123,10 @@ func (p *Peer) overtaken(m *message) bool {
 	return p.passedAt > m.order && p.passed.matches(m.tag)
 }
 
-// findUnstalled returns the oldest waiting message that matches and whose sender is not stalled.
+// findUnstalled returns the oldest waiting message that matches and whose sender is not suspect.
 func (x *matcher) findUnstalled(f filter) *message {
 	for m := x.findMessage(nil, f.tag, f.ignore); m != nil; {
-		if !m.from.stalled() && f.matches(m.tag) {
+		if f.matches(m.tag) && !m.from.suspect() {
 			return m
 		}
 		if f.ignore == 0 {

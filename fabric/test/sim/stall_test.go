@@ -35,3 +35,25 @@ func TestSlowLongMessageFinishesBesideOthers(t *testing.T) {
 		t.Fatal(long.Err)
 	}
 }
+
+func TestDeadSendersHoldUpNoLiveOne(t *testing.T) {
+	for _, kind := range []engine.Kind{engine.Recv, engine.Claim} {
+		s := newTestbed(t)
+		s.peerTimeout = 5 * time.Second
+		receiver, dead, live := s.start("udp"), s.start("udp"), s.start("udp")
+		for range 40 {
+			op := &engine.Op{Request: engine.Request{Kind: engine.Send, Peer: s.connect(dead, receiver), Buf: make([]byte, 64<<10)}}
+			dead.Do(func() { dead.Root().Post(op) })
+		}
+		fromLive := s.connect(live, receiver)
+		dead.Pause(time.Hour)
+		s.Run(500*time.Millisecond, nil)
+		s.call(live, engine.Request{Kind: engine.Send, Peer: fromLive, Buf: []byte("live")})
+		s.Run(time.Millisecond, nil)
+		start := s.Now()
+		op := s.call(receiver, engine.Request{Kind: kind, Buf: make([]byte, 64<<10)})
+		if took := s.Now().Sub(start); op.Err != nil || op.Message.Len != 4 || took > time.Millisecond {
+			t.Errorf("kind %d found %d bytes after %v: %v", kind, op.Message.Len, took, op.Err)
+		}
+	}
+}
