@@ -130,7 +130,7 @@ func TestAPeerThatIgnoresItsGrantsStaysWithinTheBudget(t *testing.T) {
 		s.Deliver(time.Duration(i)*stepTime, Packet{From: a.Host, To: host, Source: a.Host.Addr, Data: wire.AppendChecksum(packet)})
 	}
 	s.Run(10*time.Millisecond, nil)
-	if info := b.Network().Info(); info.Buffered > engine.MinBudget/4 || info.Buffered < engine.MinBudget/8 || info.Drops["no_room"] == 0 {
+	if info := b.Network().Info(); info.Buffered > engine.MinBudget/12 || info.Buffered < engine.MinBudget/20 || info.Drops["no_room"] == 0 {
 		t.Errorf("it holds %d bytes, and has dropped %v", info.Buffered, info.Drops)
 	}
 }

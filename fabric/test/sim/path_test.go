@@ -2,10 +2,13 @@ package sim
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 )
 
 // rateOf is the bytes a second at which a keeps so many operations on b going, over a 40 ms round trip.
@@ -59,5 +62,17 @@ func TestANewPathStartsAfresh(t *testing.T) {
 	}
 	if sent == 0 || sent > 64<<10 {
 		t.Errorf("the first round trip on the new path carries %d bytes", sent)
+	}
+}
+
+func TestALateAnswerToAFormerAddressChangesNoPath(t *testing.T) {
+	d := newDialogue(t, "udp")
+	d.record()
+	d.Run(peerTimeout, nil)
+	i := slices.IndexFunc(d.sent, func(p Packet) bool { return p.To == d.a.Host && optionsOf(p).Pongs[wire.Keepalive] != 0 })
+	before := d.toB.Info()
+	d.a.Port.arrive(netio.Arrival{Data: d.sent[i].Data, Remote: d.b.Host.Addr, Local: netip.MustParseAddr("10.9.9.9")})
+	if d.Run(3*stepTime, nil); d.toB.Info().MTU != before.MTU {
+		t.Errorf("the path went from %+v to %+v", before, d.toB.Info())
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 )
 
 // Reads keep the stream from ever being empty, and messages to a stopped peer take the budget.
@@ -37,5 +38,32 @@ func TestAMessagePassesReadsWhenTheBudgetIsSpent(t *testing.T) {
 	s.Run(peerTimeout/2, func() bool { return done || count > 50 })
 	if count > 1 {
 		t.Errorf("%d reads of 4 MiB passed the message", count)
+	}
+}
+
+// Its packets claim a backlog, and none has data.
+func TestAPeerThatSendsNoDataLosesItsGrant(t *testing.T) {
+	d := newDialogue(t, "udp")
+	key, _ := d.expose(d.b, 4<<20)
+	other := d.start("udp")
+	d.send(d.a, d.toB, []byte("ping"))
+	p := d.intercept()
+	d.a.Pause(time.Hour)
+	h, _ := wire.ParseHeader(p.Data)
+	fields := wire.ParseFields((*[wire.FieldsSize]byte)(bodyOf(p)))
+	fields.Backlog = 60000
+	for i := range 100 {
+		var empty [wire.DataSize]byte
+		wire.PutData(&empty, wire.ToSocket, h.Session, uint64(h.Number)+uint64(i), fields)
+		p.Data = wire.AppendChecksum(empty[:])
+		d.Deliver(time.Duration(i)*5*time.Millisecond, p)
+	}
+	d.Run(time.Millisecond, nil)
+	d.send(d.b, d.toA, nil) // carries the grant
+	d.Run(time.Millisecond, nil)
+	peer, start := d.connect(other, d.b), d.Now()
+	op := d.call(other, engine.Request{Kind: engine.Write, Peer: peer, Key: key, Buf: make([]byte, 4<<20)})
+	if took := d.Now().Sub(start); op.Err != nil || took > 100*time.Millisecond {
+		t.Errorf("another peer's write took %v: %v", took, op.Err)
 	}
 }

@@ -46,8 +46,9 @@ type grant struct {
 	backlog             int
 	// size is how many packets the peer had after its last turn.
 	size int
-	// expiry is when the grant of a backlogged peer is taken back, unless it is used.
+	// expiry is when the grant of a backlogged peer is taken back, unless it is used, for data.
 	expiry mono.Time
+	used   bool
 	turn   container.Link[session]
 }
 
@@ -57,9 +58,11 @@ func (s *session) unusedGrant() int { return int(max(s.grant.limit, s.seen) - s.
 func (s *session) setGrant(now mono.Time, packets int) {
 	g := &s.grant
 	s.t.scheduler.granted += packets*g.packetSize - g.charged
-	g.limit, g.charged, g.expiry = s.seen+uint64(packets), packets*g.packetSize, mono.Never
-	if g.backlog > 0 && packets > 0 {
-		g.expiry = now.Add(grantLife + 2*s.probeTimeout())
+	g.limit, g.charged = s.seen+uint64(packets), packets*g.packetSize
+	if g.backlog == 0 || packets == 0 {
+		g.expiry = mono.Never
+	} else if g.used || g.expiry == mono.Never {
+		g.used, g.expiry = false, now.Add(grantLife+2*s.probeTimeout())
 	}
 }
 

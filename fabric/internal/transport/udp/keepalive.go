@@ -181,7 +181,9 @@ func (s *session) keepaliveAnswered(now mono.Time, kind wire.PingKind, value uin
 	sent := v.startAt + mono.Time(value-1)
 	if a != nil && sent <= v.pingedAt {
 		s.route.Renew(sent, s.t.cfg.PeerTimeout, a) // No lease outlasts the time for which the peer waits.
-		s.notePath(now, a)
+		if sent > v.answeredAt {
+			s.notePath(now, a)
+		}
 		s.link.mtu.overtaken(now, sent)
 	}
 	if sent <= v.answeredAt {

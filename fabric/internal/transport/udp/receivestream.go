@@ -25,6 +25,7 @@ const (
 type receiveStream struct {
 	received progress
 	early    []earlyPacket // by start
+	held     int           // what they take of the budget
 	// duplicate is wire.Options.Duplicate, until it has been sent.
 	duplicate uint64
 	// hasNews is whether the next acknowledgement needs options.
@@ -53,6 +54,7 @@ func (s *session) takeData(now mono.Time, part span, data []byte, cause region.V
 		return
 	}
 	s.life.work(now)
+	s.grant.used = true
 	if part.start <= in.received.whole && in.received.whole < part.end {
 		s.deliver(part, data, cause)
 		if len(in.early) == 0 {
@@ -89,10 +91,13 @@ func (s *session) deliver(part span, data []byte, cause region.Verdict) {
 // keepEarly reports whether there was room.
 func (s *session) keepEarly(part span, data []byte, cause region.Verdict) bool {
 	in, t := &s.in, s.t
-	if part.end > in.received.whole+maxStream || len(in.early) == maxEarly ||
-		t.buffered+len(data)+len(data)/8+earlyOverhead > t.cfg.Budget || !in.received.addBeyond(part) {
+	// A gap may stay open. So all get half the budget, and each no more than it leaves the others.
+	cost := len(data) + len(data)/8 + earlyOverhead
+	if part.end > in.received.whole+maxStream || len(in.early) == maxEarly || in.held+t.early+cost > t.cfg.Budget/2 ||
+		t.buffered+cost > t.cfg.Budget || !in.received.addBeyond(part) {
 		return false
 	}
+	defer s.countEarly(t.buffered)
 	p := earlyPacket{span: part, cause: cause}
 	if t.buffered += earlyOverhead; data != nil {
 		p.buffer = t.newBuffer(len(data))
@@ -121,12 +126,19 @@ func (s *session) deliverEarly() {
 
 func (s *session) dropFirstEarly() {
 	in := &s.in
+	defer s.countEarly(s.t.buffered)
 	if s.t.buffered -= earlyOverhead; in.early[0].buffer != nil {
 		s.t.freeBuffer(in.early[0].buffer)
 	}
 	if in.early[0], in.early = (earlyPacket{}), in.early[1:]; len(in.early) == 0 {
 		in.early = nil
 	}
+}
+
+// countEarly puts a change in the budget's use, since before, down to early packets.
+func (s *session) countEarly(before int) {
+	s.in.held += s.t.buffered - before
+	s.t.early += s.t.buffered - before
 }
 
 // ackOptions starts the options of a packet with what the Ack field cannot say.

@@ -41,7 +41,7 @@ type Transport struct {
 	latest *session
 	// manyReady is whether this Flush serves enough sessions for them to share GSO batches.
 	manyReady bool
-	timers container.Timers[*session]
+	timers    container.Timers[*session]
 	// ready holds the sessions with something new to send, and busy those that
 	// have had a turn and have more.
 	ready, busy container.Queue[*session]
@@ -49,8 +49,8 @@ type Transport struct {
 	// unread is what the last Poll left of the port's batch, and frames counts those delivered.
 	unread []netio.Arrival
 	frames int
-	// buffered is the part of the budget in use.
-	buffered int
+	// buffered is the part of the budget in use, and early the part of that beyond gaps.
+	buffered, early int
 
 	traffic transport.Traffic
 	drops   dropCounts
