@@ -6,8 +6,8 @@
 // messages from any peer, each with the Peer that takes the reply. Calls block;
 // a [Queue] does the same operations in batches, without blocking.
 //
-// Progress is automatic, every method is safe for concurrent use, and nothing
-// waits longer than [Config.PeerTimeout] for a peer that is gone. Each operation
+// Progress is automatic, every method is safe for concurrent use, and a peer that
+// is gone is given up after [Config.PeerTimeout] and some last probes. Each operation
 // ends exactly once, and its buffers are never touched afterwards. One that
 // failed had no effect unless its error is also [ErrInDoubt].
 //

@@ -34,7 +34,7 @@ func outlive(s *side, lose func()) {
 	s.Q.Post(fabric.Op{Kind: fabric.OpRecv, Match: anything, ID: 1})
 	lose()
 
-	s.Within(timeout, "giving the peer up", func() {
+	s.Within(timeout*4/3, "giving the peer up", func() {
 		s.Q.Post(after...)
 		for _, c := range s.Take(len(before) + len(after)) {
 			// A device, or the XDP program, may serve RMA for a process that stands still.
@@ -100,7 +100,7 @@ func TestP07IdlePeerIsGivenUpOnlyWhenLost(t *testing.T) {
 		time.Sleep(timeout * 3 / 2)
 		s.Ping(p)
 		s.Pause(1)
-		s.Within(timeout, "giving the peer up", func() { s.Fails(s.Ended(p), fabric.ErrPeerLost) })
+		s.Within(timeout*4/3, "giving the peer up", func() { s.Fails(s.Ended(p), fabric.ErrPeerLost) })
 	}, victim)
 }
 

@@ -44,7 +44,7 @@ func TestAStoppedProcessIsServedWhileItsLeaseRuns(t *testing.T) {
 		s.Pause(0)
 		var added uint64
 		var err error
-		s.Within(timeout, "giving the stopped peer up", func() {
+		s.Within(timeout*4/3, "giving the stopped peer up", func() {
 			for ; ; added++ {
 				if err = p.Read(s.Ctx, key, 9, got); err != nil {
 					return

@@ -70,7 +70,7 @@ func playLoss(t *testing.T, lose func(s *side)) {
 			s.Await("flowing 1")
 			s.Await("watching")
 			lose(s)
-			s.Within(timeout, "ending every operation", func() {
+			s.Within(timeout*4/3, "ending every operation", func() {
 				errs := <-ended
 				for _, err := range errs {
 					s.Fails(err, fabric.ErrPeerLost)

@@ -126,7 +126,7 @@ func (s *randomRun) ended(p *engine.Peer) {
 // in time, if it stays silent that long.
 func (s *randomRun) expectEnds(a, b *actor, silence time.Duration) {
 	// What was already under way still arrives. The timeout starts with the next keepalive, and ends with a last one.
-	limit := peerTimeout*9/8 + s.Weather.Delay + s.Weather.Jitter
+	limit := peerTimeout*4/3 + s.Weather.Delay + s.Weather.Jitter
 	if s.Weather.Echo > 0 {
 		limit += time.Second
 	}

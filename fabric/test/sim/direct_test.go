@@ -120,7 +120,7 @@ func TestAStoppedTargetIsServedWhileItsLeaseRuns(t *testing.T) {
 		}
 		op = d.call(d.from, d.addition())
 	}
-	if took := d.Now().Sub(stopped); !errors.Is(op.Err, transport.ErrPeerLost) || took > peerTimeout*9/8 {
+	if took := d.Now().Sub(stopped); !errors.Is(op.Err, transport.ErrPeerLost) || took > peerTimeout*4/3 {
 		t.Fatalf("after %v: %v", took, op.Err)
 	}
 }

@@ -32,6 +32,30 @@ func TestAnOutageShorterThanPeerTimeoutLosesNothing(t *testing.T) {
 	}
 }
 
+// The outage ends just before PeerTimeout, and ARP takes another second to find the host.
+func TestAnOutageUnderWayAndARPLoseNothing(t *testing.T) {
+	for _, backend := range []string{"auto", "xdp", "udp"} {
+		for _, arp := range []time.Duration{0, time.Second} {
+			s := newTestbed(t)
+			s.peerTimeout = 5 * time.Second
+			d := newDirectStage(s, backend, backend)
+			key, _ := s.expose(d.to, 32<<10)
+			read := engine.Request{Kind: engine.Read, Peer: d.peer, Key: d.key, Buf: make([]byte, 8)}
+			write := engine.Request{Kind: engine.Write, Peer: d.peer, Key: key, Buf: make([]byte, 32<<10)}
+			for round := range 8 {
+				s.Weather.Delay = s.UpTo(time.Millisecond) // for another phase of the retries
+				s.Run(time.Second+s.UpTo(time.Second), nil)
+				s.Tap = func(*Packet) bool { return false }
+				s.After(s.peerTimeout-time.Millisecond+arp, func() { s.Tap = nil })
+				if op := s.call(d.from, []engine.Request{read, write}[round%2]); op.Err != nil {
+					t.Errorf("%s, ARP %v, outage %d: %v", backend, arp, round, op.Err)
+					break
+				}
+			}
+		}
+	}
+}
+
 func TestAClosedPortIsNoticedAndNotOverstated(t *testing.T) {
 	s := newTestbed(t)
 	s.peerTimeout = 8 * time.Second

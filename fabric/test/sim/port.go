@@ -104,6 +104,7 @@ func (p *Port) Share(size int) ([]byte, error) {
 func (p *Port) Addr() netip.AddrPort    { return p.host.Addr }
 func (p *Port) Capacity() int           { return portCapacity }
 func (p *Port) Overflows() uint64       { return p.overflows }
+func (p *Port) Unbound(uint16) bool     { return false } // no simulated peer is on the same host
 func (p *Port) Flush()                  {}
 func (p *Port) Drops(map[string]uint64) {}
 

@@ -76,7 +76,7 @@ func (s *testbed) call(p *Process, r engine.Request) *engine.Op {
 	over := false
 	op := &engine.Op{Request: r, Done: func(*engine.Op) { over = true }}
 	p.Do(func() { p.Root().Post(op) })
-	if !s.Run(3*peerTimeout, func() bool { return over }) {
+	if !s.Run(3*max(s.peerTimeout, peerTimeout), func() bool { return over }) {
 		s.Fatalf("an operation hangs, waiting for %s", op.Waiting())
 	}
 	return op

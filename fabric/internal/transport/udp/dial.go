@@ -73,6 +73,8 @@ func (s *session) tickDialing(now mono.Time) {
 	switch {
 	case d.sentAt != 0 && s.xdpRefused(): // the first packet shows the interface
 		s.end(noXDP(s.remote, s.path), 0)
+	case now >= d.deadline && s.path.Err != nil:
+		s.end(s.path.Err, 0)
 	case now >= d.deadline:
 		s.end(transport.Faultf(transport.ErrUnreachable, "no answer from %s in %v%s", s.remote, timeout, s.networkSays()).
 			Try("check that the server runs there, and that firewalls pass UDP port %d", s.remote.Port()), 0)
@@ -151,16 +153,20 @@ func (s *session) dialRefused(a *netio.Arrival) {
 		s.end(refusal(0, s.remote), 0)
 		return
 	}
+	if s.path.Err != nil {
+		s.end(s.path.Err, 0)
+		return
+	}
 	s.end(transport.Faultf(transport.ErrUnreachable, "cannot reach %s: %v reports: %v", s.remote, a.Reporter, a.ICMP).
 		Try("check the address, that the host is up, and that firewalls pass UDP port %d", s.remote.Port()), 0)
 }
 
 // refusal explains the listener's answer; 0 is the host's, that there is none.
 func refusal(code wire.Refusal, at netip.AddrPort) error {
-	const sameSecret = "give both sides the same secret (Config.secret, or --secret-file)"
+	const sameSecret = "give both sides the same secret (Config.Secret, or --secret-file)"
 	switch code {
 	case 0:
-		return transport.Faultf(transport.ErrRefused, "nothing listens at %s", at).Try("start the server there, or check the port")
+		return transport.Faultf(transport.ErrRefused, "nothing listens at %s", at).Try("start the server there, or check the port and that no firewall rejects it")
 	case wire.RefuseNotListening:
 		return transport.Faultf(transport.ErrRefused, "nothing listens at %s: the endpoint there only dials", at).Try("open it with Config.Listen")
 	case wire.RefuseFull:

@@ -17,6 +17,8 @@ const (
 	// A peer has these times to belie ICMP's word that its port is closed. On another
 	// host a firewall may have said it, behind which the peer lives and is soon heard.
 	localRefusalGrace, minRefusalGrace = 250 * time.Millisecond, time.Second
+	// portRecheck is how often this host is asked whether such a word is true.
+	portRecheck = 50 * time.Millisecond
 	// strictRecheck is how often a strict session looks whether AF_XDP is back.
 	strictRecheck = time.Millisecond
 )
@@ -45,11 +47,12 @@ type liveness struct {
 	unansweredSince, offXDPSince, closingSince mono.Time
 	// graceUntil gives the peer time to answer after this end has overslept.
 	graceUntil mono.Time
-	// lastCallAt dates the first keepalive past the deadline.
+	// lastCallAt dates the first keepalive past the deadline, and lastCalls counts them.
 	lastCallAt mono.Time
+	lastCalls  int
 
 	// refusedAt dates the first word of the peer's own host that its port is closed.
-	refusedAt mono.Time
+	refusedAt, portCheckedAt mono.Time
 	// icmp is the network's latest complaint since the peer was heard.
 	icmp     error
 	reporter netip.Addr
@@ -136,22 +139,30 @@ func (s *session) refusalGrace() time.Duration {
 }
 
 // lastCall probes a peer whose deadline has passed, since an outage may have ended
-// after the probe before, or this side may have had no room for the answers.
+// after the probe before, or this side may have had no room for the answers. By
+// default it outlasts the second that ARP may then take to find a host again.
 func (s *session) lastCall(now mono.Time) mono.Time {
-	const probes = 4
 	v, timeout := &s.life, s.t.cfg.PeerTimeout
 	overflowing := s.t.overflowing(now)
 	if v.lastCallAt == 0 {
-		v.lastCallAt = now
+		v.lastCallAt, v.lastCalls = now, 0
 	}
-	wait, waited := max(timeout/32, min(2*s.probeTimeout(), timeout/16)), now.Sub(v.lastCallAt)
+	wait, gap, waited := timeout/4, timeout/64, now.Sub(v.lastCallAt)
+	if v.refusedAt != 0 {
+		wait = 2 * gap
+	}
 	if waited >= wait && (!overflowing || waited >= timeout) {
 		s.giveUp(now)
 		return mono.Never
 	}
-	g := s.signal()
-	g.keepalive, g.bySocket = true, true
-	return now.Add(wait/probes + 1)
+	if due := int(waited/gap) + 1; due > v.lastCalls {
+		g := s.signal()
+		g.keepalive, g.bySocket, v.lastCalls = true, true, due
+		if s.call.since != 0 {
+			s.call.retryAt = now
+		}
+	}
+	return v.lastCallAt.Add(time.Duration(v.lastCalls) * gap)
 }
 
 // overflowing tells whether the socket or a ring has been dropping packets, as far
@@ -179,7 +190,7 @@ func (s *session) giveUp(now mono.Time) {
 	reason := wire.AbortSilence
 	switch {
 	case v.refusedAt != 0 && s.path.SameHost:
-		why = lost("nothing listens at %s any more", s.remote).Try("its process has ended: see why, then connect again")
+		why = lost("nothing listens at %s any more", s.remote).Try("its process has ended, or closed the endpoint: see why, then connect again")
 	case v.refusedAt != 0:
 		why = lost("%s is silent, and its host says that the port is closed", s.remote).
 			Try("either its process has ended, or its firewall rejects UDP port %d", s.remote.Port())
@@ -219,16 +230,29 @@ func (s *session) receiveICMP(now mono.Time, a *netio.Arrival) {
 		return
 	case s.state == dialing:
 		s.dialRefused(a)
-	case !s.refusedByPeer(a):
-	case s.state == closing && s.path.SameHost:
-		s.end(nil, 0)
-	case v.refusedAt == 0:
+	case v.refusedAt == 0 && s.refusedByPeer(a) && s.mayBeClosed(now):
 		v.refusedAt, v.upkeepAt = now, now
 	}
-	v.icmp, v.reporter = a.ICMP, a.Reporter
+	if v.icmp, v.reporter = a.ICMP, a.Reporter; v.refusedAt != 0 && s.state == closing && s.path.SameHost {
+		s.end(nil, 0)
+	}
 }
 
-// refusedByPeer is whether the peer's own host, and no router, says that its port is closed.
+// mayBeClosed is false unless a refusal from the peer's address can be taken at its word.
+func (s *session) mayBeClosed(now mono.Time) bool {
+	switch v := &s.life; {
+	case s.peer.Addr != s.remote.Addr().WithZone(""):
+		return false // The address is that of a router that translates.
+	case !s.path.SameHost:
+		return true
+	case now.Sub(v.portCheckedAt) < portRecheck:
+		return false
+	}
+	s.life.portCheckedAt = now
+	return s.t.port.Unbound(s.peer.Port)
+}
+
+// refusedByPeer is whether ICMP says, from the peer's own address, that its port is closed.
 func (s *session) refusedByPeer(a *netio.Arrival) bool {
 	return errors.Is(a.ICMP, syscall.ECONNREFUSED) && (s.path.SameHost || a.Reporter == s.remote.Addr().WithZone(""))
 }

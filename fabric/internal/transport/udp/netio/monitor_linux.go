@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -22,6 +23,7 @@ const rereadAfter = 200 * time.Millisecond
 type monitor struct {
 	host    atomic.Pointer[host]
 	tables  *netlink.Handle
+	sockets *nl.NetlinkSocket // sock_diag, or nil if the kernel has none
 	changes *netmon.Monitor
 	stop    chan struct{}
 	running sync.WaitGroup
@@ -42,6 +44,7 @@ func newMonitor() (_ *monitor, err error) {
 		return nil, err
 	}
 	m.host.Store(h)
+	m.sockets, _ = nl.Subscribe(unix.NETLINK_SOCK_DIAG) // without it, a dead neighbour takes PeerTimeout to notice
 	return m, nil
 }
 
@@ -71,6 +74,9 @@ func (m *monitor) close() {
 	m.running.Wait()
 	m.changes.Close()
 	m.tables.Close()
+	if m.sockets != nil {
+		m.sockets.Close()
+	}
 }
 
 // dump repeats a netlink dump that a change has interrupted. If changes keep

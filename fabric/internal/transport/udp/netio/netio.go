@@ -71,6 +71,8 @@ type Port interface {
 	Expire(now mono.Time)
 	// Reply sends one datagram at once, through the kernel, for which no Route is kept.
 	Reply(remote netip.AddrPort, local netip.Addr, data []byte)
+	// Unbound is whether it is certain that no UDP socket of this host has that port.
+	Unbound(port uint16) bool
 	// Flush sends all that was committed to routes.
 	Flush()
 
