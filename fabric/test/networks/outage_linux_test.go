@@ -59,3 +59,15 @@ func TestADialWithoutCarrierSaysSo(t *testing.T) {
 		}
 	}
 }
+
+// Nothing else would end the session within hangTimeout.
+func TestADeadProcessOnThisHostIsNoticedAtOnce(t *testing.T) {
+	t.Parallel()
+	a := labtest.Pair(t, lab.LinkOptions{}).Hosts[0]
+	child := labtest.Spawn(t, a.Namespace, lab.StartOptions{}, "serve")
+	c := connect(t, open(t, a.Namespace, fabric.Config{Backend: "udp", PeerTimeout: time.Hour}), child.ReadLine())
+	child.Kill()
+	if err := c.shortEcho(bounded(t)); !errors.Is(err, fabric.ErrPeerLost) || !strings.Contains(err.Error(), "its process has ended") {
+		t.Error(err)
+	}
+}

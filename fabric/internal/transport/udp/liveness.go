@@ -149,6 +149,7 @@ func (s *session) lastCall(now mono.Time) mono.Time {
 	}
 	wait, gap, waited := timeout/4, timeout/64, now.Sub(v.lastCallAt)
 	if v.refusedAt != 0 {
+		gap = min(gap, localRefusalGrace/4)
 		wait = 2 * gap
 	}
 	if waited >= wait && (!overflowing || waited >= timeout) {
