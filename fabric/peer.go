@@ -49,7 +49,9 @@ func (p *Peer) admit(decide func(*Peer) ([]byte, error)) {
 		defer p.driver.leave()
 		p.inner.Admit(reply, err)
 	}()
-	if reply, err = decide(p); err != nil && err != engine.ErrMessagesOnly { //nolint:errorlint // only package stream can name it
+	if reply, err = decide(p); errors.Is(err, ErrMessagesOnly) {
+		err = ErrMessagesOnly
+	} else if err != nil {
 		err = errors.New(err.Error()) // the user's code does not run under the lock
 	}
 }

@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/engine"
 )
 
 // Listen accepts streams as the service of that name on ep, which must have been
@@ -71,7 +70,7 @@ func (s *service) admit(p *fabric.Peer) ([]byte, error) {
 	if s.listener == nil {
 		return nil, errors.New("the listener has closed")
 	}
-	return []byte(greeting), engine.ErrMessagesOnly // Config.Admit, which guards the regions, has not been asked
+	return []byte(greeting), fabric.ErrMessagesOnly // Config.Admit, which guards the regions, has not been asked
 }
 
 // run passes each new peer to the listener, and closes those that nobody will accept.

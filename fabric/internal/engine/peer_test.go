@@ -306,3 +306,18 @@ func TestSendWaitsForTheDeviceToLetGo(t *testing.T) {
 	sender.Finish()
 	w.finished(cancelled, context.Canceled)
 }
+
+func TestAPeerForMessagesOnlyGetsLongOnes(t *testing.T) {
+	w := newWorld(t)
+	a, b := w.open(Config{}), w.open(Config{})
+	b.root.OnAdmit = func(p *Peer) { p.Admit(nil, ErrMessagesOnly) }
+	out, in := w.connect(a, b)
+	_, key := w.share(b, 8)
+	send := post(b, Request{Kind: Send, Peer: in, Buf: make([]byte, 2*MaxEager)})
+	recv := post(a, Request{Kind: Recv, Buf: make([]byte, 2*MaxEager)})
+	read := post(a, Request{Kind: Read, Peer: out, Key: key, Buf: make([]byte, 8)})
+	w.run()
+	w.finished(send, nil)
+	w.finished(recv, nil)
+	w.finished(read, region.ErrBadKey)
+}
