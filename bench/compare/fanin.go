@@ -108,8 +108,8 @@ func (m *trial) runFanIn(backend string, load fanInLoad) (bench.Result, error) {
 	m.finishProfiles()
 	// A disturbed flow may rightly fall back to the kernel.
 	undisturbed := load.BusyLoops == 0 && load.Pause == 0
-	if backend == "xdp" && undisturbed && (result.PacketsXDP < result.PacketsKernel || received.XDP < received.Kernel) {
-		return result, fmt.Errorf("most packets went by the kernel: %d of those sent and %d of those received", result.PacketsKernel, received.Kernel)
+	if least := load.Peers * max(load.Messages*load.Size/standardMTU, 1); backend == "xdp" && undisturbed && result.PacketsXDP < uint64(least) {
+		return result, fmt.Errorf("%d packets went by AF_XDP, and the messages take %d", result.PacketsXDP, least)
 	}
 	return result, nil
 }

@@ -99,7 +99,10 @@ func (b *testbed) use(t topology) (err error) {
 	switch {
 	case network != nil:
 	case t == bridged:
-		network, err = lab.NewBridged(1+fanInClients, lab.LinkOptions{})
+		if network, err = lab.NewBridged(1+fanInClients, lab.LinkOptions{}); err == nil {
+			// The bridge stands for a switch, and should not filter. Without br_netfilter it does not.
+			_ = network.Middle.Sysctl("net.bridge.bridge-nf-call-iptables", "0")
+		}
 	case t == delayed:
 		network, err = lab.NewDelayed(scaled(b.options, longRoundTrip))
 	default:

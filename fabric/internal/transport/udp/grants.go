@@ -15,6 +15,11 @@ import (
 const (
 	// unaskedSize is the longest packet that may be sent without a grant.
 	unaskedSize = 1500 - 28
+	// ringSessions is how many unasked packets an AF_XDP ring has room for. An end with
+	// more sessions is asked through its socket, and by a strict session without data.
+	ringSessions = 256
+	// spareGrant is the most packets that one of many peers gets without asking.
+	spareGrant = 8
 	// turnBytes is what a waiting peer is granted at least, when its turn comes.
 	turnBytes = 128 << 10
 	// maxGrant, in packets, keeps a grant within its field.
@@ -127,12 +132,15 @@ func (s *session) renewGrant(now mono.Time) uint16 {
 	g, c := &s.grant, &s.t.scheduler
 	switch {
 	case g.backlog == 0:
-		kept := c.budget / 2
+		kept, most := c.budget/2, maxGrant
 		if s.life.idle {
 			kept += c.budget / 4 // for the peers that are at work
 		}
+		if len(s.t.sessions) > fewSessions {
+			most = spareGrant
+		}
 		spare := max(c.budget-c.granted+g.charged-kept, 0)
-		g.size = min(int(uint32(spare/4+g.packetSize-1)/uint32(g.packetSize)), maxGrant)
+		g.size = min(int(uint32(spare/4+g.packetSize-1)/uint32(g.packetSize)), most)
 		s.setGrant(now, g.size)
 	case c.waiting.Len() == 0:
 		s.grantShare(now)
@@ -156,6 +164,6 @@ func (s *session) withdrawGrant(now mono.Time) {
 // grantRunsOut tells whether the packet that is leaving should ask for a new grant:
 // it is the last but one of a few, or the last with more to follow.
 func (s *session) grantRunsOut(backlog uint16) bool {
-	const early = 8
+	const early = 4
 	return s.next+early == s.granted || backlog > 0 && s.next+1 >= s.granted
 }

@@ -31,7 +31,9 @@ const (
 func (s *session) upkeep(now mono.Time) {
 	v := &s.life
 	s.t.scheduler.resize(s.t.port.Capacity())
-	if !v.idle && now.Sub(v.dataAt) >= idleAfter {
+	if s.out.unsent() > 0 {
+		v.work(now) // Data that waits for a grant may need the lease at any moment.
+	} else if !v.idle && now.Sub(v.dataAt) >= idleAfter {
 		v.idle = true
 		s.trim()
 	}

@@ -2,6 +2,7 @@ package udp
 
 import (
 	"errors"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
@@ -12,7 +13,9 @@ const (
 	// maxTurns bounds the sessions that one Flush or one Poll's timers serve.
 	maxTurns = 64
 	// minSharing is the number of sessions in one Flush from which they share GSO batches.
-	minSharing = 8
+	minSharing = 4
+	// maxHold is how long an end with many sessions gathers its answers while packets keep coming.
+	maxHold = 500 * time.Microsecond
 	// maxFrames is how many frames end a Poll. The program can then post its next
 	// receives in time, and what it has not got to stays in the link.
 	maxFrames = 100
@@ -26,7 +29,7 @@ func (t *Transport) Poll() (busy bool, now mono.Time) {
 	}
 	// Read afterwards, the clock shows a pause during which these packets waited.
 	now = t.now()
-	if len(t.unread) > 0 {
+	if t.packets = 0; len(t.unread) > 0 {
 		busy = t.receive(now)
 	}
 	for turn := 0; t.timers.Due() <= now && turn < maxTurns; turn++ {
@@ -39,7 +42,7 @@ func (t *Transport) Poll() (busy bool, now mono.Time) {
 // receive hands the packets of each arrival to their sessions.
 func (t *Transport) receive(now mono.Time) (work bool) {
 	var s *session // of the packet before
-	for t.frames = 0; len(t.unread) > 0 && t.frames < maxFrames; {
+	for t.frames = 0; len(t.unread) > 0 && t.frames < maxFrames; t.packets++ {
 		a := &t.unread[0]
 		packet := a.Data
 		if a.ICMP == nil && 0 < a.Segment && a.Segment < len(packet) {
@@ -126,7 +129,10 @@ func (t *Transport) Flush() {
 		return
 	}
 	now := t.now()
-	t.manyReady = ready >= minSharing
+	if len(t.sessions) > fewSessions && t.packets >= minSharing && ready < maxTurns && now.Sub(t.flushedAt) < maxHold {
+		return
+	}
+	t.manyReady, t.flushedAt = ready >= minSharing, now
 	for range min(ready, maxTurns) {
 		t.turn(now, t.ready.Pop())
 	}

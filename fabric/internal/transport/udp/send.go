@@ -52,7 +52,13 @@ func (s *session) sendData(now mono.Time, waiting int) (more bool) {
 			if s.window.inFlight > 0 || s.asked {
 				return false
 			}
-			size = min(size, unaskedSize)
+			if size = min(size, unaskedSize); via == netio.Frame && s.life.peerInterval > ringSessions*keepaliveGap {
+				if via = netio.Single; s.t.strict {
+					g := s.signal()
+					g.keepalive, g.bySocket, s.asked = true, true, true
+					return false
+				}
+			}
 		}
 		b := s.route.Buffer(via, size)
 		if b == nil {

@@ -41,7 +41,10 @@ type Transport struct {
 	latest *session
 	// manyReady is whether this Flush serves enough sessions for them to share GSO batches.
 	manyReady bool
-	timers    container.Timers[*session]
+	flushedAt mono.Time
+	// packets counts those of the latest Poll.
+	packets int
+	timers  container.Timers[*session]
 	// ready holds the sessions with something new to send, and busy those that
 	// have had a turn and have more.
 	ready, busy container.Queue[*session]
