@@ -30,7 +30,9 @@ type Queue struct {
 
 	// The driver's lock covers the rest.
 	closed  bool
-	pending container.List[posted]
+	pending int
+	posts   uint64
+	all     []*posted                // those that are pending, and those in spare
 	byID    *container.Index[posted] // kept from the first Cancel on
 	done    completions
 	waiters container.List[waiter]
@@ -39,11 +41,11 @@ type Queue struct {
 
 // posted is an Op that has not ended.
 type posted struct {
-	id           uint64
-	queue        *Queue
-	nextSpare    *posted
-	link, idLink container.Link[posted]
-	op           engine.Op
+	id, order uint64
+	queue     *Queue
+	nextSpare *posted
+	op        engine.Op
+	idLink    container.Link[posted]
 }
 
 // NewQueue returns an empty Queue for operations on this endpoint and its peers.
@@ -95,7 +97,7 @@ func (q *Queue) post(op *Op) {
 	switch {
 	case q.closed:
 		err = errQueueClosed
-	case q.pending.Len()+q.done.len() >= maxQueued || q.done.overrun > 0:
+	case q.pending+q.done.len() >= maxQueued || q.done.overrun > 0:
 		err = errQueueFull
 	case len(q.done.failed) > 0 && peer != nil && engine.Kind(op.Kind).Announces(op.Fence):
 		err = q.done.afterFailedWrite(peer)
@@ -115,7 +117,7 @@ func (q *Queue) post(op *Op) {
 	p := q.spare
 	if p == nil {
 		p = &posted{queue: q}
-		p.op.Done, p.op.Sequence = p.complete, q.sequence
+		p.op.Done, p.op.Sequence, q.all = p.complete, q.sequence, append(q.all, p)
 	}
 	p.id, p.nextSpare, q.spare = op.ID, nil, p.nextSpare
 	r := &p.op.Request
@@ -126,7 +128,7 @@ func (q *Queue) post(op *Op) {
 		r.Key = region.Key(op.Key)
 		r.Data, r.Msg, r.Offset, r.Operand, r.Expect = op.Data, op.Msg, op.Offset, op.Operand, op.Expect
 	}
-	q.pending.Push(&p.link, p)
+	q.pending, q.posts, p.order = q.pending+1, q.posts+1, q.posts
 	if q.byID != nil {
 		q.index(p)
 	}
@@ -148,8 +150,9 @@ func (p *posted) complete(op *engine.Op) {
 			q.done.noteFailedWrite(op.Peer, op.Err)
 		}
 	}
-	p.link.Remove()
-	p.idLink.Remove()
+	if q.pending--; q.byID != nil {
+		p.idLink.Remove()
+	}
 	op.Forget()
 	if p.nextSpare, q.spare = q.spare, p; q.waiters.Len() > 0 {
 		q.wakeAll()
@@ -166,7 +169,7 @@ func (q *Queue) wakeAll() {
 // take moves completions to into. It fails if none is there and none can come.
 func (q *Queue) take(into []Completion) (int, error) {
 	switch {
-	case q.done.len()+q.pending.Len() > 0 || q.done.overrun > 0:
+	case q.done.len()+q.pending > 0 || q.done.overrun > 0:
 	case q.closed:
 		q.done.ended.Trim()
 		return 0, errQueueClosed
@@ -248,7 +251,7 @@ func (q *Queue) Cancel(id uint64) bool {
 	defer d.leave()
 	if q.byID == nil {
 		q.byID = new(container.Index[posted])
-		for p := range q.pending.All {
+		for _, p := range q.oldestFirst() {
 			q.index(p)
 		}
 	}
@@ -270,17 +273,20 @@ func (q *Queue) Close() error {
 	d.enter()
 	defer d.leave()
 	q.closed = true
-	ops := make([]*posted, 0, q.pending.Len())
-	for p := range q.pending.All {
-		ops = append(ops, p)
-	}
-	q.cancel(ops, errQueueCancelled)
+	q.cancel(q.oldestFirst(), errQueueCancelled)
 	q.wakeAll()
-	for q.pending.Len() > 0 {
+	for q.pending > 0 {
 		_ = q.awaitChange(context.Background()) // fails only when its context ends
 	}
-	q.spare = nil
+	q.spare, q.all = nil, nil
 	return nil
+}
+
+// oldestFirst returns the pending operations.
+func (q *Queue) oldestFirst() []*posted {
+	ops := slices.DeleteFunc(slices.Clone(q.all), func(p *posted) bool { return !p.op.Pending() })
+	slices.SortFunc(ops, func(a, b *posted) int { return cmp.Compare(a.order, b.order) })
+	return ops
 }
 
 // cancel ends ops newest first, so that none sets off a later one by getting out

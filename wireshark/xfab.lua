@@ -25,6 +25,7 @@ local layouts = {
 	"Flushed value", "Credit value code", "Starved value", "Full", "Recall value", "Release value",
 	"Write slot length region offset", "Read slot length region offset", "FetchAdd slot operand region offset",
 	"CompareSwap slot operand expect region offset", "Done slot value verdict", "Cancel slot", "WriteData", "ReadData",
+	"NextMessage",
 }
 local frames = {}
 for kind, layout in ipairs(layouts) do

@@ -43,6 +43,11 @@ func (s *Socket) Receive(into [][]byte) int {
 		return 0
 	}
 
+	// Another core wrote the frame, most likely into the oldest offered buffer.
+	// Asking for it now overlaps that wait with the one for its descriptor.
+	first := s.memory[*s.fill.at(s.fill.next - s.buffers)+headroom:]
+	s.touched += first[0] + first[64] + first[128]
+
 	s.joined = s.joined[:0]
 	n := 0
 	for ; n < len(into) && s.rx.next != end; n++ {

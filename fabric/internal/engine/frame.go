@@ -12,14 +12,19 @@ var le = binary.LittleEndian
 
 // header is the kind with its flag, one byte that depends on the kind, and the
 // length of the rest.
-type header [4]byte
+type header uint32
 
-func (h header) kind() frameKind { return frameKind(h[0] &^ hasData) }
-func (h header) length() int     { return int(le.Uint16(h[2:])) }
+const headerSize = 4
+
+func parseHeader(b []byte) header { return header(le.Uint32(b)) }
+
+func (h header) kind() frameKind { return frameKind(h) &^ hasData }
+func (h header) length() int     { return int(h >> 16) }
+func (h header) isData() bool    { return h.kind() == frameWriteData || h.kind() == frameReadData }
 
 // arrived is how many more messages the frame's sender has got. A data frame has slot there instead.
-func (h header) arrived() uint64 { return uint64(h[1]) }
-func (h header) slot() uint64    { return uint64(h[1]) }
+func (h header) arrived() uint64 { return uint64(uint8(h >> 8)) }
+func (h header) slot() uint64    { return uint64(uint8(h >> 8)) }
 
 // maxArrived is the most that one header can count.
 const maxArrived = 255
@@ -52,6 +57,8 @@ const (
 	frameCancel
 	frameWriteData
 	frameReadData
+	// frameNextMessage is a message with the tag of the one before, and no word of data.
+	frameNextMessage
 
 	// firstOptional and up are skipped by a side that does not know them.
 	firstOptional frameKind = 64
@@ -134,7 +141,7 @@ func appendTag(b []byte, kind frameKind, tag, data uint64) []byte {
 // splitTag undoes appendTag for what follows the header. rest is nil if b is too short.
 func splitTag(h header, b []byte) (tag, data uint64, rest []byte) {
 	switch {
-	case h[0]&hasData == 0 && len(b) >= 8:
+	case h&hasData == 0 && len(b) >= 8:
 		return le.Uint64(b), 0, b[8:]
 	case len(b) >= 16:
 		return le.Uint64(b), le.Uint64(b[8:]), b[16:]
@@ -145,7 +152,7 @@ func splitTag(h header, b []byte) (tag, data uint64, rest []byte) {
 // finishHead completes the header of a frame that consists of head and so many more bytes.
 func finishHead(head []byte, arrived uint64, more int) []byte {
 	head[1] = byte(arrived)
-	le.PutUint16(head[2:], uint16(len(head)-len(header{})+more))
+	le.PutUint16(head[2:], uint16(len(head)-headerSize+more))
 	return head
 }
 

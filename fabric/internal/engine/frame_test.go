@@ -65,7 +65,7 @@ func (f *frame) marshal() []byte {
 
 // unmarshal reads a header and all that follows it. An empty body is nil.
 func (f *frame) unmarshal(b []byte) bool {
-	ok := len(b) >= len(header{}) && f.parse(header(b), b[len(header{}):])
+	ok := len(b) >= headerSize && f.parse(parseHeader(b), b[headerSize:])
 	if len(f.body) == 0 {
 		f.body = nil
 	}
@@ -88,8 +88,8 @@ func TestGoldenFrames(t *testing.T) {
 			}
 		}
 	}
-	want := header{0x85, 7, 0x10, 0x02}
-	if got := header(finishHead(appendTag(nil, frameMessage, 1, 2), 7, 0x200)); got != want || got.arrived() != 7 || got.length() != 0x210 {
+	want := parseHeader([]byte{0x85, 7, 0x10, 0x02})
+	if got := parseHeader(finishHead(appendTag(nil, frameMessage, 1, 2), 7, 0x200)); got != want || got.arrived() != 7 || got.length() != 0x210 {
 		t.Errorf("wrote the header %x, want %x", got, want)
 	}
 }

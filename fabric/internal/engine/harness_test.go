@@ -224,8 +224,8 @@ func (r *rawPeer) Skipped(n int, _ region.Verdict) { r.Received(make([]byte, n))
 
 func (r *rawPeer) Received(b []byte) int {
 	r.unread = append(r.unread, b...)
-	for f := new(frame); len(r.unread) >= len(header{}); f = new(frame) {
-		end := len(header{}) + header(r.unread).length()
+	for f := new(frame); len(r.unread) >= headerSize; f = new(frame) {
+		end := headerSize + parseHeader(r.unread).length()
 		if end > len(r.unread) {
 			break
 		}

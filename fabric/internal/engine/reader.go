@@ -12,8 +12,11 @@ const maxControl = 2 << 10
 // reader finds the frames in a peer's stream of bytes. A frame that arrives whole
 // is read in place, and the bytes of a data frame are placed as they come.
 type reader struct {
+	start  [headerSize]byte
 	header header
-	// have counts the bytes of header that have come, and left those of the frame that have not.
+	// tag is the latest eager message's.
+	tag uint64
+	// have counts the bytes of start that have come, and left those of the frame that have not.
 	have, left int
 	// gathered is the start of a frame that arrives in parts, or nil.
 	gathered *container.Buffer
@@ -23,20 +26,25 @@ type reader struct {
 func (ev *events) Received(b []byte) (frames int) {
 	p, r := (*Peer)(ev), &ev.reader
 	for len(b) > 0 && p.state < closing {
-		if r.have == 0 && len(b) >= len(r.header) {
-			r.header, r.have, b = header(b), len(r.header), b[len(r.header):]
-			r.left = r.header.length()
-		} else if r.have < len(r.header) {
-			n := copy(r.header[r.have:], b)
-			if r.have, b = r.have+n, b[n:]; r.have < len(r.header) {
+		if r.have == 0 && len(b) >= headerSize {
+			if h := parseHeader(b); headerSize+h.length() <= len(b) && !h.isData() {
+				p.onFrame(h, b[headerSize:headerSize+h.length()])
+				b, frames = b[headerSize+h.length():], frames+1
+				continue
+			}
+		}
+		if r.have < headerSize {
+			n := copy(r.start[r.have:], b)
+			if r.have, b = r.have+n, b[n:]; r.have < headerSize {
 				break
 			}
+			r.header = parseHeader(r.start[:])
 			r.left = r.header.length()
 		}
 		part := b[:min(r.left, len(b))]
 		b, r.left = b[len(part):], r.left-len(part)
 		switch {
-		case r.inData():
+		case r.header.isData():
 			p.onData(r.header, part, len(part), region.OK)
 		case r.left == 0 && r.gathered == nil:
 			p.onFrame(r.header, part)
@@ -58,7 +66,7 @@ func (ev *events) Received(b []byte) (frames int) {
 // Skipped implements transport.Events.
 func (ev *events) Skipped(n int, cause region.Verdict) {
 	p, r := (*Peer)(ev), &ev.reader
-	if r.have < len(r.header) || !r.inData() || n > r.left {
+	if r.have < headerSize || !r.header.isData() || n > r.left {
 		p.violated("it skipped bytes that are no data")
 		return
 	}
@@ -66,10 +74,6 @@ func (ev *events) Skipped(n int, cause region.Verdict) {
 		r.have = 0
 	}
 	p.onData(r.header, nil, n, cause)
-}
-
-func (r *reader) inData() bool {
-	return r.header.kind() == frameWriteData || r.header.kind() == frameReadData
 }
 
 // gather joins the parts of a frame, whose memory is covered by the peer's credit.
@@ -92,18 +96,27 @@ func (p *Peer) gather(part []byte) {
 
 // onFrame acts on the frame that h and b make up.
 func (p *Peer) onFrame(h header, b []byte) {
-	const cutShort = "a frame is cut short"
-	if !p.confirm(p.confirmed + h.arrived()) {
+	if h.arrived() > 0 && !p.confirm(p.confirmed+h.arrived()) {
 		return
 	}
-	if h.kind() == frameMessage && p.state == open {
+	switch kind := h.kind(); {
+	case kind == frameNextMessage && p.state == open:
+		p.onMessage(p.reader.tag, 0, b)
+	case kind == frameMessage && p.state == open:
 		if tag, data, body := splitTag(h, b); body == nil {
 			p.violated(cutShort)
-		} else if p.admitEager(len(body)) {
-			p.deliver(tag, data, body)
+		} else {
+			p.reader.tag = tag
+			p.onMessage(tag, data, body)
 		}
-		return
+	default:
+		p.onControl(h, b)
 	}
+}
+
+const cutShort = "a frame is cut short"
+
+func (p *Peer) onControl(h header, b []byte) {
 	var f frame
 	switch {
 	case !f.parse(h, b):

@@ -18,6 +18,12 @@ func (p *Peer) admitEager(size int) bool {
 	return p.charge(size + overhead)
 }
 
+func (p *Peer) onMessage(tag, data uint64, body []byte) {
+	if p.admitEager(len(body)) {
+		p.deliver(tag, data, body)
+	}
+}
+
 // deliver copies an eager message straight to its receive, or else keeps it.
 func (p *Peer) deliver(tag, data uint64, body []byte) {
 	s := p.service

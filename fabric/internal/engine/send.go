@@ -17,10 +17,14 @@ func (p *Peer) putEager(tag, data uint64, payload []byte) bool {
 	if p.owed > p.window/8 && !p.blocked {
 		p.grantCredit() // It rides with the message, sooner than it would go alone.
 	}
-	if !p.put(appendTag(p.engine.head[:0], frameMessage, tag, data), payload) {
+	head := le.AppendUint32(p.engine.head[:0], uint32(frameNextMessage))
+	if tag != p.writer.tag || data != 0 {
+		head = appendTag(head[:0], frameMessage, tag, data)
+	}
+	if !p.put(head, payload) {
 		return false
 	}
-	p.lastEager = p.spend(len(payload))
+	p.writer.tag, p.lastEager = tag, p.spend(len(payload))
 	return true
 }
 

@@ -131,6 +131,7 @@ func (s *session) grantShare(now mono.Time) {
 func (s *session) renewGrant(now mono.Time) uint16 {
 	g, c := &s.grant, &s.t.scheduler
 	switch {
+	case g.backlog == 0 && s.unusedGrant() > max(g.size*7/8, spareGrant) && !s.life.idle && c.waiting.Len() == 0:
 	case g.backlog == 0:
 		kept, most := c.budget/2, maxGrant
 		if s.life.idle {
