@@ -24,6 +24,9 @@ const (
 // Poll implements transport.Transport. It does not count keepalives as work, so
 // that nobody spins because of them.
 func (t *Transport) Poll() (busy bool, now mono.Time) {
+	if t.deferred.session != nil {
+		t.applyDeferredAck()
+	}
 	if len(t.unread) == 0 {
 		t.unread = t.port.Receive()
 	}
@@ -61,7 +64,7 @@ func (t *Transport) receive(now mono.Time) (work bool) {
 		s = t.latest
 		work = s.receive(now, h, packet, a) || work
 	}
-	if s != nil {
+	if s != nil && (s != t.deferred.session || s.ackAt <= now) {
 		s.afterReceive(now)
 	}
 	return work
@@ -154,7 +157,7 @@ func (t *Transport) turn(now mono.Time, s *session) {
 
 // Due implements transport.Transport.
 func (t *Transport) Due() mono.Time {
-	if len(t.unread)+t.ready.Len()+t.busy.Len() > 0 || t.scheduler.ready() {
+	if len(t.unread)+t.ready.Len()+t.busy.Len() > 0 || t.deferred.session != nil || t.scheduler.ready() {
 		return 0
 	}
 	return t.timers.Due()

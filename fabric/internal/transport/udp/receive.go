@@ -86,7 +86,11 @@ func (s *session) receiveData(now mono.Time, h wire.Header, packet []byte, a *ne
 			s.challenge(now, a)
 		}
 	}
-	if work = ack > s.out.acked || len(options.Ranges) > 0; work {
+	work = ack > s.out.acked || len(options.Ranges) > 0
+	switch {
+	case len(s.t.unread) == 0 && len(data) > 0 && options == &noOptions && f.Backlog == 0 && s.inExchange():
+		s.t.deferred = deferredAck{s, ack, now}
+	case work:
 		s.acknowledged(now, ack, options.Ranges)
 	}
 	length := uint64(len(data))
@@ -104,6 +108,29 @@ func (s *session) receiveData(now mono.Time, h wire.Header, packet []byte, a *ne
 		s.ackAt = now
 	}
 	return true
+}
+
+// deferredAck is the acknowledgement in a packet that a reply is likely to follow.
+// It waits for the next Poll, so that the reply does not wait for it.
+type deferredAck struct {
+	session *session
+	ack     uint64
+	at      mono.Time
+}
+
+// inExchange tells whether nothing waits for an acknowledgement.
+func (s *session) inExchange() bool {
+	return s.window.inFlight < minWindow/2 && s.out.unsent() == 0 && s.state == open
+}
+
+func (t *Transport) applyDeferredAck() {
+	d, s := t.deferred, t.deferred.session
+	if t.deferred.session = nil; d.ack > s.out.acked && s.state < ending {
+		s.acknowledged(d.at, d.ack, nil)
+	}
+	if s.state != ended {
+		s.afterReceive(d.at)
+	}
 }
 
 // noOptions is never written.

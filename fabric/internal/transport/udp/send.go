@@ -125,7 +125,9 @@ func (s *session) sendPacket(now mono.Time, via netio.Via, b []byte, f wire.Fiel
 	if !s.seal(packet, part, first, last) {
 		return
 	}
-	s.route.Commit(size)
+	if s.route.Commit(size); f.Backlog == 0 && s.t.ready.Len() == 0 {
+		s.t.port.Flush() // The last packet need not wait for the accounts.
+	}
 	s.sentData(now, via, part, size, repair)
 	s.asked = f.Backlog > 0
 	s.sent(now, via)

@@ -38,7 +38,8 @@ type Transport struct {
 
 	sessions map[wire.SessionID]*session
 	// latest spares the map for the packets of a burst.
-	latest *session
+	latest   *session
+	deferred deferredAck
 	// manyReady is whether this Flush serves enough sessions for them to share GSO batches.
 	manyReady bool
 	flushedAt mono.Time

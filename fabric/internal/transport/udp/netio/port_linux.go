@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// While AF_XDP is in use, the socket is read this often when nothing else arrives,
-	// and when frames do. A system call costs more than a look at a ring.
-	readSocketIdle, readSocketBusy = 4 * time.Microsecond, 16 * time.Microsecond
+	// A system call costs more than a look at a ring. So beside AF_XDP the socket is read this
+	// often: while no frames arrive, just after sending, when no answer can come yet, and at least.
+	readSocketIdle, readSocketSent, readSocketBusy = 2 * time.Microsecond, 16 * time.Microsecond, 32 * time.Microsecond
 	// readsAfterDatagram is how many times in a row it is read after it had something.
 	readsAfterDatagram = 64
 	// retryAfter bounds a sleep while a link holds packets that it could not send.
@@ -39,6 +39,7 @@ type port struct {
 	touched  byte // keeps the compiler from dropping loads
 	// The socket was last read at readAt, and will be readsOwed times more without a pause.
 	readAt    mono.Time
+	frameAt   mono.Time // when one last arrived
 	readsOwed int
 	// backlog is whether the last Flush left something unsent, and armed whether a sleep may have come since Receive.
 	backlog, armed bool
@@ -97,8 +98,9 @@ func (p *port) Flush() {
 	if p.socket.out.count > 0 && !p.socket.flush() {
 		done = false
 	}
-	// No answer can come at once, so a look at the socket now delays nothing.
-	p.backlog, p.readsOwed = !done, max(p.readsOwed, 1)
+	if p.backlog = !done; p.now.Sub(p.readAt) >= readSocketSent {
+		p.readsOwed = max(p.readsOwed, 1)
+	}
 }
 
 func (p *port) Receive() []Arrival {
@@ -139,10 +141,12 @@ func (p *port) Receive() []Arrival {
 
 // socketDue is whether to spend a system call on a socket that is probably empty.
 func (p *port) socketDue(framesCame bool) bool {
+	since := p.now.Sub(p.readAt)
 	if framesCame {
-		return p.now.Sub(p.readAt) >= readSocketBusy
+		p.frameAt = p.now
+		return since >= readSocketBusy
 	}
-	return p.readsOwed > 0 || p.now.Sub(p.readAt) >= readSocketIdle
+	return p.readsOwed > 0 || since >= readSocketBusy || since >= readSocketIdle && p.now.Sub(p.frameAt) >= readSocketBusy
 }
 
 // notify is how the monitor and the queue client say that they have news.
