@@ -134,3 +134,22 @@ func TestAPeerThatIgnoresItsGrantsStaysWithinTheBudget(t *testing.T) {
 		t.Errorf("it holds %d bytes, and has dropped %v", info.Buffered, info.Drops)
 	}
 }
+
+// One of many sessions lets its lease lapse when idle, which it is not while it owes a repair.
+func TestARepairAfterALongWaitStillHasItsLease(t *testing.T) {
+	s := newTestbed(t)
+	s.peerTimeout = 5 * time.Second
+	client, server := s.start("xdp"), s.start("xdp")
+	var peer *engine.Peer
+	for range 100 {
+		peer = s.connect(client, server)
+	}
+	server.Pause(2 * time.Second)
+	client.Host.DropFrames = true
+	s.call(client, engine.Request{Kind: engine.Send, Peer: peer, Buf: []byte{1}})
+	s.Run(1900*time.Millisecond, nil)
+	client.Host.DropFrames = false
+	if op := s.call(server, engine.Request{Kind: engine.Recv, Buf: []byte{0}}); op.Err != nil {
+		t.Fatal(op.Err)
+	}
+}

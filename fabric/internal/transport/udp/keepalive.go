@@ -31,8 +31,8 @@ const (
 func (s *session) upkeep(now mono.Time) {
 	v := &s.life
 	s.t.scheduler.resize(s.t.port.Capacity())
-	if s.out.unsent() > 0 {
-		v.work(now) // Data that waits for a grant may need the lease at any moment.
+	if s.out.acked < s.out.end {
+		v.work(now) // Data that waits for a grant or a repair may need the lease at any moment.
 	} else if !v.idle && now.Sub(v.dataAt) >= idleAfter {
 		v.idle = true
 		s.trim()
@@ -97,11 +97,12 @@ func (s *session) nextKeepalive() mono.Time {
 		interval -= interval / 8 // so that the dialer's keepalives serve both
 	}
 	due := v.heardAt.Add(interval)
-	if s.followsPath() {
-		due = min(due, v.pingedAt.Add(s.pathInterval()))
-	}
 	// Rounding to a grid lets one waking serve many sessions.
-	grid := mono.Time(min(interval/8, 16*time.Millisecond)) + 1
+	step := 100 * time.Millisecond
+	if s.followsPath() {
+		due, step = min(due, v.pingedAt.Add(s.pathInterval())), 16*time.Millisecond
+	}
+	grid := mono.Time(min(interval/8, step)) + 1
 	return due / grid * grid
 }
 

@@ -111,7 +111,7 @@ func (s *session) checkLife(now mono.Time) mono.Time {
 	case s.xdpRefused():
 		s.end(noXDP(s.remote, s.path), wire.AbortNoXDP)
 		return mono.Never
-	case v.offXDPSince == 0 && s.out.unsent() > 0:
+	case v.offXDPSince == 0 && s.unsent() > 0:
 		v.offXDPSince = now
 	}
 	for _, since := range [...]mono.Time{v.unansweredSince, s.flight.since, s.call.since, v.offXDPSince, v.closingSince} {

@@ -120,7 +120,7 @@ type deferredAck struct {
 
 // inExchange tells whether nothing waits for an acknowledgement.
 func (s *session) inExchange() bool {
-	return s.window.inFlight < minWindow/2 && s.out.unsent() == 0 && s.state == open
+	return s.window.inFlight < minWindow/2 && s.unsent() == 0 && s.state == open
 }
 
 func (t *Transport) applyDeferredAck() {

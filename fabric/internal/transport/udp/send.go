@@ -20,7 +20,7 @@ func (s *session) transmit(now mono.Time) (more bool) {
 	if waiting := s.waiting(); waiting > 0 {
 		more = s.sendData(now, waiting) || more
 	}
-	if !s.hasLink() && s.out.unsent() > 0 && s.life.offXDPSince == 0 {
+	if !s.hasLink() && s.unsent() > 0 && s.life.offXDPSince == 0 {
 		s.life.work(now)
 		s.life.upkeepAt = now // to ask for the lease, and wait for it
 	}
@@ -35,8 +35,10 @@ func (s *session) waiting() int {
 	if !s.hasLink() || s.call.holdsStream {
 		return 0
 	}
-	return s.out.unsent() + s.flight.lostBytes
+	return s.unsent()
 }
+
+func (s *session) unsent() int { return s.out.unsent() + s.flight.lostBytes }
 
 // sendData cuts packets from the stream, repairs first, as far as the congestion
 // window and the peer's grant allow.

@@ -120,11 +120,14 @@ func (o *sendStream) finish() {
 
 // find returns the index of the segment that holds the byte at offset.
 func (o *sendStream) find(offset uint64) int {
-	last := o.segments.Len() - 1
-	if o.segments.At(last).start <= offset {
-		return last
+	const nearEnd = 8 // where all but repairs are
+	n := o.segments.Len()
+	for i := n - 1; i >= max(n-nearEnd, 0); i-- {
+		if o.segments.At(i).start <= offset {
+			return i
+		}
 	}
-	return sort.Search(last, func(i int) bool { return o.segments.At(i).end > offset })
+	return sort.Search(n, func(i int) bool { return o.segments.At(i).end > offset })
 }
 
 // release frees the stream up to where the peer has it.
