@@ -81,7 +81,7 @@ func (d *driver) sleep() {
 	d.asleep = false
 }
 
-// stop ends the background goroutine and closes the back end. It is called with
+// stop ends the background goroutine and closes the transport. It is called with
 // the lock, and releases it meanwhile.
 func (d *driver) stop() error {
 	d.engine.Flush()

@@ -13,13 +13,13 @@ import (
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-// One lock covers the engine, the back end and everything here. One goroutine
+// One lock covers the engine, the transport and everything here. One goroutine
 // at a time is the poller, which runs rounds of Poll and Flush for everybody:
 //
 //   - A caller that must wait becomes the poller, displacing any other, so that
 //     its answer needs no hand-off (wait.go).
 //   - After Spin without traffic it parks, and the background goroutine sleeps in
-//     the back end on its behalf (background.go).
+//     the transport on its behalf (background.go).
 //   - A poller that leaves hands over to a parked caller. Otherwise the background
 //     goroutine finds the link abandoned when it next looks.
 
@@ -65,14 +65,14 @@ type driver struct {
 	attended   atomic.Bool // a caller has polled since the background goroutine last looked
 	asleep     bool        // the background goroutine is sleeping on the transports' descriptors
 	sleepUntil mono.Time
-	stopped    bool // the back end is not to be used any more
+	stopped    bool // the transport is not to be used any more
 	exited     chan struct{}
-	lastInfo   transport.Info // the back end's, once stopped
+	lastInfo   transport.Info // the transport's, once stopped
 
 	unpublish func()         // hides the endpoint from "xfab status"
 	preparing sync.WaitGroup // calls of Register and Alloc, which work without the lock
 	regions   map[*openRegion]struct{}
-	finished  chan struct{} // closed when the back end is closed and the regions are freed
+	finished  chan struct{} // closed when the transport is closed and the regions are freed
 }
 
 // lock is mu.Lock, but tells a spinning poller to stand back.

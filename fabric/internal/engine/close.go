@@ -94,7 +94,7 @@ func (p *Peer) stop(why error) {
 	p.failDial(why)
 }
 
-// end is the back end's last event.
+// end is the transport's last event.
 func (p *Peer) end(why error) {
 	e, s := p.engine, p.service
 	if why == nil {

@@ -54,7 +54,7 @@ func newBudget(cfg *Config) (budget, error) {
 		return budget{}, transport.Faultf(transport.ErrInvalid, "a Budget of %d bytes is under the least, %d", cfg.Budget, MinBudget).
 			Try("raise it, or leave it zero")
 	}
-	// The back end has a quarter, and buffers are rounded up by as much as an eighth.
+	// The transport has a quarter, and buffers are rounded up by as much as an eighth.
 	total := cfg.Budget / 4 * 3 / 9 * 8
 	most := total / 2 / minFloor
 	switch {

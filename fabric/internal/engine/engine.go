@@ -36,12 +36,12 @@ const (
 
 // Config is what an Engine is made with.
 type Config struct {
-	// Backend is passed to the opener, after New has filled in Regions, MaxConns,
+	// Transport is passed to the opener, after New has filled in Regions, MaxConns,
 	// Budget, Accept and Released. Its PeerTimeout must be set.
 	Transport transport.Config
 	// Listen is whether to accept peers.
 	Listen bool
-	// MaxPeers and Budget have defaults. The back end gets a quarter of Budget.
+	// MaxPeers and Budget have defaults. The transport gets a quarter of Budget.
 	MaxPeers, Budget int
 	// Seed decides the regions' tokens.
 	Seed [32]byte
@@ -49,7 +49,7 @@ type Config struct {
 	Now mono.Time
 }
 
-// Engine is one back end with its services, peers and regions.
+// Engine is one transport with its services, peers and regions.
 type Engine struct {
 	// transports starts with network, which dials and listens. Each peer belongs to one.
 	transports []transport.Transport
@@ -64,7 +64,7 @@ type Engine struct {
 	salt    uint64 // seeds the indexes
 	counter uint64 // numbers peers, operations and messages in order
 	events  uint64 // counts frames and completions
-	queued  bool   // the back end was given something since Flush
+	queued  bool   // the transport was given something since Flush
 	head    []byte // scratch for the frame being sent
 	// abandoned holds the accesses that end at the next Poll.
 	abandoned container.Queue[abandonedOp]
@@ -80,7 +80,7 @@ type Engine struct {
 	releasing  map[*region.Region]*release
 }
 
-// New opens a back end and returns its engine.
+// New opens a transport and returns its engine.
 func New(cfg Config, open transport.Opener) (*Engine, error) {
 	budget, err := newBudget(&cfg)
 	if err != nil {
@@ -189,7 +189,7 @@ func (e *Engine) next() uint64 {
 }
 
 // Close closes every service, and calls done when their peers have ended. The
-// driver then closes the back end and calls Finish.
+// driver then closes the transport and calls Finish.
 func (e *Engine) Close(done func(error)) {
 	all := gather{left: 1, done: done}
 	for s := range e.services.All {

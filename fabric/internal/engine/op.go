@@ -99,10 +99,10 @@ const (
 	fetching        // the read of an offered message
 	queued          // its turn in the outbox
 	held            // a fence
-	accessing       // the back end's completion
+	accessing       // the transport's completion
 	notifying       // the answer to its notify frame
 	offering        // a receive at the peer
-	releasing       // the back end to let go of its buffer
+	releasing       // the transport to let go of its buffer
 	flushing        // the answer to its flush frame
 )
 

@@ -143,7 +143,7 @@ func (p *Peer) handle(f *frame) {
 	case frameCancel:
 		p.onCancel(f)
 	case frameRendezvous:
-		p.onOffer(f)
+		p.onRendezvous(f)
 	case frameNotify:
 		p.onNotify(f)
 	case frameTaken:

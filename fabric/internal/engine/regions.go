@@ -6,7 +6,7 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// release is a region that the back end has yet to let go of.
+// release is a region that the transport has yet to let go of.
 type release struct {
 	region *region.Region
 	done   func()
@@ -88,7 +88,7 @@ func (e *Engine) released(r *region.Region) {
 	}
 }
 
-// Finish ends what still waited for the back end, which has been closed.
+// Finish ends what still waited for the transport, which has been closed.
 func (e *Engine) Finish() {
 	for w := range e.releases.All {
 		e.released(w.region)

@@ -46,7 +46,7 @@ func (p *Peer) requestRendezvous(op *Op) bool {
 	return true
 }
 
-func (p *Peer) onOffer(f *frame) {
+func (p *Peer) onRendezvous(f *frame) {
 	if f.number > MaxSize {
 		p.violated("it offered a message over the limit")
 		return
@@ -151,12 +151,12 @@ func (p *Peer) onTaken(f *frame) {
 	} else if f.code != takenWhole {
 		err = transport.Faultf(transport.ErrPeerLost, "the peer could not read the message").Try("send it again")
 	}
-	p.endLoan(op, err)
+	p.endRendezvous(op, err)
 }
 
 func (p *Peer) withdraw(op *Op) {
 	p.answer(frame{kind: frameWithdraw, number: op.number})
-	p.endLoan(op, op.cancelled)
+	p.endRendezvous(op, op.cancelled)
 }
 
 func (p *Peer) onWithdraw(f *frame) {
@@ -170,8 +170,8 @@ func (p *Peer) onWithdraw(f *frame) {
 	}
 }
 
-// endLoan takes op's buffer back, and then ends op.
-func (p *Peer) endLoan(op *Op, err error) {
+// endRendezvous takes op's buffer back, and then ends op.
+func (p *Peer) endRendezvous(op *Op, err error) {
 	e := p.engine
 	delete(p.offered, op.number)
 	op.InDoubt = err != nil && (op.placed || op.source.Reached)

@@ -18,13 +18,13 @@ func (p *Peer) putEager(tag, data uint64, payload []byte) bool {
 		p.grantCredit() // It rides with the message, sooner than it would go alone.
 	}
 	head := le.AppendUint32(p.engine.head[:0], uint32(frameNextMessage))
-	if tag != p.writer.tag || data != 0 {
+	if tag != p.sentTag || data != 0 {
 		head = appendTag(head[:0], frameMessage, tag, data)
 	}
 	if !p.put(head, payload) {
 		return false
 	}
-	p.writer.tag, p.lastEager = tag, p.spend(len(payload))
+	p.sentTag, p.lastEager = tag, p.spend(len(payload))
 	return true
 }
 

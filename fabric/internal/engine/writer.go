@@ -10,8 +10,8 @@ type writer struct {
 	backlog []byte
 	// messageFirst holds data back until the message that found no room has left.
 	messageFirst bool
-	// tag is the latest eager message's.
-	tag uint64
+	// sentTag is the latest eager message's.
+	sentTag uint64
 	// answers counts the frames in backlog that the peer has asked for.
 	answers int
 	// flushOwed is the number of the peer's latest flush, until it is answered.

@@ -2,13 +2,13 @@ package transport
 
 import "sync"
 
-// Opener opens a back end.
+// Opener opens a transport.
 type Opener func(Config) (Transport, error)
 
 var openers sync.Map // family → Opener
 
 // Register makes a family of back ends available: the part of a name before
-// any colon. A back end's package calls it from init.
+// any colon. A transport's package calls it from init.
 func Register(family string, open Opener) { openers.Store(family, open) }
 
 // Lookup returns the opener of a family, or nil if it is not linked in.

@@ -40,7 +40,7 @@ type Config struct {
 	Device      string
 	Secret      []byte
 	PeerTimeout time.Duration
-	// Options are the back end's own. It refuses one that it does not know.
+	// Options are the transport's own. It refuses one that it does not know.
 	Options map[string]string
 	Logger  *slog.Logger
 

@@ -1,4 +1,4 @@
-// Package rdma makes a back end of an RDMA device.
+// Package rdma makes a transport of an RDMA device.
 //
 // A device gives links that carry ordered frames, and transfers by its own
 // keys. It cannot check a token, and an access that it refuses breaks the link

@@ -36,7 +36,7 @@ type endpoint struct {
 	scratch  []byte // for one frame
 }
 
-// Open opens a device and returns it as a back end.
+// Open opens a device and returns it as a transport.
 func Open(cfg transport.Config, open Opener) (transport.Transport, error) {
 	authOnly, err := Switch(cfg.Options, OptionAuthOnly)
 	if err != nil {

@@ -86,7 +86,7 @@ type Transport struct {
 
 var modes = map[string]netio.Mode{"auto": netio.Auto, "xdp": netio.XDP, "udp": netio.UDP}
 
-// Open opens the back end "auto", "xdp" or "udp".
+// Open opens the transport "auto", "xdp" or "udp".
 func Open(cfg transport.Config) (transport.Transport, error) {
 	port, err := netio.Open(netio.Config{
 		Mode: modes[cfg.Name], Listen: cfg.Listen, Accepts: cfg.Accept != nil, Device: cfg.Device,
