@@ -4,7 +4,9 @@ package region
 // holds the region's entry in the program's table above its slot in the Table.
 const (
 	sharedBit = 1 << 31
-	slotBits  = 20
+	// mappableBit, in an id without sharedBit, marks memory that a peer on the host may map.
+	mappableBit = 1 << 30
+	slotBits    = 20
 	// SharedEntries is the length of the program's table.
 	SharedEntries = sharedBit >> slotBits
 )
@@ -24,9 +26,15 @@ func (r *Ref) Shared() bool { return r.ID&sharedBit != 0 }
 // Entry is a shared region's place in the program's table.
 func (r *Ref) Entry() uint32 { return r.ID >> slotBits % SharedEntries }
 
+// MarkMappable tells peers on this host, by the id, to ask for the region's memory.
+func (r *Ref) MarkMappable() { r.ID |= mappableBit }
+
+// Mappable tells whether MarkMappable was called.
+func (r *Ref) Mappable() bool { return r.ID&(sharedBit|mappableBit) == mappableBit }
+
 func (r *Ref) slot() uint32 {
 	if r.Shared() {
 		return r.ID % (1 << slotBits)
 	}
-	return r.ID
+	return r.ID &^ mappableBit
 }
