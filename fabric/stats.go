@@ -67,7 +67,10 @@ type Traffic struct {
 	SentXDP, SentKernel         uint64
 	ReceivedXDP, ReceivedKernel uint64
 	Retransmits                 uint64
-	// Direct counts this side's operations that a peer's XDP program answered by itself.
+	// SentSHM and ReceivedSHM count the records in shared memory, which stand for packets.
+	SentSHM, ReceivedSHM uint64
+	// Direct counts this side's operations that needed no peer's process: its XDP
+	// program answered them, or they read its shared memory.
 	Direct uint64
 }
 
@@ -76,7 +79,7 @@ type Path struct {
 	// Device is the interface or device.
 	Device string
 	// Send and Receive name what carries small operations in each direction, and
-	// Bulk what carries long transfers out: "xdp", "udp", "verbs", "ofi:cxi" or "self".
+	// Bulk what carries long transfers out: "shm", "xdp", "udp", "verbs", "ofi:cxi" or "self".
 	Send, Receive, Bulk string
 	// Why says in words why one of them is not the fastest, or is empty.
 	Why string

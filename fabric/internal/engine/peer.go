@@ -121,6 +121,8 @@ type events Peer
 
 func (ev *events) Connected() { (*Peer)(ev).connected() }
 
+func (ev *events) Move(to transport.Conn) { (*Peer)(ev).attach(ev.transport, to) }
+
 func (ev *events) Completed(op *transport.RMA) {
 	ev.engine.events++
 	(*Peer)(ev).completed(op.Owner.(*Op))

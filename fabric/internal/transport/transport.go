@@ -43,6 +43,8 @@ type Config struct {
 	// Options are the transport's own. It refuses one that it does not know.
 	Options map[string]string
 	Logger  *slog.Logger
+	// Locality is what a Movable's handshake tells the peer.
+	Locality Locality
 
 	// Poller is what the endpoint sleeps on. A transport adds its descriptors, and
 	// calls Wake when another goroutine has news for Poll.
@@ -159,6 +161,23 @@ type RMAConn interface {
 	// effect after bytes that are sent, or an operation that is posted, after Completed.
 	Cancel(op *RMA)
 }
+
+// Locality says where an endpoint is. Only package shm reads it.
+type Locality [17]byte
+
+// Movable is a Conn whose peer may turn out to be on this host.
+type Movable interface {
+	Conn
+	// Locality is the peer's, once connected.
+	Locality() Locality
+	// Redirect gives the further events to ev.
+	Redirect(ev Events)
+	// Explain adds to the Why of Info: always, or only when that has another reason too.
+	Explain(why string, always bool)
+}
+
+// Mover is Events whose Conn may be replaced until Connected.
+type Mover interface{ Move(to Conn) }
 
 // Events receives what happens on one Conn.
 type Events interface {

@@ -76,5 +76,7 @@ type Traffic struct {
 	ReceivedXDP    uint64 `json:"received_xdp"`
 	ReceivedKernel uint64 `json:"received_kernel"`
 	Retransmits    uint64 `json:"retransmits"`
+	SentSHM        uint64 `json:"sent_shm"`
+	ReceivedSHM    uint64 `json:"received_shm"`
 	Direct         uint64 `json:"direct"`
 }

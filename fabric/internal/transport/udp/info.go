@@ -73,9 +73,23 @@ func (s *session) Info() transport.ConnInfo {
 	if now < s.call.resumeAt {
 		why = append(why, "direct requests had no answer, so the peer's process serves reads and atomics for now: its device may not deliver XDP_TX")
 	}
+	if s.note.why != "" && (s.note.always || len(why) > 0) {
+		why = append(why, s.note.why)
+	}
 	info.Why = strings.Join(why, "; ")
 	return info
 }
+
+// note is what Explain was given.
+type note struct {
+	why    string
+	always bool
+}
+
+// Explain, Locality and Redirect implement transport.Movable.
+func (s *session) Explain(why string, always bool) { s.note = note{why, always} }
+func (s *session) Locality() transport.Locality    { return s.peer.Locality }
+func (s *session) Redirect(ev transport.Events)    { s.events = ev }
 
 func linkName(xdp bool) string {
 	if xdp {

@@ -106,7 +106,7 @@ func mac(key, message []byte) []byte {
 
 // params is what this end, reached at own, says of itself.
 func (t *Transport) params(own netip.Addr) wire.Params {
-	p := wire.Params{PeerTimeout: t.cfg.PeerTimeout, Addr: own, Port: t.port.Addr().Port(), Serial: t.serial}
+	p := wire.Params{PeerTimeout: t.cfg.PeerTimeout, Addr: own, Port: t.port.Addr().Port(), Serial: t.serial, Locality: t.cfg.Locality}
 	if t.strict {
 		p.Features |= wire.NoGSO
 	}

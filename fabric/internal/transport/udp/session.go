@@ -66,6 +66,7 @@ type session struct {
 	move    migration
 
 	peer wire.Params
+	note note
 	dial *dialer
 	// accept is kept, to be repeated, until the dialer is heard.
 	accept []byte

@@ -22,7 +22,7 @@ func TestGoldenPackets(t *testing.T) {
 		PutData((*[DataSize]byte)(b), flags, id, 5<<32+42, Fields{Offset: 0x0304, Ack: 0x0102, Grant: 77, Backlog: 9})
 		return b
 	}
-	params := Params{NoGSO, 5 * time.Second, netip.MustParseAddr("192.0.2.1"), 7640, 9}
+	params := Params{NoGSO, 5 * time.Second, netip.MustParseAddr("192.0.2.1"), 7640, 9, [17]byte{1, 16: 2}}
 	ping := Options{Pings: [PingKinds]uint64{BypassProbe: 64}}
 	packets := map[string][]byte{
 		"data":           AppendChecksum(append(data(AckNow), "data"...)),

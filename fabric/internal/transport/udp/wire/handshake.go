@@ -70,16 +70,19 @@ type Params struct {
 	// Serial counts the end's sessions, this one included, from a random start.
 	// A Reset bears the count at its making.
 	Serial uint32
+	// Locality tells a peer on the same host that it is one.
+	Locality [17]byte
 }
 
-const paramsSize = 4 + 4 + 16 + 2 + 4
+const paramsSize = 4 + 4 + 16 + 2 + 4 + 17
 
 // Append adds p to b.
 func (p Params) Append(b []byte) []byte {
 	addr := p.Addr.As16()
 	b = le.AppendUint32(b, uint32(p.Features))
 	b = le.AppendUint32(b, uint32(min(p.PeerTimeout.Milliseconds(), 1<<31-1)))
-	return le.AppendUint32(le.AppendUint16(append(b, addr[:]...), p.Port), p.Serial)
+	b = le.AppendUint32(le.AppendUint16(append(b, addr[:]...), p.Port), p.Serial)
+	return append(b, p.Locality[:]...)
 }
 
 // ParseParams reads Params, and ignores what later versions add to them.
@@ -89,6 +92,6 @@ func ParseParams(b []byte) (Params, error) {
 	}
 	return Params{
 		Features: Features(le.Uint32(b)), PeerTimeout: time.Duration(le.Uint32(b[4:])) * time.Millisecond,
-		Addr: netip.AddrFrom16([16]byte(b[8:])).Unmap(), Port: le.Uint16(b[24:]), Serial: le.Uint32(b[26:]),
+		Addr: netip.AddrFrom16([16]byte(b[8:])).Unmap(), Port: le.Uint16(b[24:]), Serial: le.Uint32(b[26:]), Locality: [17]byte(b[30:]),
 	}, nil
 }

@@ -150,7 +150,7 @@ func FuzzOptions(f *testing.F) {
 }
 
 func FuzzParams(f *testing.F) {
-	f.Add(append(Params{NoGSO, time.Second, netip.IPv6Loopback(), 7640, 9}.Append(nil), "from a later version"...))
+	f.Add(append(Params{NoGSO, time.Second, netip.IPv6Loopback(), 7640, 9, [17]byte{1}}.Append(nil), "from a later version"...))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		p, err := ParseParams(b)
 		if (err == nil) != (len(b) >= paramsSize) || p.PeerTimeout < 0 || err == nil && b[7] < 0x80 && !bytes.HasPrefix(b, p.Append(nil)) {
