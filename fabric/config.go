@@ -16,8 +16,8 @@ type Config struct {
 	// Listen is where to accept peers: "host:port", ":port" for every address, or
 	// "host" for DefaultPort. Port 0 picks a free one. If empty, nobody is accepted.
 	Listen string
-	// Backend is "auto" (the default), "xdp", "udp", "verbs", "gni" or
-	// "ofi:PROVIDER". Backends lists those that this program has.
+	// Backend is "auto" (the default), "xdp", "udp", "shm", "verbs", "gni"
+	// or "ofi:PROVIDER". Backends lists those that this program has.
 	Backend string
 	// Device is the interface or device to use. The default is where the route
 	// to each peer leads.
@@ -38,9 +38,12 @@ type Config struct {
 	// MaxPeers bounds the peers, of all services together. The default is 4,096.
 	MaxPeers int
 	// Budget bounds, in bytes, the memory that holds messages and packets.
-	// The default is 256 MiB and the least 1 MiB.
+	// The default is 256 MiB and the least 1 MiB. The rings of peers on this host
+	// may take as much again.
 	Budget int
 	// Options are a back end's own, such as gni's cookie. An unknown one is an error.
+	// On "auto", "shm" = "off" declines shared memory, and "shm_dir" names a directory
+	// through which to share it with other network namespaces (default $XFAB_SHM_DIR).
 	Options map[string]string
 	// Logger is told of fallbacks and lost peers. If nil, nothing is logged. Its
 	// handler runs on a goroutine of its own, and may call the endpoint.
@@ -76,7 +79,7 @@ type Limits struct {
 // names them; "ofi" stands for every "ofi:PROVIDER". Whether one works on this
 // host shows only when it is opened.
 func Backends() []string {
-	names := []string{"auto", "xdp", "udp"}
+	names := []string{"auto", "xdp", "udp", "shm"}
 	for _, family := range []string{"verbs", "gni", "ofi"} {
 		if transport.Lookup(family) != nil {
 			names = append(names, family)

@@ -11,6 +11,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/shm"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/text"
@@ -94,8 +95,8 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 }
 
 func findBackend(name string) (transport.Opener, error) {
-	if name == "auto" || name == "xdp" || name == "udp" {
-		return udp.Open, nil
+	if name == "auto" || name == "xdp" || name == "udp" || name == "shm" {
+		return shm.Over(udp.Open), nil
 	}
 	family, _, _ := strings.Cut(name, ":")
 	if open := transport.Lookup(family); open != nil {
@@ -105,5 +106,5 @@ func findBackend(name string) (transport.Opener, error) {
 		return nil, transport.Faultf(ErrUnsupported, "back end %q is not linked into this program", name).
 			Try(`import _ "github.com/xfab-io/xfab/fabric/%s" and build with cgo and -tags %[1]s`, tag)
 	}
-	return nil, transport.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, verbs, gni or ofi:PROVIDER")
+	return nil, transport.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER")
 }

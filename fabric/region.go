@@ -37,6 +37,7 @@ func (e *Endpoint) Register(buf []byte, a rma.Access) (*rma.Region, error) {
 //
 // Where the host runs "xfab up", its XDP program answers small reads and atomics
 // on this memory without waking the process. The first call takes milliseconds.
+// Elsewhere, peers on this host read it with one copy.
 func (e *Endpoint) Alloc(size int, a rma.Access) (*rma.Region, error) {
 	return e.openRegion("alloc", a, func() ([]byte, func(), error) { return e.driver.alloc(size, a) })
 }

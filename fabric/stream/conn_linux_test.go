@@ -27,6 +27,10 @@ func noise(seed byte) *rand.ChaCha8 { return rand.NewChaCha8([32]byte{seed}) }
 
 func TestConn(t *testing.T) { nettest.TestConn(t, loopback(t, fabric.Config{}).pipe) }
 
+func TestConnInSharedMemory(t *testing.T) {
+	nettest.TestConn(t, loopback(t, fabric.Config{Backend: "shm"}).pipe)
+}
+
 // bridged is a rig whose server is the network's first host.
 func bridged(t *testing.T) (*lab.Network, *rig) {
 	nw := labtest.Bridged(t, 2, lab.LinkOptions{})

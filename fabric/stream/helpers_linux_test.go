@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"testing"
@@ -24,7 +25,7 @@ type rig struct {
 
 func open(t testing.TB, cfg fabric.Config) *fabric.Endpoint {
 	t.Helper()
-	cfg.Backend, cfg.Listen = "udp", "127.0.0.1:0"
+	cfg.Backend, cfg.Listen = cmp.Or(cfg.Backend, "udp"), "127.0.0.1:0"
 	if cfg.PeerTimeout == 0 {
 		cfg.PeerTimeout = hangTimeout
 	}

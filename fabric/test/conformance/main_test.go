@@ -66,6 +66,8 @@ func setups(t *testing.T) []multiproc.Setup {
 	all := []multiproc.Setup{
 		{Name: "udp", Backend: "udp"},
 		{Name: "secret", Backend: "auto", Lab: true, Secret: []byte("the conformance suite's own secret")},
+		{Name: "shm", Backend: "shm"},
+		{Name: "shm-secret", Backend: "shm", Secret: []byte("the conformance suite's own secret")},
 		{Name: "xdp", Backend: "xdp", Lab: true},
 		{Name: "auto", Backend: "auto", Lab: true},
 	}
@@ -73,7 +75,7 @@ func setups(t *testing.T) []multiproc.Setup {
 		all[i].Scale = chosen.Scale
 	}
 	if testing.Short() {
-		return all[:2]
+		return all[:3]
 	}
 	return all
 }

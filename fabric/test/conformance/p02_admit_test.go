@@ -15,6 +15,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/engine"
 	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/fabric/internal/transport/shm"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -42,7 +43,7 @@ func newEarlyDialer(s *side) *earlyDialer {
 	family, _, _ := strings.Cut(c.Backend, ":")
 	open := transport.Lookup(family)
 	if open == nil {
-		open = udp.Open
+		open = shm.Over(udp.Open)
 	}
 	sleeper, err := poller.New()
 	s.Must(err)
@@ -61,6 +62,11 @@ func (d *earlyDialer) Dial(to netip.AddrPort, ev transport.Events) (_ transport.
 	d.Events = ev
 	d.conn, err = d.Transport.Dial(to, d)
 	return d.conn, err
+}
+
+func (d *earlyDialer) Move(to transport.Conn) {
+	d.conn = to
+	d.Events.(transport.Mover).Move(to)
 }
 
 func (d *earlyDialer) Connected() {

@@ -47,7 +47,9 @@ type Far struct {
 }
 
 // Hardware reports whether the back end is other than the native protocol.
-func (s Setup) Hardware() bool { return !slices.Contains([]string{"auto", "xdp", "udp"}, s.Backend) }
+func (s Setup) Hardware() bool {
+	return !slices.Contains([]string{"auto", "xdp", "udp", "shm"}, s.Backend)
+}
 
 // Loopback reports whether all sides share this machine's loopback.
 func (s Setup) Loopback() bool { return !s.Lab && s.Far == nil }

@@ -1,0 +1,11 @@
+//go:build !race
+
+#include "textflag.h"
+
+// func moveString(to, from *byte, n int)
+TEXT ·moveString(SB), NOSPLIT, $0-24
+	MOVQ to+0(FP), DI
+	MOVQ from+8(FP), SI
+	MOVQ n+16(FP), CX
+	REP; MOVSB
+	RET
