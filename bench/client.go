@@ -270,7 +270,9 @@ func (t *clientTest) result(p pass, before, after fabric.Traffic) Result {
 	r.PacketsXDP = after.SentXDP + after.ReceivedXDP - before.SentXDP - before.ReceivedXDP
 	r.PacketsKernel = after.SentKernel + after.ReceivedKernel - before.SentKernel - before.ReceivedKernel
 	r.Direct = after.Direct - before.Direct
-	r.Path = cmp.Or(carrier(r.PacketsXDP, r.PacketsKernel), path.Send)
+	if r.Path = path.Send; r.Path != "shm" {
+		r.Path = cmp.Or(carrier(r.PacketsXDP, r.PacketsKernel), r.Path)
+	}
 	return r
 }
 

@@ -62,7 +62,7 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)
 	fi_param_define(&provider, "iface", FI_PARAM_STRING,
 			"The interface whose address endpoints take (default: the one that leads to "
 			"the destination, or else that of the default route)");
-	fi_param_define(&provider, "backend", FI_PARAM_STRING, "auto, xdp or udp (default: auto)");
+	fi_param_define(&provider, "backend", FI_PARAM_STRING, "auto, xdp, udp or shm (default: auto)");
 	fi_param_define(&provider, "secret_file", FI_PARAM_STRING,
 			"A file with the secret that authenticates peers and encrypts (default: none)");
 	fi_param_define(&provider, "peer_timeout", FI_PARAM_STRING,

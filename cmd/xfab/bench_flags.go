@@ -73,7 +73,7 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		})
 	}
 
-	flags.BoolVar(&o.local, "local", false, "run both sides here: in private namespaces as root, else over loopback UDP")
+	flags.BoolVar(&o.local, "local", false, "run both sides here: in private namespaces as root, else through shared memory")
 	add(clientSide, "op", "a `LIST` of send, write, read, atomic (fetch-add) and cas (default all but cas)",
 		func(text string) error { return appendChoices(&o.ops, text, bench.Ops) }, names(bench.Ops)...)
 	add(clientSide, "test", "a `LIST` of lat, rate and bw (default all)",
@@ -120,11 +120,11 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		return err
 	})
 
-	add(bothSides, "backend", "the back end's `NAME`: auto, xdp, udp, verbs, gni or ofi:PROVIDER (default auto)", func(text string) error {
+	add(bothSides, "backend", "the back end's `NAME`: auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER (default auto)", func(text string) error {
 		family, provider, found := strings.Cut(text, ":")
 		o.config.Backend = strings.ToLower(family)
-		if !slices.Contains([]string{"auto", "xdp", "udp", "verbs", "gni", "ofi"}, o.config.Backend) {
-			return errors.New("use auto, xdp, udp, verbs, gni or ofi:PROVIDER")
+		if !slices.Contains([]string{"auto", "xdp", "udp", "shm", "verbs", "gni", "ofi"}, o.config.Backend) {
+			return errors.New("use auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER")
 		}
 		if found {
 			o.config.Backend += ":" + provider

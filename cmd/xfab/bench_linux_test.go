@@ -55,7 +55,7 @@ func TestBenchLocalUsesAFXDPBesideTCP(t *testing.T) {
 func TestBenchLocalWithoutRoot(t *testing.T) {
 	n := labtest.Namespace(t, "home")
 	r := runXfab(t, n, asOutsider, "bench", "--local", "--count", "20", "--test", "lat", "--spin", "0")
-	if r.status != exitDone || !strings.Contains(r.stderr, "kernel UDP over loopback") || !containsAll(r.stdout, []string{"send 64 B", "atomic 8 B", " udp ", "TCP p50"}) {
+	if r.status != exitDone || !strings.Contains(r.stderr, "on one host") || !containsAll(r.stdout, []string{"send 64 B", "atomic 8 B", " shm ", "TCP p50"}) {
 		t.Errorf("status %d:\n%s%s", r.status, r.stdout, r.stderr)
 	}
 	runXfab(t, n, asOutsider, "bench", "--local", "--backend", "xdp").complains(t, exitFailed, "run as root")

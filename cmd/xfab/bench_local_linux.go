@@ -46,10 +46,10 @@ func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 	case err != nil && backend == "xdp":
 		return fmt.Errorf("--backend xdp needs private namespaces: %w", err)
 	case errors.Is(err, os.ErrPermission):
-		say("Without root's privileges this measures kernel UDP over loopback. For AF_XDP run: sudo xfab bench --local")
+		say("Without root's privileges this measures two processes on one host. For AF_XDP run: sudo xfab bench --local")
 		return l.measure(cmd, "127.0.0.1")
 	case err != nil:
-		say(fmt.Sprintf("This measures kernel UDP over loopback, for want of private namespaces: %v", err))
+		say(fmt.Sprintf("This measures two processes on one host, for want of private namespaces: %v", err))
 		return l.measure(cmd, "127.0.0.1")
 	}
 	defer network.Close()

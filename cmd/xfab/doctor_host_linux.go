@@ -31,7 +31,7 @@ func examineHost(ctx context.Context, f *findings) {
 	examineSocketBuffers(f)
 	granted := examineInterfaces(f, agents, privileged)
 
-	examineUDP(ctx, f)
+	examineLoopback(ctx, f)
 	switch {
 	case !granted && (served || privileged):
 		f.warn("back end xdp", "no interface gives it a socket now, so 'auto' uses kernel UDP", "")
@@ -226,24 +226,31 @@ func examineOffloads(f *findings, d agent.Device) {
 	}
 }
 
-func examineUDP(ctx context.Context, f *findings) {
+func examineLoopback(ctx context.Context, f *findings) {
 	const topic = "back end udp"
 	if lo, err := net.InterfaceByName("lo"); err == nil && lo.Flags&net.FlagUp == 0 {
 		f.fail(topic, "loopback is down, so endpoints of this host cannot reach each other", "sudo ip link set lo up")
-	} else if err := reachOverLoopback(ctx); err != nil {
+		return
+	}
+	if err := reachOverLoopback(ctx, "udp"); err != nil {
 		f.fail(topic, causeOf(err), "")
+		return
+	}
+	f.ok(topic, "two endpoints on loopback reached each other")
+	if err := reachOverLoopback(ctx, "shm"); err != nil {
+		f.warn("back end shm", causeOf(err), "")
 	} else {
-		f.ok(topic, "two endpoints on loopback reached each other")
+		f.ok("back end shm", "two endpoints shared memory, so 'auto' does with peers on this host")
 	}
 }
 
-func reachOverLoopback(ctx context.Context) error {
-	listener, err := fabric.Open(fabric.Config{Backend: "udp", Listen: "127.0.0.1:0"})
+func reachOverLoopback(ctx context.Context, backend string) error {
+	listener, err := fabric.Open(fabric.Config{Backend: backend, Listen: "127.0.0.1:0"})
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	p, err := dialProbe(ctx, "udp", listener.Addr(), nil)
+	p, err := dialProbe(ctx, backend, listener.Addr(), nil)
 	if err != nil {
 		return err
 	}

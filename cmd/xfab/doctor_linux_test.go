@@ -14,7 +14,7 @@ import (
 func TestDoctorExaminesTheHostAndChangesNothing(t *testing.T) {
 	h, _ := newPair(t, lab.LinkOptions{MTU: 1400, Queues: 2})
 	doctor := func(opt lab.StartOptions) result { return runXfab(t, h.Namespace, opt, "doctor") }
-	doctor(asRoot).says(t, exitDone, "ok kernel Linux", "ok privileges", "ok lab0 veth, MTU 1400, 2 queues", "fix: sudo xfab up lab0", "ok back end udp", "back end verbs")
+	doctor(asRoot).says(t, exitDone, "ok kernel Linux", "ok privileges", "ok lab0 veth, MTU 1400, 2 queues", "fix: sudo xfab up lab0", "ok back end udp", "ok back end shm", "back end verbs")
 	if attachedProgram(t, h) != 0 {
 		t.Fatal("the doctor attached a program")
 	}

@@ -69,7 +69,7 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 	switch {
 	case err == nil:
 		f.ok("handshake", "%s admitted us", p.peer.Addr())
-		if examineKernelLane(ctx, f, p) {
+		if examineKernelLane(ctx, f, p) && !examineSharedMemory(ctx, f, addr, secret) {
 			examineXDPLane(ctx, f, addr, secret, p.peer.Path().Device)
 			examineMTU(ctx, f, p, route)
 		}
@@ -172,6 +172,25 @@ func examineKernelLane(ctx context.Context, f *findings, p *probe) (works bool) 
 		return false
 	}
 	f.ok("kernel UDP", "round trip %s, and a long transfer passes", roughly(rtt.Seconds()))
+	return true
+}
+
+// examineSharedMemory reports whether that carries the traffic. Where it does not, the path says why.
+func examineSharedMemory(ctx context.Context, f *findings, addr string, secret []byte) bool {
+	const topic = "shared memory"
+	p, err := dialProbe(ctx, "auto", addr, secret)
+	if err != nil {
+		return false
+	}
+	defer p.close()
+	if p.peer.Path().Send != "shm" {
+		return false
+	}
+	if rtt, err := p.bestRoundTrip(ctx); err != nil {
+		f.fail(topic, causeOf(err), "use the back end udp meanwhile")
+	} else {
+		f.ok(topic, "round trip %s; the peer is on this host", roughly(rtt.Seconds()))
+	}
 	return true
 }
 

@@ -67,8 +67,8 @@ func echoRole([]string) error {
 	}
 }
 
-// pumpRole keeps checked traffic going to an echo. For each line of input, "xdp"
-// or "udp", it prints its path once that link alone has carried a whole round.
+// pumpRole keeps checked traffic going to an echo. For each line of input, "xdp",
+// "udp" or "shm", it prints its path once that link alone has carried a whole round.
 func pumpRole(args []string) error {
 	ctx := context.Background()
 	e, err := openLikeAnApplication(fabric.Config{Backend: args[1]})
@@ -97,7 +97,7 @@ func pumpRole(args []string) error {
 		}
 		after, path := peer.Stats().Traffic, peer.Path()
 		sent, received := after.SentXDP > before.SentXDP, after.ReceivedXDP > before.ReceivedXDP
-		if wanted == "xdp" && sent && received || wanted == "udp" && !sent && !received && path.Send == "udp" {
+		if wanted == "xdp" && sent && received || wanted != "xdp" && !sent && !received && path.Send == wanted {
 			fmt.Println(path)
 			wanted = ""
 		}

@@ -171,6 +171,9 @@ func printEndpoint(out io.Writer, e status.Endpoint, all bool) {
 	fmt.Fprintf(out, "  messages  %d out, %d in, %d unreceived; %d reads, writes and atomics\n", e.MessagesSent, e.MessagesReceived, e.Unreceived, e.Accesses)
 	if !e.Service {
 		fmt.Fprintf(out, "  packets   xdp %d out, %d in; kernel %d out, %d in; %d sent again\n", e.SentXDP, e.ReceivedXDP, e.SentKernel, e.ReceivedKernel, e.Retransmits)
+		if e.SentSHM+e.ReceivedSHM > 0 {
+			fmt.Fprintf(out, "  records   shm %d out, %d in\n", e.SentSHM, e.ReceivedSHM)
+		}
 		var drops []namedCount
 		for _, reason := range slices.Sorted(maps.Keys(e.Drops)) {
 			drops = append(drops, namedCount{reason, e.Drops[reason]})

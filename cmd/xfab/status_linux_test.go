@@ -54,6 +54,15 @@ func TestStatusShowsWhoWaitsForWhom(t *testing.T) {
 	runXfab(t, near.Namespace, asRoot, "status").says(t, exitDone, "1 of 1 held", fmt.Sprint("0 ", p.Pid(), " 61001"), addr, "has waited")
 }
 
+func TestStatusAndDoctorShowSharedMemory(t *testing.T) {
+	h, _ := newPair(t, lab.LinkOptions{})
+	addr := startEcho(t, h, asRoot)
+	startPump(t, h, asRoot, addr).await("shm")
+	runXfab(t, h.Namespace, asRoot, "status").says(t, exitDone, "records shm", "shm on memfd")
+	startXfab(t, h.Namespace, asRoot, "bench", "--json", "--listen", ":9000")
+	runXfab(t, h.Namespace, asOutsider, "doctor", "127.0.0.1:9000").says(t, exitDone, "ok shared memory")
+}
+
 func TestStuckPeerComesFirstAndTextIsEscaped(t *testing.T) {
 	const hostile = "x\x1b[2J\ny\t\u202e"
 	e := status.Endpoint{Addr: hostile, Backend: hostile, Command: hostile, Drops: map[string]uint64{hostile: 1}}

@@ -185,6 +185,7 @@ func TestMetricsCountAgentAndEndpoints(t *testing.T) {
 		`xfab_xdp_frames_total{interface="lab0",outcome="redirected"} [1-9]`,
 		`xfab_endpoint_peers{.*} 1`,
 		`xfab_endpoint_packets_total{.*direction="in",link="xdp".*} [1-9]`,
+		`xfab_endpoint_packets_total{.*direction="out",link="shm".*} 0`,
 		`# TYPE xfab_endpoint_retransmits_total counter`,
 	} {
 		if !regexp.MustCompile("(?m)^" + pattern).Match(text) {

@@ -127,6 +127,8 @@ func endpointMetrics(m series, e status.Endpoint) {
 	out.emit("endpoint_messages_total", float64(e.MessagesSent), messages)
 	in.with("link", "xdp").emit("endpoint_packets_total", float64(e.ReceivedXDP), packets)
 	in.with("link", "kernel").emit("endpoint_packets_total", float64(e.ReceivedKernel), packets)
+	in.with("link", "shm").emit("endpoint_packets_total", float64(e.ReceivedSHM), packets)
+	out.with("link", "shm").emit("endpoint_packets_total", float64(e.SentSHM), packets)
 	out.with("link", "xdp").emit("endpoint_packets_total", float64(e.SentXDP), packets)
 	out.with("link", "kernel").emit("endpoint_packets_total", float64(e.SentKernel), packets)
 	m.emit("endpoint_retransmits_total", float64(e.Retransmits), "Packets sent again.")

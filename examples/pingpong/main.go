@@ -29,7 +29,7 @@ const (
 
 func main() {
 	log.SetFlags(0)
-	backend := flag.String("backend", "auto", "the back end: auto, xdp, udp, verbs or ofi:PROVIDER")
+	backend := flag.String("backend", "auto", "the back end: auto, xdp, udp, shm, verbs or ofi:PROVIDER")
 	listen := flag.String("listen", ":7640", "where the server listens")
 	count := flag.Int("n", 1000, "how many round trips the client makes")
 	flag.Parse()
