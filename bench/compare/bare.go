@@ -37,7 +37,12 @@ func putPing(payload []byte, number, count uint64) {
 	binary.LittleEndian.PutUint64(payload[countOffset:], count)
 }
 
-func payloadSize(o task) int { return min(o.Spec.Size, maxPayload) }
+func payloadSize(o task) int {
+	if o.Worker == "raw-shm" {
+		return min(o.Spec.Size, maxSlot)
+	}
+	return min(o.Spec.Size, maxPayload)
+}
 
 // bareWorker leaves the link open: it ends with the process.
 func bareWorker(open func(context.Context, task) (bareLink, error)) worker {

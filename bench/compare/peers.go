@@ -46,6 +46,9 @@ func (m *trial) runPrograms(env, server, client []string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%s: %w %s", client[0], err, lastLine(out))
 	}
+	if m.row.topology == oneHost {
+		_, _ = srv.Output(m.ctx) // Killed, it would leave its files in /dev/shm.
+	}
 	return out, nil
 }
 
@@ -71,7 +74,10 @@ func lastLine(text string) string {
 // iterations is how many exchanges of size bytes take about the trial's time,
 // for programs that run by count.
 func (m *trial) iterations(legs, size int) int {
-	const perLeg, bytesPerNanosecond = 6 * time.Microsecond, 4
+	perLeg, bytesPerNanosecond := 6*time.Microsecond, 4
+	if m.row.topology == oneHost {
+		perLeg, bytesPerNanosecond = time.Duration(legs)*100*time.Nanosecond, 16
+	}
 	return max(int(m.duration/(time.Duration(legs)*(perLeg+time.Duration(size/bytesPerNanosecond)))), 20)
 }
 
@@ -129,7 +135,7 @@ func xfabCommand(name, backend string, size int) row {
 	return r
 }
 
-// ucx runs one of ucx_perftest's tests over TCP, with the window that xfab has for spec.
+// ucx runs one of ucx_perftest's tests, over TCP or on one host in shared memory, with the window that xfab has for spec.
 func ucx(name, test string, spec bench.Spec) row {
 	spec = bench.Plan(spec, []bench.Test{spec.Test}, []bench.Op{spec.Op}, []int{spec.Size})[0]
 	r := row{name: name, headline: headlineOf(spec), needs: map[string]string{"ucx_perftest": "ucx-utils"}}
@@ -144,17 +150,23 @@ func ucx(name, test string, spec bench.Spec) row {
 		}
 		server := []string{"ucx_perftest", "-p", strconv.Itoa(m.port)}
 		client := strings.Fields(fmt.Sprintf("%s -t %s -s %d -O %d -n %d -w %d -f -v", m.server.IPv4, test, spec.Size, spec.Window, n, n/8))
-		out, err := m.runPrograms([]string{"UCX_TLS=tcp", "UCX_NET_DEVICES=" + lab.Interface}, server, slices.Concat(server, client))
+		env, path := []string{"UCX_TLS=tcp", "UCX_NET_DEVICES=" + lab.Interface}, "tcp"
+		if m.row.topology == oneHost {
+			env, path = []string{"UCX_TLS=sm,self"}, "sm"
+		}
+		out, err := m.runPrograms(env, server, slices.Concat(server, client))
 		if err != nil {
 			return bench.Result{}, err
 		}
-		return parseUCX(out, spec, n)
+		result, err := parseUCX(out, spec, n)
+		result.Path = path
+		return result, err
 	}
 	return r
 }
 
 func parseUCX(out string, spec bench.Spec, n int) (bench.Result, error) {
-	result := bench.Result{Op: spec.Op, Test: spec.Test, Size: spec.Size, Window: spec.Window, Backend: "ucx", Path: "tcp"}
+	result := bench.Result{Op: spec.Op, Test: spec.Test, Size: spec.Size, Window: spec.Window, Backend: "ucx"}
 	each, err := column(out, ",", "overall_lat")
 	if err == nil && spec.Test == bench.Latency {
 		result.Mean = each

@@ -131,6 +131,22 @@ var rows = slices.Concat([]row{
 	xfab("long/udp-16KiB", "udp", bench.Spec{Op: bench.Send, Test: bench.Bandwidth, Size: 16 << 10, Window: 512}, longPath),
 	xfab("long/udp-1MiB", "udp", stream(bench.Send, large), longPath),
 	goTCP("long/go-tcp", stream(bench.Send, large), longPath),
+
+	xfab("lat/shm", "auto", pingPong, onOneHost),
+	bare("lat/raw-shm", "raw-shm", pingPong, onOneHost),
+	sharingMemory(ucx("lat/ucx-sm", "tag_lat", pingPong)),
+	sharingMemory(fiPingpong("lat/libfabric-shm", "shm", "rdm", small)),
+	xfab("rate/shm", "auto", messages, onOneHost),
+	bare("rate/raw-shm", "raw-shm", messages, onOneHost),
+	sharingMemory(ucx("rate/ucx-sm", "tag_bw", messages)),
+	xfab("bulk/shm-send", "auto", stream(bench.Send, large), onOneHost),
+	xfab("bulk/shm-write", "auto", stream(bench.Write, large), onOneHost),
+	xfab("bulk/shm-read", "auto", stream(bench.Read, large), onOneHost),
+	bare("bulk/raw-shm", "raw-shm", stream(bench.Send, large), onOneHost),
+	bare("bulk/copy", "copy", stream(bench.Read, large), onOneHost),
+	sharingMemory(ucx("bulk/ucx-sm", "tag_bw", stream(bench.Send, large))),
+	besideIdle("lat/shm-beside-1000", "auto", 1000, pingPong, onOneHost),
+	besideIdle("lat/shm-beside-none", "auto", 0, pingPong, onOneHost),
 }, manyPeerRows())
 
 // manyPeerBackends run each of the rows with many peers.
@@ -227,6 +243,14 @@ func jumbo(r *row, _ *task)        { r.mtu = 9000 }
 
 func longPath(r *row, _ *task) { r.topology, r.unpinned, r.duration = delayed, true, time.Second }
 
+func onOneHost(r *row, _ *task) { r.topology, r.attach = oneHost, false }
+
+// sharingMemory is onOneHost for a row that runs another program.
+func sharingMemory(r row) row {
+	onOneHost(&r, nil)
+	return r
+}
+
 func lasting(d time.Duration) variation { return func(r *row, _ *task) { r.duration = d } }
 
 // xfab runs the engine of "xfab bench".
@@ -241,8 +265,8 @@ func goTCP(name string, spec bench.Spec, vary ...variation) row {
 }
 
 // bare runs a link with no protocol on it.
-func bare(name, worker string, spec bench.Spec) row {
-	return workerRow(row{name: name}, task{Worker: worker, Spec: spec})
+func bare(name, worker string, spec bench.Spec, vary ...variation) row {
+	return workerRow(row{name: name}, task{Worker: worker, Spec: spec}, vary...)
 }
 
 func workerRow(r row, o task, vary ...variation) row {

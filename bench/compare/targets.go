@@ -91,6 +91,18 @@ var targets = slices.Concat([]target{
 	{"grpc/unpinned", "the same with both unpinned", median.of("unary/grpc-stream-unpinned"), median.of("unary/grpc-tcp-unpinned"), reported},
 	{"grpc/bulk", "a gRPC stream of 1 MiB messages on auto ÷ on TCP", bandwidth.of("bulk/grpc-stream"), bandwidth.of("bulk/grpc-tcp"), reported},
 
+	{"shm-lat/libfabric", "64 B send latency on one host ÷ libfabric shm's, mean ÷ mean", mean.of("lat/shm"), mean.of("lat/libfabric-shm"), atMost(1)},
+	{"shm-lat/ucx", "the same ÷ UCX sm's, median ÷ median", median.of("lat/shm"), median.of("lat/ucx-sm"), reported},
+	{"shm-lat/raw", "the same ÷ a bare ring's", median.of("lat/shm"), median.of("lat/raw-shm"), reported},
+	{"shm-rate/ucx", "64 B messages through a Queue on one host ÷ UCX sm's", rate.of("rate/shm"), rate.of("rate/ucx-sm"), atLeast(1)},
+	{"shm-rate/raw", "the same ÷ a bare ring's", rate.of("rate/shm"), rate.of("rate/raw-shm"), reported},
+	{"shm-rate/allocs", "allocations per such message", allocations.of("rate/shm"), term{}, noAllocation},
+	{"shm-bulk/send", "1 MiB sends on one host ÷ UCX sm's", bandwidth.of("bulk/shm-send"), bandwidth.of("bulk/ucx-sm"), atLeast(1)},
+	{"shm-bulk/raw", "the same ÷ a bare ring's", bandwidth.of("bulk/shm-send"), bandwidth.of("bulk/raw-shm"), reported},
+	{"shm-bulk/write", "1 MiB writes ÷ those sends", bandwidth.of("bulk/shm-write"), bandwidth.of("bulk/shm-send"), reported},
+	{"shm-bulk/read", "1 MiB reads of memory from Alloc ÷ a plain copy", bandwidth.of("bulk/shm-read"), bandwidth.of("bulk/copy"), atLeast(0.9)},
+	{"shm-idle/1000", "64 B send latency beside 1,000 idle neighbours ÷ beside none", median.of("lat/shm-beside-1000"), median.of("lat/shm-beside-none"), below(1.33)},
+
 	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},
 
 	{"long/16KiB", "16 KiB messages ÷ 1 MiB ones, across a 40 ms round trip", bandwidth.of("long/udp-16KiB"), bandwidth.of("long/udp-1MiB"), atLeast(0.9)},

@@ -46,6 +46,8 @@ const (
 	bridged
 	// delayed is two hosts with a round trip of longRoundTrip.
 	delayed
+	// oneHost has both sides in one namespace.
+	oneHost
 )
 
 const (
@@ -113,6 +115,9 @@ func (b *testbed) use(t topology) (err error) {
 	}
 	b.networks[t], b.network = network, network
 	b.server, b.client = side{network.Hosts[0], "server", b.cores[0]}, side{network.Hosts[1], "client", b.cores[1]}
+	if t == oneHost {
+		b.client.Host = b.server.Host
+	}
 	return nil
 }
 

@@ -38,6 +38,8 @@ var workers = map[string]worker{
 	"fan-in":           {serve: serveFanIn, send: sendFanIn},
 	"raw-xdp":          bareWorker(openBareXDP),
 	"raw-udp":          bareWorker(openBareUDP),
+	"raw-shm":          bareWorker(openBareRing),
+	"copy":             {serve: serveNothing, drive: driveCopy},
 }
 
 // taskVariable holds a worker's task, as JSON.
@@ -77,7 +79,10 @@ func (m *trial) runWorkers(o task) (result bench.Result, err error) {
 	if err == nil && o.Backend == "xdp" && o.Spec.Test != bench.Idle && result.Path != "xdp" {
 		err = fmt.Errorf("the packets went by %s: %s", result.Path, result.PathDetail)
 	}
-	if err == nil && o.Backend == "auto" && !strings.HasPrefix(result.PathDetail, "xdp") {
+	if err == nil && o.Backend == "auto" && m.row.topology == oneHost && result.Path != "shm" {
+		err = fmt.Errorf("auto did not use shared memory: %s", result.PathDetail)
+	}
+	if err == nil && o.Backend == "auto" && m.row.topology != oneHost && !strings.HasPrefix(result.PathDetail, "xdp") {
 		err = fmt.Errorf("auto did not use AF_XDP: %s", result.PathDetail)
 	}
 	return result, err
@@ -185,7 +190,7 @@ func dialXfab(ctx context.Context, ep *fabric.Endpoint, o task) (*bench.Client, 
 	}
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); {
 		probe, err := client.Run(ctx, bench.Spec{Op: bench.Send, Test: bench.Latency, Count: 64})
-		if err != nil || probe.Path == "xdp" {
+		if err != nil || probe.Path == "xdp" || probe.Path == "shm" {
 			return client, err
 		}
 		time.Sleep(time.Millisecond)
