@@ -54,7 +54,7 @@ func TestKernelPeer(t *testing.T) {
 func TestPeerOnTheSameHost(t *testing.T) {
 	families(t, func(t *testing.T, addr func(*lab.Host) netip.Addr) {
 		a, _ := upAll(t, labtest.Pair(t, lab.LinkOptions{}))
-		server(t, a.Namespace, "auto")
+		go serve(open(t, a.Namespace, fabric.Config{Listen: ":7640", Options: map[string]string{"shm": "off"}}))
 		dial(t, a.Namespace, "auto", addr(a)).expect(kernel.because("this host"))
 	})
 }
