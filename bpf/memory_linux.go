@@ -45,18 +45,23 @@ func (p *Program) Share(owner uint32, index, chunk int) error {
 	return nil
 }
 
-// Unshare lets go of all of an owner's chunks.
+// Unshare lets go of an owner's ring and all of its chunks.
 func (p *Program) Unshare(owner uint32) error {
+	err := remove(p.objects.Rings, owner)
 	for index := range uint32(MaxChunks) {
-		// Even a deletion that finds nothing may wait for the kernel's readers.
-		key := xdpChunkKey{Owner: owner, Index: index}
-		err := p.objects.Chunks.Lookup(key, new(uint32))
-		if err == nil {
-			err = p.objects.Chunks.Delete(key)
-		}
-		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
-			return fmt.Errorf("take memory from the XDP program: %w", err)
-		}
+		err = errors.Join(err, remove(p.objects.Chunks, xdpChunkKey{Owner: owner, Index: index}))
+	}
+	return err
+}
+
+func remove(maps *ebpf.Map, key any) error {
+	// Even a deletion that finds nothing may wait for the kernel's readers.
+	err := maps.Lookup(key, new(uint32))
+	if err == nil {
+		err = maps.Delete(key)
+	}
+	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return fmt.Errorf("take memory from the program: %w", err)
 	}
 	return nil
 }

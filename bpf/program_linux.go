@@ -1,7 +1,6 @@
 package bpf
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -22,8 +21,8 @@ const (
 	familyIPv6
 )
 
-// Program is the loaded program and its tables, for one interface. Counters, Share
-// and Unshare may be called at any time, and the other methods by one goroutine at a time.
+// Program is the loaded program and its tables, for one interface. Counters, Share,
+// AddRing and Unshare may be called at any time, and the other methods by one goroutine at a time.
 type Program struct{ objects xdpObjects }
 
 // Load loads the program, with empty tables. It needs CAP_BPF and CAP_NET_ADMIN.
@@ -53,24 +52,13 @@ type Binding struct {
 // the AF_XDP socket that is bound to that queue. owner is any number, under
 // which Share finds the memory that those packets may reach.
 func (p *Program) Steer(queue, socket int, b Binding, maxFrame int, owner uint32) error {
-	addr := b.Addr.Addr().Unmap()
-	claim := xdpClaim{
-		Port:     binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, b.Addr.Port())),
-		MaxFrame: uint16(min(maxFrame, 1<<16-1)),
-		Families: familyIPv6,
-		Owner:    owner,
+	claim := xdpClaim{MaxFrame: uint16(min(maxFrame, 1<<16-1)), Owner: owner}
+	for _, key := range b.keys() {
+		claim.Address.Word, claim.Port = key.Address.Word, key.Port
+		claim.Families |= uint8(key.Family)
 	}
-	bytes := addr.As16()
-	for i := range claim.Address.Word {
-		claim.Address.Word[i] = binary.NativeEndian.Uint32(bytes[4*i:])
-	}
-	if addr.IsUnspecified() {
+	if b.Addr.Addr().Unmap().IsUnspecified() {
 		claim.AnyAddress = 1
-	}
-	if addr.Is4() {
-		claim.Families = familyIPv4
-	} else if b.DualStack && addr.IsUnspecified() {
-		claim.Families |= familyIPv4
 	}
 	// The program can see a claim half written, so the socket comes last and goes first.
 	err := p.objects.Claims.Put(uint32(queue), claim)
@@ -100,6 +88,8 @@ func (p *Program) Counters() (Counters, error) {
 	var c Counters
 	for outcome, total := range map[xdpOutcome]*uint64{
 		xdpOutcomeREDIRECTED:  &c.Redirected,
+		xdpOutcomeRING:        &c.Ring,
+		xdpOutcomeRING_FULL:   &c.RingFull,
 		xdpOutcomeANSWERED:    &c.Answered,
 		xdpOutcomeFOREIGN:     &c.Foreign,
 		xdpOutcomeKERNEL_LANE: &c.KernelLane,

@@ -49,19 +49,43 @@ const (
 	xdpOutcomeTOO_LONG    xdpOutcome = 5
 	xdpOutcomeANSWERED    xdpOutcome = 6
 	xdpOutcomeUNLEASED    xdpOutcome = 7
-	xdpOutcomeOUTCOMES    xdpOutcome = 8
+	xdpOutcomeRING        xdpOutcome = 8
+	xdpOutcomeRING_FULL   xdpOutcome = 9
+	xdpOutcomeOUTCOMES    xdpOutcome = 10
 )
+
+type xdpPortKey struct {
+	_       structs.HostLayout
+	Address struct {
+		_    structs.HostLayout
+		Word [4]uint32
+	}
+	Port   uint16
+	Family uint16
+}
+
+type xdpPortOwner struct {
+	_         structs.HostLayout
+	Overflows uint64
+	Owner     uint32
+	Unused    uint32
+}
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	xdpMapChunks    = "chunks"
-	xdpMapClaims    = "claims"
-	xdpMapCounters  = "counters"
-	xdpMapCrcTables = "crc_tables"
-	xdpMapSockets   = "sockets"
-	xdpProgXfab     = "xfab"
+	xdpMapChunks      = "chunks"
+	xdpMapClaims      = "claims"
+	xdpMapCounters    = "counters"
+	xdpMapCrcTables   = "crc_tables"
+	xdpMapPorts       = "ports"
+	xdpMapRings       = "rings"
+	xdpMapRunning     = "running"
+	xdpMapSockets     = "sockets"
+	xdpProgXfab       = "xfab"
+	xdpProgXfabFilter = "xfab_filter"
+	xdpProgXfabTc     = "xfab_tc"
 )
 
 // loadXdp returns the embedded CollectionSpec for xdp.
@@ -106,7 +130,9 @@ type xdpSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type xdpProgramSpecs struct {
-	Xfab *ebpf.ProgramSpec `ebpf:"xfab"`
+	Xfab       *ebpf.ProgramSpec `ebpf:"xfab"`
+	XfabFilter *ebpf.ProgramSpec `ebpf:"xfab_filter"`
+	XfabTc     *ebpf.ProgramSpec `ebpf:"xfab_tc"`
 }
 
 // xdpMapSpecs contains maps before they are loaded into the kernel.
@@ -117,6 +143,9 @@ type xdpMapSpecs struct {
 	Claims    *ebpf.MapSpec `ebpf:"claims"`
 	Counters  *ebpf.MapSpec `ebpf:"counters"`
 	CrcTables *ebpf.MapSpec `ebpf:"crc_tables"`
+	Ports     *ebpf.MapSpec `ebpf:"ports"`
+	Rings     *ebpf.MapSpec `ebpf:"rings"`
+	Running   *ebpf.MapSpec `ebpf:"running"`
 	Sockets   *ebpf.MapSpec `ebpf:"sockets"`
 }
 
@@ -150,6 +179,9 @@ type xdpMaps struct {
 	Claims    *ebpf.Map `ebpf:"claims"`
 	Counters  *ebpf.Map `ebpf:"counters"`
 	CrcTables *ebpf.Map `ebpf:"crc_tables"`
+	Ports     *ebpf.Map `ebpf:"ports"`
+	Rings     *ebpf.Map `ebpf:"rings"`
+	Running   *ebpf.Map `ebpf:"running"`
 	Sockets   *ebpf.Map `ebpf:"sockets"`
 }
 
@@ -159,6 +191,9 @@ func (m *xdpMaps) Close() error {
 		m.Claims,
 		m.Counters,
 		m.CrcTables,
+		m.Ports,
+		m.Rings,
+		m.Running,
 		m.Sockets,
 	)
 }
@@ -173,12 +208,16 @@ type xdpVariables struct {
 //
 // It can be passed to loadXdpObjects or ebpf.CollectionSpec.LoadAndAssign.
 type xdpPrograms struct {
-	Xfab *ebpf.Program `ebpf:"xfab"`
+	Xfab       *ebpf.Program `ebpf:"xfab"`
+	XfabFilter *ebpf.Program `ebpf:"xfab_filter"`
+	XfabTc     *ebpf.Program `ebpf:"xfab_tc"`
 }
 
 func (p *xdpPrograms) Close() error {
 	return _XdpClose(
 		p.Xfab,
+		p.XfabFilter,
+		p.XfabTc,
 	)
 }
 

@@ -17,6 +17,8 @@ enum outcome {
 	TOO_LONG,
 	ANSWERED,
 	UNLEASED,
+	RING,
+	RING_FULL,
 	OUTCOMES,
 };
 
