@@ -1,8 +1,8 @@
-// Package agent lets processes without privileges use AF_XDP.
+// Package agent lets processes without privileges receive past the kernel's stack.
 //
-// An agent holds the XDP program on one interface and is never on the data
+// An agent holds the XDP or tc program on one interface and is never on the data
 // path. A client proves that a port is its own by passing the bound UDP socket,
-// and gets bound AF_XDP sockets in return. They are its own for as long as its
+// and gets bound AF_XDP sockets, a ring, or both. They are its own for as long as its
 // connection to the agent lasts.
 package agent
 
@@ -54,26 +54,34 @@ const (
 	Auto    = "auto"
 	Native  = "native"
 	Generic = "generic"
+	TC      = "tc"
 )
 
-// DefaultQuota is how many bytes one user's sockets and shared memory may lock.
+// Modes lists them.
+var Modes = []string{Auto, Native, Generic, TC}
+
+// DefaultQuota is how many bytes one user's sockets, rings and shared memory may lock.
 const DefaultQuota = 256 << 20
 
 // Config describes an agent.
 type Config struct {
 	// Interface is the name of the interface.
 	Interface string
-	// Mode is Auto, which is the default, Native or Generic.
+	// Mode is Auto, which is the default, Native, Generic or TC.
 	Mode string
-	// Group, a name or a number, is served besides root. Empty means nobody.
-	Group string
+	// Group, a name or a number, is given rings. XDPGroup is also given AF_XDP sockets,
+	// which can send any frame. Empty means nobody. Root is given both.
+	Group, XDPGroup string
 	// Quota bounds the memory, in bytes, that one user other than root locks, in
-	// sockets and shared with the program. Zero means DefaultQuota.
+	// sockets, in rings and shared with the program. Zero means DefaultQuota.
 	Quota int
 	// Metrics is where the agent's process serves metrics, for Status to show.
 	Metrics string
 	// Logger is told of claims and refusals. If nil, nothing is logged.
 	Logger *slog.Logger
+	// BeforeFilter, if set, is called before the agent first adds a tc filter. That would
+	// outlast a killed agent, doing nothing, unless another process calls bpf.RemoveFilter.
+	BeforeFilter func(ifindex int)
 
 	// embedded marks an agent that lasts only as long as one endpoint of its process.
 	embedded bool
@@ -92,19 +100,23 @@ type Status struct {
 	PID       int    `json:"pid"`
 	// Embedded is whether an endpoint attached the program for its own lifetime.
 	Embedded bool `json:"embedded"`
-	// Mode is Native or Generic. Why gives the reason for it, and Cost what it
+	// Mode is Native, Generic or TC. Why gives the reason for it, and Cost what it
 	// does to other traffic.
 	Mode string `json:"mode"`
 	Why  string `json:"why"`
 	Cost string `json:"cost"`
-	// Group is served besides root, and Allowed is whether the asker is served.
-	Group   string `json:"group"`
-	Allowed bool   `json:"allowed"`
-	Quota   int    `json:"quota_bytes"`
-	Metrics string `json:"metrics"`
+	// Group and XDPGroup are as in Config. Allowed is whether the asker is served,
+	// and AllowedXDP whether it may have AF_XDP sockets.
+	Group      string `json:"group"`
+	XDPGroup   string `json:"xdp_group"`
+	Allowed    bool   `json:"allowed"`
+	AllowedXDP bool   `json:"allowed_xdp"`
+	Quota      int    `json:"quota_bytes"`
+	Metrics    string `json:"metrics"`
 	// Queues counts the receive queues, and Owners lists those that are held.
 	Queues  int          `json:"queues"`
 	Owners  []Owner      `json:"owners"`
+	Rings   []RingOwner  `json:"rings"`
 	Packets bpf.Counters `json:"packets"`
 	// Claims and Refusals count the answers to Claim.
 	Claims   uint64 `json:"claims"`
@@ -139,4 +151,15 @@ type Owner struct {
 	Dropped uint64 `json:"dropped"`
 	// CopyWhy is empty with ZeroCopy.
 	CopyWhy CopyReason `json:"copy_why"`
+}
+
+// RingOwner describes a ring. Of another user's, only root sees more than that it exists.
+type RingOwner struct {
+	Hidden bool   `json:"hidden"`
+	PID    int    `json:"pid"`
+	UID    int    `json:"uid"`
+	Addr   string `json:"addr"`
+	Locked int    `json:"locked_bytes"`
+	// Overflows counts packets that found the ring full, and went to the UDP socket.
+	Overflows uint64 `json:"overflows"`
 }

@@ -20,7 +20,7 @@ const (
 
 // attachment is the program on an interface.
 type attachment struct {
-	link            io.Closer
+	link            io.Closer // nil in mode TC, where Agent.hook has it
 	mode, why, cost string
 }
 
@@ -38,32 +38,72 @@ func (d Device) AutoMode() (mode, why string) {
 	return Native, "it costs other traffic less than generic mode"
 }
 
-func attach(program *bpf.Program, d Device, mode string) (attachment, error) {
-	why, auto := "as asked", mode == Auto
-	if auto {
+// NeedsTC says why Auto does not even try XDP, if so.
+func (d Device) NeedsTC() string {
+	switch {
+	case Stacked(d.Kind):
+		return fmt.Sprintf("%s is a %s above the real device, and AF_XDP would bypass it", d.Name, d.Kind)
+	case d.Kind == "macvlan":
+		return d.Name + " is a macvlan, which has no XDP and no queues of its own"
+	}
+	return ""
+}
+
+// attach puts the XDP program on the interface, or else chooses tc, which the next refresh attaches.
+func (a *Agent) attach() (attachment, error) {
+	d, asked := a.device, a.cfg.Mode
+	// An endpoint attaches for the sake of AF_XDP, and so has no use for tc.
+	mayUseTC, why := asked == Auto && !a.cfg.embedded, d.NeedsTC()
+	switch {
+	case asked == TC:
+		return byTC("as asked"), nil
+	case mayUseTC && why != "":
+		return byTC(why), nil
+	case mayUseTC && a.rules.TC.Ingress != "":
+		return byTC(d.Name + " has another tc program or filter on ingress, which XDP would skip"), nil
+	case Stacked(d.Kind):
+		return attachment{}, refuse(ErrUnsupported, "%s: a plain 'xfab up %s' gives rings there, which the back end auto uses", why, d.Name)
+	}
+	mode, why := asked, "as asked"
+	if asked == Auto {
 		mode, why = d.AutoMode()
 	}
 	if mode == Native && d.Driver == netvsc {
 		return attachment{}, refuse(ErrUnsupported, "%s: %s: use --mode generic", d.Name, netvscWhy)
 	}
-	link, err := attachAlone(program, d, mode)
+	link, err := attachAlone(a.program, d, mode)
 	if err != nil && mode == Native && !errors.Is(err, ErrBusy) {
-		if !auto {
+		if asked != Auto {
 			return attachment{}, refuse(ErrUnsupported, "%s (%s) refuses native XDP: %v: %s", d.Name, d.Driver, err, nativeRemedy(d, err, "use --mode generic"))
 		}
 		mode, why = Generic, fmt.Sprintf("%s refuses native XDP: %v", d.Driver, err)
 		if remedy := nativeRemedy(d, err, ""); remedy != "" {
 			why += "; for native mode, " + remedy
 		}
-		link, err = attachAlone(program, d, mode)
+		if mayUseTC && refusesMTU(err) { // generic mode would copy every long frame of the host
+			return byTC(why), nil
+		}
+		link, err = attachAlone(a.program, d, mode)
 	}
-	if errors.Is(err, ErrBusy) {
-		return attachment{}, err
+	if err != nil && !errors.Is(err, ErrBusy) {
+		err = refuse(ErrUnsupported, "%s (%s) refuses generic XDP: %v", d.Name, d.Driver, err)
 	}
-	if err != nil {
-		return attachment{}, refuse(ErrUnsupported, "%s (%s) refuses generic XDP: %v: programs will use kernel UDP there", d.Name, d.Driver, err)
+	switch {
+	case err == nil:
+		return attachment{link, mode, why, cost(d, mode)}, nil
+	case mayUseTC:
+		return byTC(err.Error()), nil
 	}
-	return attachment{link, mode, why, cost(d, mode)}, nil
+	return attachment{}, fmt.Errorf("%w: 'xfab up %s --mode tc' gives rings there, which the back end auto uses", err, d.Name)
+}
+
+func byTC(why string) attachment {
+	return attachment{mode: TC, why: why, cost: "other traffic in passes a few checks, and keeps every offload"}
+}
+
+// refusesMTU goes by the driver's words, as nativeRemedy does.
+func refusesMTU(err error) bool {
+	return strings.Contains(strings.ToLower(err.Error()), "mtu") || errors.Is(err, unix.ERANGE)
 }
 
 // attachAlone attaches unless another program is there.
@@ -83,9 +123,9 @@ func attachAlone(program *bpf.Program, d Device, mode string) (io.Closer, error)
 			continue
 		}
 		if now.Program == 0 {
-			return nil, refuse(ErrBusy, "%s cannot take an XDP program (%v): see with 'ip link' whether a device above or below it has one", d.Name, err)
+			return nil, refuse(ErrBusy, "%s cannot take an XDP program (%v), as when a device above or below it has one", d.Name, err)
 		}
-		return nil, refuse(ErrBusy, "%s already has the XDP program %s, which is left alone: stop what attached it, or go on with kernel UDP", d.Name, now.ProgramName())
+		return nil, refuse(ErrBusy, "%s already has the XDP program %s, which is left alone", d.Name, now.ProgramName())
 	}
 }
 
@@ -101,7 +141,7 @@ func nativeRemedy(d Device, err error, otherwise string) string {
 		remedy = fmt.Sprintf("turn off LRO (ethtool -K %s lro off), keep the MTU under 2032, and see the kernel's log", d.Name)
 	case strings.Contains(words, "mtu") && d.Driver == "veth":
 		remedy = "lower the MTU of the other end"
-	case strings.Contains(words, "mtu") || errors.Is(err, unix.ERANGE):
+	case refusesMTU(err):
 		remedy = fmt.Sprintf("lower the MTU (ip link set %s mtu 1500)", d.Name)
 	case d.Driver == "virtio_net" && strings.Contains(words, "host is implementing"):
 		remedy = "give the virtual NIC ctrl_guest_offloads=on, or turn its guest offloads off"

@@ -67,7 +67,7 @@ func TestManyQueuesChangeHandsWhole(t *testing.T) {
 
 func TestGroupMemberNeedsNoPrivilege(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{Queues: 2})
-	s.start(Config{Group: strconv.Itoa(group)})
+	s.start(Config{XDPGroup: strconv.Itoa(group)})
 	s.client(as(bob), "denied: user 61002 is not in the group 61100", "7641", "0")
 
 	manyGroups := []uint32{group}
@@ -99,7 +99,7 @@ func TestWithoutAGroupOnlyRootIsServed(t *testing.T) {
 
 func TestQuotaIsPerUserAndOwnersArePrivate(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{Queues: 5})
-	a := s.start(Config{Group: strconv.Itoa(group), Quota: 2 * xsk.Config{}.MemorySize()})
+	a := s.start(Config{XDPGroup: strconv.Itoa(group), Quota: 2 * xsk.Config{}.MemorySize()})
 	first := s.client(as(alice, group), "sockets: 2", "7640", "0")
 	s.client(as(alice, group), "denied: user 61001 has locked 12 MiB", "7641", "0")
 	second := s.client(as(bob, group), "sockets: 1", "7642", "1")

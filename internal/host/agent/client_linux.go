@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/internal/host/unixsock"
 	"github.com/xfab-io/xfab/xsk"
 )
@@ -15,7 +16,7 @@ import (
 // closeTimeout bounds the wait for the agent to let go of the port.
 const closeTimeout = 2 * time.Second
 
-// Request asks for AF_XDP sockets.
+// Request asks for AF_XDP sockets, and for a ring in place of the queues that it does not get.
 type Request struct {
 	// Socket is the descriptor of the bound UDP socket whose packets are wanted.
 	// It must not share its port by SO_REUSEADDR or SO_REUSEPORT.
@@ -24,23 +25,29 @@ type Request struct {
 	Ifindex int
 	// Queues is the most queues to take. Zero means every free one.
 	Queues int
+	// Ring is the size wanted for the ring, from bpf.MinRing up. Zero declines it.
+	Ring int
+	// NeedQueue refuses a ring alone.
+	NeedQueue bool
 	// Attach runs an agent in this process, for the life of the Lease, if the
 	// interface has none. That needs root.
 	Attach bool
 }
 
-// Lease is a client's hold on its sockets.
+// Lease is a client's hold on its sockets and its ring. It has at least one of them.
 type Lease struct {
-	// Sockets has one socket for each queue taken, and at least one.
+	// Sockets has one socket for each queue taken.
 	Sockets []*xsk.Socket
-	// Mode is Native or Generic.
+	// Ring, if not nil, gets what arrives on the other queues.
+	Ring *bpf.Ring
+	// Mode is Native, Generic or TC.
 	Mode string
 	// Queues counts the interface's receive queues, those of others too.
 	Queues int
 	// MaxFrame is the longest frame that is steered to the sockets.
 	MaxFrame int
 	// Shortfall, if not nil, is why a queue that no other lease holds was not
-	// given, such as the user's quota.
+	// given, such as the user's quota. Without Sockets it says why there are none.
 	Shortfall error
 
 	rules    rules
@@ -124,7 +131,7 @@ func (l *Lease) watch() {
 }
 
 func (l *Lease) receive(req Request) error {
-	if err := send(l.conn, req.Ifindex, request{Op: opClaim, Queues: req.Queues}, req.Socket); err != nil {
+	if err := send(l.conn, req.Ifindex, request{Op: opClaim, Queues: req.Queues, Size: req.Ring, NeedQueue: req.NeedQueue}, req.Socket); err != nil {
 		return err
 	}
 	for {
@@ -133,9 +140,12 @@ func (l *Lease) receive(req Request) error {
 		case err != nil:
 		case r.Socket != nil && len(fds) == 2:
 			err = l.add(&xsk.Handle{Config: *r.Socket, Socket: fds[0], Memory: fds[1]}, r.MapFirst)
-		case r.Grant == nil || len(l.Sockets) == 0:
+		case r.Grant == nil || len(l.Sockets) == 0 && (len(fds) != 1 || r.Grant.Shortfall.Error == ""):
 			err = errSenseless
 		default:
+			if len(fds) == 1 {
+				l.Ring, err = bpf.MapRing(fds[0], r.Grant.Ring)
+			}
 			l.Mode, l.Queues, l.Shortfall, l.rules = r.Grant.Mode, r.Grant.Queues, r.Grant.Shortfall.err(), r.Grant.Rules
 		}
 		unixsock.CloseAll(fds)
@@ -158,7 +168,7 @@ func (l *Lease) add(h *xsk.Handle, acknowledge bool) error {
 }
 
 // Gone is closed when the sockets may no longer be used for traffic: the agent has
-// ended or is not answering, the interface has outgrown them, or Forbids is out of
+// ended or is not answering, the interface has outgrown them, a queue is to be had, or Forbids is out of
 // date. They stay safe to touch until Close, after which a new Claim may succeed at once.
 func (l *Lease) Gone() <-chan struct{} { return l.gone }
 
@@ -198,8 +208,11 @@ func (l *Lease) closeSockets() error {
 	for _, s := range l.Sockets {
 		errs = append(errs, s.Close())
 	}
+	if l.Ring != nil {
+		errs = append(errs, l.Ring.Close())
+	}
 	if err := errors.Join(errs...); err != nil {
-		return fmt.Errorf("close AF_XDP sockets: %w", err)
+		return fmt.Errorf("close AF_XDP sockets and ring: %w", err)
 	}
 	return nil
 }

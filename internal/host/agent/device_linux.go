@@ -103,7 +103,7 @@ func describe(link netlink.Link) Device {
 }
 
 // Stacked is whether devices of that kind stand above others. AF_XDP would bypass
-// what they do, so endpoints use it neither on them nor on their ports.
+// what they do, so they get the tc program, and their ports none.
 func Stacked(kind string) bool {
 	return slices.Contains([]string{"bridge", "vlan", "bond", "team", "openvswitch"}, kind)
 }

@@ -52,6 +52,8 @@ func explainLoad(err error) error {
 	switch err = explain(err); {
 	case explained(err):
 		return err
+	case errors.Is(err, unix.EACCES) && errors.As(err, new(*ebpf.VerifierError)) && HasCapability(os.Getpid(), unix.CAP_PERFMON):
+		return refuse(ErrUnsupported, "the verifier of Linux %s rejects the program: %v: programs will use kernel UDP", KernelRelease(), err)
 	case errors.Is(err, os.ErrPermission):
 		remedy := "run 'xfab up' with sudo"
 		if os.Geteuid() == 0 {

@@ -93,7 +93,7 @@ func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) erro
 		if err != nil {
 			continue
 		}
-		if !trusted(conn.Peer.Uid) {
+		if !genuine(conn) {
 			impostor = fmt.Sprintf(" (process %d claims to, but is not root's)", conn.Peer.Pid)
 			conn.Close()
 			continue
@@ -112,6 +112,21 @@ func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) erro
 	}
 	name := interfaceName(ifindex)
 	return refuse(ErrNoAgent, "no agent serves %s%s: run 'sudo xfab up %s'", name, impostor, name)
+}
+
+// genuine is whether the other end may be taken for an agent. A user namespace hides
+// who that is, and then it must prove that it administers this network namespace.
+func genuine(conn *unixsock.Conn) bool {
+	if !conn.PeerHidden() {
+		return trusted(conn.Peer.Uid)
+	}
+	return conn.AskToVouch(func(self int) error {
+		if err := conn.Send(request{Version: protocolVersion, Op: opHello}, self); err != nil {
+			return err
+		}
+		_, err := awaitPlain(conn, helloTimeout)
+		return err
+	})
 }
 
 // hungUp is whether err says that the other end has closed the connection.

@@ -91,10 +91,17 @@ func (a *Agent) refresh() error {
 	if err != nil {
 		return err
 	}
-	if a.tcx, err = readTCX(a.device); err != nil {
+	if a.tcx, err = readTCX(a.device, a.program.TCID()); err != nil {
 		return err
 	}
 	a.rules.TC, a.tcxRead = qdiscs.or(a.tcx), time.Now()
+	if a.attachment.mode == TC && !a.ended {
+		if err := a.runLast(); err != nil {
+			return refuse(ErrUnsupported, "attach a tc program to %s: %v", a.device.Name, err)
+		}
+		// Its clients send by the kernel, and it skips nothing.
+		a.rules.TC = trafficControl{Shared: a.rules.TC.Ingress != "" || a.tcx.Shared}
+	}
 	a.revokeOutdated()
 	return nil
 }
@@ -102,7 +109,7 @@ func (a *Agent) refresh() error {
 // revokeOutdated ends the leases whose next claim gets other rules or larger buffers. The caller holds mu.
 func (a *Agent) revokeOutdated() {
 	for l := range a.leases {
-		if !l.rules.equal(a.rules.forPort(l.binding)) || l.shape.outgrown(a.device) {
+		if !l.rules.equal(a.rules.forPort(l.binding)) || l.wanted > 0 && l.shape.outgrown(a.device) {
 			a.revoke(l)
 		}
 	}
@@ -117,7 +124,7 @@ func (a *Agent) pollTCX() {
 	}
 	var now trafficControl
 	err := a.namespace.Do(func() (err error) {
-		now, err = readTCX(a.device)
+		now, err = readTCX(a.device, a.program.TCID())
 		return err
 	})
 	if a.tcxRead = time.Now(); err != nil || now != a.tcx {

@@ -27,7 +27,15 @@ type lease struct {
 	revoked bool
 	// shortfall is why a free queue was not granted.
 	shortfall error
-	granted   int // sockets that the client has been sent
+	// wanted is the most sockets that the client wants and may have, and granted how many it has been sent.
+	wanted, granted int
+	// queues is how many the interface had then.
+	queues int
+	// ring is the size of its ring, or zero.
+	ring      int
+	wantsRing bool
+	// renewing is set if the lease ends so that the client claims again.
+	renewing bool
 	// releasesBefore is Agent.releases when the claim came.
 	releasesBefore uint64
 	// owner names the lease to the program, which finds its memory by that.
@@ -36,20 +44,20 @@ type lease struct {
 }
 
 // serveClaim grants a lease and returns when it has ended. It closes port.
-func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
+func (a *Agent) serveClaim(conn *unixsock.Conn, port int, req request) error {
 	if a.cfg.awaitTurn != nil {
 		a.cfg.awaitTurn(port)
 	}
-	l := &lease{conn: conn, port: port}
+	l := &lease{conn: conn, port: port, wantsRing: req.Size > 0, sharing: sharing{chunks: map[int]int{}}}
 	a.mu.Lock()
 	a.lastOwner++
 	l.releasesBefore, l.owner = a.releases, a.lastOwner
 	a.mu.Unlock()
-	err := a.namespace.Do(func() error { return a.grant(l, most) })
+	err := a.namespace.Do(func() error { return a.grant(l, req) })
 
 	log := a.cfg.Logger.With("pid", conn.Peer.Pid, "uid", conn.Peer.Uid)
 	if err == nil {
-		log.Info("granted", "addr", l.binding.Addr, "queues", l.granted)
+		log.Info("granted", "addr", l.binding.Addr, "queues", l.granted, "ring_bytes", l.ring)
 		if l.shortfall != nil {
 			log.Warn("granted fewer queues than are free", "why", l.shortfall)
 		}
@@ -74,26 +82,29 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port, most int) error {
 	return err
 }
 
-func (a *Agent) grant(l *lease, most int) (err error) {
+func (a *Agent) grant(l *lease, req request) (err error) {
 	a.mu.Lock()
 	name := a.device.Name
 	a.mu.Unlock()
 	if uid := l.conn.Peer.Uid; !a.allows(l.conn) {
-		if a.gid < 0 {
+		if a.gid < 0 && a.xdpGID < 0 {
 			return refuse(ErrDenied, "the agent of %s serves only root, not user %d: start it with 'xfab up %s --group GROUP'", name, uid, name)
 		}
-		return refuse(ErrDenied, "user %d is not in the group %s, which the agent of %s serves: join it (usermod -aG) and log in again", uid, a.cfg.Group, name)
+		return refuse(ErrDenied, "user %d is not in the group %s, which the agent of %s serves: join it (usermod -aG) and log in again", uid, cmp.Or(a.cfg.Group, a.cfg.XDPGroup), name)
 	}
 	if l.binding, err = provePort(l.port, a.namespace.cookie, a.ifindex); err != nil {
 		return err
+	}
+	why := a.refusesQueues(l.conn)
+	if why == nil {
+		l.wanted = cmp.Or(max(req.Queues, 0), bpf.MaxQueues)
 	}
 	device, err := a.register(l)
 	if err != nil {
 		return err
 	}
-	var why error
 	for _, i := range a.queueOrder(l, device.Queues) {
-		if most > 0 && l.granted == most {
+		if l.granted == l.wanted {
 			break
 		}
 		// There may be hundreds of queues, so each gets its own time.
@@ -107,17 +118,34 @@ func (a *Agent) grant(l *lease, most int) (err error) {
 		}
 		why = cmp.Or(err, why)
 	}
+	if l.granted < l.wanted {
+		l.shortfall = why
+	} else if l.granted > 0 {
+		why = nil
+	}
 	if l.granted == 0 {
-		return cmp.Or(why, refuse(ErrBusy, "other endpoints hold every queue of %s (it has %d): 'xfab status' names them, and 'ethtool -L' adds queues", name, device.Queues))
+		why = cmp.Or(why, refuse(ErrBusy, "other endpoints hold every queue of %s (it has %d): 'xfab status' names them, and 'ethtool -L' adds queues", name, device.Queues))
+		if req.NeedQueue || !l.wantsRing {
+			return why
+		}
+	}
+	var ring []int
+	if l.granted < device.Queues && l.wantsRing {
+		fd, err := a.grantRing(l, req.Size)
+		if err == nil {
+			ring = []int{fd}
+		} else if why = cmp.Or(why, err); l.granted == 0 {
+			return err
+		}
 	}
 	a.mu.Lock()
 	a.claims++
 	a.mu.Unlock()
-	g := grant{Mode: a.attachment.mode, Queues: device.Queues, Rules: l.rules}
-	if why != nil && l.granted != most {
-		l.shortfall, g.Shortfall = why, failure(explain(why))
+	g := grant{Mode: a.attachment.mode, Queues: device.Queues, Ring: l.ring, Rules: l.rules}
+	if why != nil {
+		g.Shortfall = failure(explain(why))
 	}
-	return l.conn.Send(reply{Grant: &g})
+	return l.conn.Send(reply{Grant: &g}, ring...)
 }
 
 // register enters the lease, shaped for the interface as it is now.
@@ -133,6 +161,7 @@ func (a *Agent) register(l *lease) (Device, error) {
 			a.revoke(other)
 		}
 	}
+	l.queues = a.device.Queues
 	l.shape = a.shapeFor(l.conn.Peer)
 	l.rules = a.rules.forPort(l.binding)
 	a.leases[l] = true
@@ -144,7 +173,7 @@ func (a *Agent) register(l *lease) (Device, error) {
 func (a *Agent) hold(l *lease) {
 	var beat [1]byte
 	for l.conn.SetReadDeadline(time.Now().Add(heartbeatInterval)) == nil {
-		if _, err := l.conn.Read(beat[:]); !errors.Is(err, os.ErrDeadlineExceeded) || !a.stillProved(l) {
+		if _, err := l.conn.Read(beat[:]); !errors.Is(err, os.ErrDeadlineExceeded) || !a.stillProved(l) || a.offersQueue(l) {
 			return
 		}
 		a.pollTCX()
@@ -152,6 +181,24 @@ func (a *Agent) hold(l *lease) {
 		_ = l.conn.SetWriteDeadline(time.Now().Add(heartbeatInterval))
 		_, _ = l.conn.Write(beat[:])
 	}
+}
+
+// offersQueue is whether the lease should end, because its client's next claim may get
+// more queues: some were added or given back. A queue is offered to one lease at a time.
+func (a *Agent) offersQueue(l *lease) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// A claim that could not have a free queue is worth repeating only after a change.
+	changed := l.shortfall == nil || a.device.Queues > l.queues || l.granted == 0 && a.releases != l.releasesBefore
+	if l.granted >= l.wanted || !changed {
+		return false
+	}
+	for i := range a.queues[:a.device.Queues] {
+		if q := &a.queues[i]; q.lease == nil && time.Since(q.freed) > heartbeatInterval {
+			q.freed, l.renewing = time.Now(), true
+		}
+	}
+	return l.renewing
 }
 
 func (a *Agent) stillProved(l *lease) bool {
@@ -168,6 +215,11 @@ func (a *Agent) revoke(l *lease) {
 
 func (a *Agent) unsteer(l *lease) {
 	delete(a.leases, l)
+	if l.ring > 0 {
+		if err := a.program.UnsteerRing(l.binding, l.owner); err != nil {
+			a.end(fmt.Errorf("stop the packets of an ended lease: %w", err))
+		}
+	}
 	for i := range a.queues {
 		if a.queues[i].lease != l {
 			continue
@@ -196,12 +248,14 @@ func (a *Agent) free(l *lease, refusal error) (sockets []*xsk.Handle, wake bool)
 	if refusal != nil {
 		a.refusals++
 	}
-	if l.granted > 0 {
+	switch {
+	case l.renewing:
+	case l.granted > 0 || refusal == nil:
 		a.releases++
 		wake, a.wanted = a.wanted, false
-	} else if a.releases != l.releasesBefore {
-		wake = true // a queue became free just too late for it
-	} else {
+	case a.releases != l.releasesBefore:
+		wake = true // a queue, or some of the quota, became free just too late for it
+	default:
 		a.wanted = true
 	}
 	// A claim that a change cut short is worth repeating too.

@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"strconv"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -15,9 +18,16 @@ import (
 // NewChunk returns the descriptor of size bytes that a client can map and Share.
 // The interface's agent makes them, and charges the user until the last holder lets go.
 func NewChunk(ifindex, size int) (chunk int, err error) {
+	return askMemory(ifindex, request{Op: opChunk, Size: size})
+}
+
+// NewTable is NewChunk for a session table, which also those without AF_XDP need.
+func NewTable(ifindex int) (chunk int, err error) { return askMemory(ifindex, request{Op: opTable}) }
+
+func askMemory(ifindex int, req request) (chunk int, err error) {
 	err = ask(ifindex, func(conn *unixsock.Conn) error {
 		defer conn.Close()
-		if err := send(conn, ifindex, request{Op: opChunk, Size: size}); err != nil {
+		if err := send(conn, ifindex, req); err != nil {
 			return err
 		}
 		_, fds, err := await(conn, exchangeTimeout)
@@ -44,11 +54,19 @@ func Share(ifindex, socket, index, chunk int) error {
 	})
 }
 
-func (a *Agent) serveChunk(conn *unixsock.Conn, size int) error {
+func (a *Agent) serveChunk(conn *unixsock.Conn, req request) error {
 	if !a.allows(conn) {
 		return refuse(ErrDenied, "the agent of %s does not serve user %d: see 'xfab up --group'", interfaceName(a.ifindex), conn.Peer.Uid)
 	}
-	chunk, err := a.newChunk(conn.Peer.Uid, size)
+	c := charge{conn.Peer.Uid, bpf.SessionTableSize, false}
+	if req.Op == opChunk {
+		// The program answers only for holders of queues.
+		if err := a.refusesQueues(conn); err != nil {
+			return err
+		}
+		c.size, c.regions = req.Size, true
+	}
+	chunk, err := a.lockMemory(c, bpf.NewChunk)
 	if err != nil {
 		return err
 	}
@@ -56,31 +74,32 @@ func (a *Agent) serveChunk(conn *unixsock.Conn, size int) error {
 	return conn.Send(reply{}, chunk)
 }
 
-// newChunk leaves half of the quota to sockets, which matter more.
-func (a *Agent) newChunk(uid uint32, size int) (int, error) {
-	if trusted(uid) {
-		return bpf.NewChunk(size)
+// lockMemory makes a chunk or a ring within the user's quota. Regions get half of
+// that, since the rest matters more.
+func (a *Agent) lockMemory(c charge, create func(size int) (int, error)) (int, error) {
+	if trusted(c.uid) {
+		return create(c.size)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	chunks := a.charges.total(uid)
-	if size > min(a.cfg.Quota/2-chunks, a.cfg.Quota-chunks-a.socketBytes(uid, -1)) {
-		return -1, refuse(ErrDenied, "user %d shares %d MiB with the program on %s, and another %d would pass the quota of %d, of which half may be shared: raise 'xfab up --quota'",
-			uid, chunks>>20, a.device.Name, size>>20, a.cfg.Quota>>20)
+	used := a.charges.total(c.uid)
+	if used.all += a.socketBytes(c.uid, -1); c.size > a.cfg.Quota-used.all || c.regions && c.size > a.cfg.Quota/2-used.regions {
+		return -1, refuse(ErrDenied, "user %d has locked %d KiB on %s, and another %d would pass the quota of %d, of which half may be regions: close an endpoint, or raise 'xfab up --quota'",
+			c.uid, used.all>>10, a.device.Name, c.size>>10, a.cfg.Quota>>10)
 	}
-	chunk, err := bpf.NewChunk(size)
+	fd, err := create(c.size)
 	if err != nil {
 		return -1, err
 	}
-	if err := a.charges.add(chunk, charge{uid, size}); err != nil {
-		return -1, errors.Join(fmt.Errorf("keep track of shared memory: %w", err), unix.Close(chunk))
+	if err := a.charges.add(fd, c); err != nil {
+		return -1, errors.Join(fmt.Errorf("keep track of shared memory: %w", err), unix.Close(fd))
 	}
-	return chunk, nil
+	return fd, nil
 }
 
-// charges are the chunks that count against quotas. A client can keep a chunk past
+// charges are the chunks and rings that count against quotas. A client can keep one past
 // its lease, or pass it on. So each is in an epoll set, which it leaves when its last
-// descriptor and mapping go, and in which it is ready (with an error) until then.
+// descriptor and mapping go.
 type charges struct {
 	epoll  int // valid once byID is not nil
 	byID   map[int32]charge
@@ -90,7 +109,11 @@ type charges struct {
 type charge struct {
 	uid  uint32
 	size int
+	// regions is whether it is memory for Alloc.
+	regions bool
 }
+
+type usage struct{ all, regions int }
 
 func (c *charges) add(chunk int, ch charge) (err error) {
 	if c.byID == nil {
@@ -100,31 +123,36 @@ func (c *charges) add(chunk int, ch charge) (err error) {
 		c.byID = map[int32]charge{}
 	}
 	c.lastID++
-	if err = unix.EpollCtl(c.epoll, unix.EPOLL_CTL_ADD, chunk, &unix.EpollEvent{Fd: c.lastID}); err == nil {
+	if err = unix.EpollCtl(c.epoll, unix.EPOLL_CTL_ADD, chunk, &unix.EpollEvent{Fd: c.lastID, Pad: c.lastID}); err == nil {
 		c.byID[c.lastID] = ch
 	}
 	return err
 }
 
-// total forgets the chunks that are gone, and adds up the user's others.
-func (c *charges) total(uid uint32) (bytes int) {
+// total forgets what is gone, and adds up the rest of the user's.
+func (c *charges) total(uid uint32) (u usage) {
 	if len(c.byID) == 0 {
-		return 0
+		return u
 	}
-	events := make([]unix.EpollEvent, len(c.byID))
-	if n, err := unix.EpollWait(c.epoll, events, 0); err == nil {
-		live := make(map[int32]charge, n)
-		for _, e := range events[:n] {
-			live[e.Fd] = c.byID[e.Fd]
+	if info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(c.epoll)); err == nil {
+		live := map[int32]charge{}
+		for line := range strings.Lines(string(info)) {
+			var fd, events, data uint64
+			if _, err := fmt.Sscanf(line, "tfd: %d events: %x data: %x", &fd, &events, &data); err == nil {
+				live[int32(data)] = c.byID[int32(data)]
+			}
 		}
 		c.byID = live
 	}
 	for _, ch := range c.byID {
-		if ch.uid == uid {
-			bytes += ch.size
+		if ch.uid != uid {
+			continue
+		}
+		if u.all += ch.size; ch.regions {
+			u.regions += ch.size
 		}
 	}
-	return bytes
+	return u
 }
 
 func (c *charges) close() {
@@ -137,7 +165,7 @@ func (c *charges) close() {
 // sharing is a lease's chunks. Changing them is slow, so it has its own lock.
 type sharing struct {
 	mu sync.Mutex
-	// chunks holds their descriptors by index, which keeps them charged.
+	// chunks holds their descriptors by index, and the ring's under ringIndex, which keeps them charged.
 	chunks map[int]int
 	ended  bool
 }
@@ -160,9 +188,6 @@ func (a *Agent) serveShare(conn *unixsock.Conn, socket, index, chunk int) error 
 	}
 	if err := a.program.Share(l.owner, index, kept); err != nil {
 		return errors.Join(err, unix.Close(kept))
-	}
-	if s.chunks == nil {
-		s.chunks = map[int]int{}
 	}
 	s.chunks[index] = kept
 	return conn.Send(reply{})

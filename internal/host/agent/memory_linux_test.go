@@ -37,7 +37,7 @@ func mapperRole([]string) error {
 func TestAChunkIsChargedForAsLongAsItIsMapped(t *testing.T) {
 	const mib = 1 << 20
 	s := newSite(t, lab.LinkOptions{})
-	s.start(Config{Group: strconv.Itoa(group), Quota: 7 * mib})
+	s.start(Config{XDPGroup: strconv.Itoa(group), Quota: 7 * mib})
 	mapper := func(opt lab.StartOptions) *labtest.Child { return labtest.Spawn(t, s.host.Namespace, opt, "mapper") }
 	answer := func(c *labtest.Child, size int) string {
 		c.WriteLine(strconv.Itoa(size))

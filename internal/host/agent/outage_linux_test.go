@@ -103,7 +103,7 @@ func TestOtherVersionsAreRefusedByName(t *testing.T) {
 
 func TestLeaseSaysWhyItLacksQueues(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{Queues: 4})
-	s.start(Config{Group: fmt.Sprint(group), Quota: 14 << 20})
+	s.start(Config{XDPGroup: fmt.Sprint(group), Quota: 14 << 20})
 	c := s.client(as(alice, group), "sockets:", "7640", "0")
 	c.WriteLine("shortfall")
 	if got := c.ReadLine(); !strings.Contains(got, "--quota") {

@@ -16,14 +16,17 @@ import (
 //	status     ->  a reply with Status
 //	down       ->  a reply with Status, and the close once the program is detached
 //	hand-over  ->  the same, but only from an embedded agent
-//	claim      ->  for each queue a reply with Socket, then one with Grant
+//	claim      ->  for each queue a reply with Socket, then one with Grant and any ring
 //	chunk      ->  a reply with the descriptor of Size bytes of memory
+//	table      ->  the same, for a session table
 //	share      ->  an empty reply, once the program has the chunk that it carries after the UDP socket
 //
 // A claim carries the UDP socket, and a reply with Socket the two descriptors
 // of an xsk.Handle. If that reply says MapFirst, the client answers "mapped".
 // The agent then sends a byte every heartbeatInterval, and the lease ends when those
 // cease or either side closes. A reply with Error ends any exchange.
+//
+// A hello that carries the client's own end of the connection asks for unixsock's Vouch.
 const (
 	opHello    = "hello"
 	opStatus   = "status"
@@ -31,6 +34,7 @@ const (
 	opHandOver = "hand-over"
 	opClaim    = "claim"
 	opChunk    = "chunk"
+	opTable    = "table"
 	opShare    = "share"
 	opMapped   = "mapped"
 )
@@ -52,11 +56,12 @@ const (
 func agentKind(ifindex int) string { return "agent/" + strconv.Itoa(ifindex) }
 
 type request struct {
-	Version int
-	Op      string
-	Queues  int `json:",omitempty"`
-	Size    int `json:",omitempty"`
-	Index   int `json:",omitempty"`
+	Version   int
+	Op        string
+	Queues    int  `json:",omitempty"`
+	NeedQueue bool `json:",omitempty"`
+	Size      int  `json:",omitempty"`
+	Index     int  `json:",omitempty"`
 }
 
 type reply struct {
@@ -73,7 +78,9 @@ type reply struct {
 type grant struct {
 	Mode   string
 	Queues int
-	// Shortfall is why a free queue was not given.
+	// Ring is the size of the ring whose descriptor comes along, or zero.
+	Ring int
+	// Shortfall is as in Lease.
 	Shortfall reply
 	Rules     rules
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/xsk"
 )
 
@@ -113,7 +114,10 @@ func (a *Agent) reserve(l *lease, i int) (queue, error) {
 			a.device.Name, a.device.Driver)
 	}
 	if !trusted(uid) {
-		used := a.socketBytes(uid, i) + a.charges.total(uid)
+		used := a.socketBytes(uid, i) + a.charges.total(uid).all
+		if l.wantsRing && l.granted+1 < a.device.Queues {
+			used += bpf.MinRing // for the queues that it does not get
+		}
 		if used+size > a.cfg.Quota {
 			return before, refuse(ErrDenied, "user %d has locked %d MiB on %s, and another %d would pass the quota of %d: close an endpoint, or raise 'xfab up --quota'",
 				uid, used>>20, a.device.Name, size>>20, a.cfg.Quota>>20)

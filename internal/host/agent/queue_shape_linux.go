@@ -146,6 +146,9 @@ func (s shape) whyCopies(h *xsk.Handle) CopyReason {
 
 // sockets describes what root would get now. The caller holds mu.
 func (a *Agent) sockets() Sockets {
+	if a.attachment.mode == TC {
+		return Sockets{}
+	}
 	s := a.shape(true)
 	return Sockets{CopyWhy: s.copyWhy, QueueBytes: s.MemorySize(), Memlock: Memlock()}
 }

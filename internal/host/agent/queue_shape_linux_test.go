@@ -88,7 +88,7 @@ func TestHyperVGetsGenericMode(t *testing.T) {
 	if mode, why := d.AutoMode(); mode != Generic || !strings.Contains(why, "virtual function") {
 		t.Errorf("auto takes %s mode, since %s", mode, why)
 	}
-	_, err := attach(nil, d, Native)
+	_, err := (&Agent{device: d, cfg: Config{Mode: Native}}).attach()
 	wantError(t, err, ErrUnsupported, "virtual function", "--mode generic")
 }
 

@@ -59,7 +59,11 @@ func (l *Lease) Forbids(local, remote netip.AddrPort) (send, receive error) {
 		send = refuse(ErrTrafficControl, "%s", why)
 	}
 	if r.TC.Ingress != "" {
-		receive = refuse(ErrTrafficControl, "%s", r.TC.Ingress)
+		receive = refuse(ErrTrafficControl, "%s; an agent in tc mode runs behind it", r.TC.Ingress)
 	}
 	return send, receive
 }
+
+// Filtered is whether other tc programs or filters see a packet first. One that
+// accepts it for good sends it to the kernel's socket, past the ring.
+func (l *Lease) Filtered() bool { return l.rules.TC.Shared }

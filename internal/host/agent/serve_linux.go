@@ -19,9 +19,9 @@ func (a *Agent) handle(conn *unixsock.Conn) {
 	}
 	switch known := req.Version == protocolVersion; {
 	case known && req.Op == opClaim && len(fds) == 1:
-		err = a.serveClaim(conn, fds[0], req.Queues)
-	case known && req.Op == opChunk && len(fds) == 0:
-		err = a.serveChunk(conn, req.Size)
+		err = a.serveClaim(conn, fds[0], req)
+	case known && (req.Op == opChunk || req.Op == opTable) && len(fds) == 0:
+		err = a.serveChunk(conn, req)
 	case known && req.Op == opShare && len(fds) == 2:
 		err = a.serveShare(conn, fds[0], req.Index, fds[1])
 		unixsock.CloseAll(fds)
@@ -34,15 +34,21 @@ func (a *Agent) handle(conn *unixsock.Conn) {
 	}
 }
 
-// readRequest answers a hello on the way.
+// readRequest answers hellos on the way.
 func (a *Agent) readRequest(conn *unixsock.Conn) (req request, fds []int, err error) {
-	if fds, err = conn.Receive(&req); err != nil || req.Op != opHello {
-		return req, fds, err
-	}
-	unixsock.CloseAll(fds)
-	ours := req.Version == protocolVersion
-	if err = conn.Send(reply{Version: protocolVersion}); err == nil {
-		fds, err = conn.Receive(&req)
+	ours := false
+	for range 3 { // a client may need one hello for the proof, and sends another before a claim
+		if fds, err = conn.Receive(&req); err != nil || req.Op != opHello {
+			break
+		}
+		if len(fds) == 1 {
+			_ = conn.Vouch(fds[0]) // the client sees whether it worked
+		}
+		unixsock.CloseAll(fds)
+		fds, ours = nil, req.Version == protocolVersion
+		if err = conn.Send(reply{Version: protocolVersion}); err != nil {
+			break
+		}
 	}
 	if ours && hungUp(err) {
 		a.wakeWatchers() // the client gave up on us, as when we were stopped
@@ -74,13 +80,33 @@ func (a *Agent) serveCommand(conn *unixsock.Conn, req request) error {
 }
 
 func (a *Agent) allows(conn *unixsock.Conn) bool {
-	return trusted(conn.Peer.Uid) || a.gid >= 0 && conn.PeerInGroup(uint32(a.gid))
+	return a.allowsXDP(conn) || a.gid >= 0 && conn.PeerInGroup(uint32(a.gid))
 }
 
-// statusFor hides the queues of other users from all but root.
+func (a *Agent) allowsXDP(conn *unixsock.Conn) bool {
+	return trusted(conn.Peer.Uid) || a.xdpGID >= 0 && conn.PeerInGroup(uint32(a.xdpGID))
+}
+
+// refusesQueues says why the client may have no AF_XDP socket, if so.
+func (a *Agent) refusesQueues(conn *unixsock.Conn) error {
+	switch {
+	case a.attachment.mode == TC:
+		return refuse(ErrUnsupported, "the agent of %s is in tc mode (%s), which has no AF_XDP", interfaceName(a.ifindex), a.attachment.why)
+	case !a.allowsXDP(conn):
+		return refuse(ErrDenied, "AF_XDP can send any frame, so on %s it is only for root and 'xfab up --xdp-group', and not for user %d", interfaceName(a.ifindex), conn.Peer.Uid)
+	}
+	return nil
+}
+
+// statusFor hides the queues and rings of other users from all but root.
 func (a *Agent) statusFor(conn *unixsock.Conn) Status {
 	s := a.Status()
-	s.Allowed = a.allows(conn)
+	s.Allowed, s.AllowedXDP = a.allows(conn), a.refusesQueues(conn) == nil
+	for i, o := range s.Rings {
+		if !trusted(conn.Peer.Uid) && o.UID != int(conn.Peer.Uid) {
+			s.Rings[i] = RingOwner{Hidden: true}
+		}
+	}
 	for i, o := range s.Owners {
 		if !trusted(conn.Peer.Uid) && o.UID != int(conn.Peer.Uid) {
 			s.Owners[i] = Owner{Queue: o.Queue, Hidden: true}
@@ -98,8 +124,8 @@ func (a *Agent) Status() Status {
 		Interface: a.device.Name, Ifindex: a.ifindex, Driver: a.device.Driver, MTU: a.device.MTU,
 		PID: os.Getpid(), Embedded: a.cfg.embedded,
 		Mode: a.attachment.mode, Why: a.attachment.why, Cost: a.attachment.cost,
-		Group: a.cfg.Group, Allowed: true, Quota: a.cfg.Quota, Metrics: a.cfg.Metrics,
-		Queues: a.device.Queues, Owners: []Owner{}, Sockets: a.sockets(),
+		Group: a.cfg.Group, XDPGroup: a.cfg.XDPGroup, Allowed: true, AllowedXDP: a.attachment.mode != TC, Quota: a.cfg.Quota, Metrics: a.cfg.Metrics,
+		Queues: a.device.Queues, Owners: []Owner{}, Rings: a.rings(), Sockets: a.sockets(),
 		Packets: packets, Claims: a.claims, Refusals: a.refusals,
 	}
 	for i := range a.queues {

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os/user"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -17,16 +19,16 @@ import (
 	"github.com/xfab-io/xfab/internal/host/unixsock"
 )
 
-// Agent holds the XDP program on one interface and serves claims.
+// Agent holds the XDP or tc program on one interface and serves claims.
 type Agent struct {
-	cfg        Config
-	ifindex    int
-	gid        int // of Config.Group, or -1
-	namespace  Namespace
-	program    *bpf.Program
-	attachment attachment
-	server     *unixsock.Server
-	links      *netmon.Monitor
+	cfg         Config
+	ifindex     int
+	gid, xdpGID int // of Config.Group and XDPGroup, or -1
+	namespace   Namespace
+	program     *bpf.Program
+	attachment  attachment
+	server      *unixsock.Server
+	links       *netmon.Monitor
 
 	stop     chan error    // the first reason to end; nil if it was asked to
 	recheck  chan struct{} // asks follow for a refresh
@@ -37,6 +39,8 @@ type Agent struct {
 	// mu guards the program's tables and what follows.
 	mu               sync.Mutex
 	device           Device
+	hook             tcHook
+	ended            bool // once set, nothing is attached again
 	ipsec            ipsec
 	nftables         nftables
 	rules            rules
@@ -49,7 +53,7 @@ type Agent struct {
 	charges          charges
 	lastOwner        uint32
 	claims, refusals uint64
-	releases         uint64 // leases that have ended
+	releases         uint64 // leases that have ended, other than to be claimed again
 	wanted           bool   // whether a claim was refused since the last of them
 }
 
@@ -65,13 +69,25 @@ func (e *RunningError) Unwrap() error { return ErrBusy }
 // Start attaches the program and serves until Close or Down, or until the
 // interface goes. The agent stays in the network namespace of the calling
 // thread. It takes over from an endpoint that had attached by itself.
-func Start(cfg Config) (_ *Agent, err error) {
+func Start(cfg Config) (a *Agent, err error) {
+	for try := range 10 {
+		if a, err = start(cfg); !errors.Is(err, errRival) {
+			break
+		}
+		time.Sleep(rand.N(retryPause << try)) // both gave way
+	}
+	return a, err
+}
+
+var errRival = refuse(ErrBusy, "other agents keep starting on the interface")
+
+func start(cfg Config) (_ *Agent, err error) {
 	defer func() { err = explain(err) }()
 	cfg.Mode, cfg.Quota = cmp.Or(cfg.Mode, Auto), cmp.Or(cfg.Quota, DefaultQuota)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	cfg.mapFirst = cfg.mapFirst || !KernelAtLeast(6, 4)
-	if cfg.Mode != Auto && cfg.Mode != Native && cfg.Mode != Generic {
-		return nil, fmt.Errorf("there is no mode %q: use auto, native or generic", cfg.Mode)
+	if !slices.Contains(Modes, cfg.Mode) {
+		return nil, fmt.Errorf("there is no mode %q: use auto, native, generic or tc", cfg.Mode)
 	}
 	a := &Agent{
 		cfg: cfg, stop: make(chan error, 1), recheck: make(chan struct{}, 1), detached: make(chan struct{}), done: make(chan struct{}),
@@ -79,6 +95,12 @@ func Start(cfg Config) (_ *Agent, err error) {
 	}
 	if a.gid, err = LookupGroup(cfg.Group); err != nil {
 		return nil, err
+	}
+	if a.xdpGID, err = LookupGroup(cfg.XDPGroup); err != nil {
+		return nil, err
+	}
+	if a.gid >= 0 || a.xdpGID >= 0 {
+		ringsAreSafe() // finding out is slow, and the first member should not wait for it
 	}
 	if a.device, err = FindDevice(cfg.Interface); err != nil {
 		return nil, err
@@ -115,9 +137,6 @@ func (a *Agent) takeInterface() error {
 	if a.program, err = LoadProgram(); err != nil {
 		return err
 	}
-	if err := TrySocket(a.device); err != nil {
-		return err
-	}
 	if a.links, err = netmon.Links(unix.RTNLGRP_TC); err != nil {
 		return err
 	}
@@ -133,26 +152,62 @@ func (a *Agent) takeInterface() error {
 	if err != nil {
 		return err
 	}
-	if old.Embedded {
-		// If this fails, so does the attach, and says why.
-		_ = askAmong(others, a.ifindex, func(conn *unixsock.Conn) error {
-			defer conn.Close()
-			_, err := exchange(conn, opHandOver)
-			return err
-		})
+	if !old.Embedded {
+		others = nil
 	}
-	if a.attachment, err = attach(a.program, a.device, a.cfg.Mode); err != nil {
+	if err := a.becomeOnly(listener.Addr().String(), others); err != nil {
 		listener.Close()
 		return err
 	}
 	for i := range a.queues {
 		a.queues[i].freed = time.Now() // the clients of an earlier agent may be closing theirs
 	}
-	if a.refresh() != nil { // attaching can change the queues
-		a.refreshSoon()
-	}
 	a.server = unixsock.Serve(listener, a.handle)
 	return nil
+}
+
+// becomeOnly attaches, unless another agent listens than this one and the embedded one
+// that it replaces. tc, unlike XDP, would take a second program.
+func (a *Agent) becomeOnly(self string, embedded []string) error {
+	names, err := unixsock.Find(agentKind(a.ifindex))
+	if err != nil {
+		return err
+	}
+	names = slices.DeleteFunc(names, func(name string) bool { return name == self || slices.Contains(embedded, name) })
+	if askAmong(names, a.ifindex, func(conn *unixsock.Conn) error { return conn.Close() }) == nil {
+		return errRival
+	}
+	if a.cfg.Mode != TC && a.device.NeedsTC() == "" {
+		if err := TrySocket(a.device); err != nil {
+			return err
+		}
+	}
+	// If this fails, so does the attach, and says why.
+	_ = askAmong(embedded, a.ifindex, func(conn *unixsock.Conn) error {
+		defer conn.Close()
+		_, err := exchange(conn, opHandOver)
+		return err
+	})
+	_ = a.detachTC() // what a killed agent has left does no harm
+	if a.attachment, err = a.attach(); err != nil {
+		return err
+	}
+	if err = a.refresh(); err != nil && a.attachment.mode != TC { // attaching can change the queues
+		a.refreshSoon()
+		return nil
+	}
+	return err
+}
+
+// detach takes the program off the interface.
+func (a *Agent) detach() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.ended = true; a.attachment.mode != TC {
+		a.attachment.link.Close()
+	} else if err := a.namespace.Do(a.detachTC); err != nil {
+		a.cfg.Logger.Warn("a tc filter that does nothing stays on the interface", "error", err)
+	}
 }
 
 // LoadProgram is bpf.Load, with the remedy for a failure.
@@ -188,7 +243,7 @@ func (a *Agent) run() {
 	a.wakeWatchers()
 	a.err = a.follow()
 
-	a.attachment.link.Close()
+	a.detach()
 	close(a.detached)
 	a.server.Close()
 	if a.cfg.embedded {

@@ -116,7 +116,7 @@ func TestOfAgentsStartedTogetherOneWins(t *testing.T) {
 	errs := make([]error, 3)
 	var all sync.WaitGroup
 	for i := range errs {
-		all.Go(func() { _, errs[i] = s.tryStart(Config{}) })
+		all.Go(func() { _, errs[i] = s.tryStart(Config{Mode: []string{Auto, TC, TC}[i]}) })
 	}
 	all.Wait()
 	winners := 0
@@ -148,8 +148,11 @@ func TestForeignProgramIsNamedAndLeftAlone(t *testing.T) {
 			must(t, err)
 			defer foreign.Close()
 			id := s.programID()
-			_, err = s.tryStart(Config{})
-			wantError(t, err, ErrBusy, `"balancer"`, fmt.Sprint(id))
+			_, err = s.tryStart(Config{Mode: Generic})
+			wantError(t, err, ErrBusy, `"balancer"`, fmt.Sprint(id), "--mode tc")
+			if got := s.start(Config{}).Status(); got.Mode != TC || !strings.Contains(got.Why, `"balancer"`) {
+				t.Errorf("auto beside it: %+v", got)
+			}
 			if s.programID() != id {
 				t.Error("the program was replaced")
 			}
@@ -159,18 +162,18 @@ func TestForeignProgramIsNamedAndLeftAlone(t *testing.T) {
 
 func TestRefusalCarriesTheKernelsWordsAndAFix(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{})
-	must(t, s.host.Bridge("br0"))
+	must(t, s.host.Netlink.LinkAdd(&netlink.Vxlan{LinkAttrs: netlink.LinkAttrs{Name: "vx0"}, VxlanId: 1}))
 	start := func(iface, mode string) (*Agent, error) {
 		return inHost(s, func() (*Agent, error) { return Start(Config{Interface: iface, Mode: mode}) })
 	}
 	const words = "does not support XDP in native mode"
-	_, err := start("br0", Native)
+	_, err := start("vx0", Native)
 	wantError(t, err, ErrUnsupported, words, "--mode generic")
-	a, err := start("br0", Auto)
+	a, err := start("vx0", Auto)
 	must(t, err)
 	defer a.Close()
 	if got := a.Status(); got.Mode != Generic || !strings.Contains(got.Why, words) {
-		t.Errorf("auto on a bridge: %+v", got)
+		t.Errorf("auto on a VXLAN: %+v", got)
 	}
 
 	_, err = start("lo", Auto)
