@@ -159,6 +159,14 @@ func (s *socket) sendCopied(to *target, data []byte, confirm bool) (errno unix.E
 // flush reports whether the outbox is empty afterwards.
 func (s *socket) flush() bool {
 	o := &s.out
+	// The kernel has less to copy and check for a lone datagram's own call. The loop below sorts out failures.
+	if p := &o.parcels[0]; o.count == 1 && p.to.controlSize == 0 && p.end-p.start <= p.segment {
+		if sendTo(s.fd, o.space[p.start:p.end], &p.to.name) == 0 {
+			o.count, o.used = 0, 0
+			return true
+		}
+		s.errors = true
+	}
 	for i := o.sent; i < o.count; i++ {
 		o.address(i, o.parcels[i].end)
 	}

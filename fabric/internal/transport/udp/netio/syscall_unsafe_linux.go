@@ -44,6 +44,12 @@ func transfer(call uintptr, fd int, ms []message, flags int) (int, unix.Errno) {
 	return int(n), 0
 }
 
+func sendTo(fd int, data []byte, to *sockaddr) unix.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), 0,
+		uintptr(unsafe.Pointer(to)), uintptr(len(to)))
+	return errno
+}
+
 // putControl writes a control message's header at the aligned start of b. It
 // returns the room for its data, and the bytes used.
 func putControl(b []byte, level, kind int32, size int) ([]byte, int) {
