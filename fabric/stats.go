@@ -66,7 +66,9 @@ type PendingOp struct {
 type Traffic struct {
 	SentXDP, SentKernel         uint64
 	ReceivedXDP, ReceivedKernel uint64
-	Retransmits                 uint64
+	// ReceivedRing counts the packets that came by the ring, past the kernel's UDP.
+	ReceivedRing uint64
+	Retransmits  uint64
 	// Direct counts this side's operations that a peer's XDP program answered by itself.
 	Direct uint64
 }
@@ -77,6 +79,7 @@ type Path struct {
 	Device string
 	// Send and Receive name what carries small operations in each direction, and
 	// Bulk what carries long transfers out: "xdp", "udp", "verbs", "ofi:cxi" or "self".
+	// Receive may also be "ring".
 	Send, Receive, Bulk string
 	// Why says in words why one of them is not the fastest, or is empty.
 	Why string

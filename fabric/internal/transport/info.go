@@ -23,7 +23,9 @@ type Info struct {
 type Traffic struct {
 	SentXDP, SentKernel         uint64
 	ReceivedXDP, ReceivedKernel uint64
-	Retransmits                 uint64
+	// ReceivedRing counts the packets that came by the ring, past the kernel's UDP.
+	ReceivedRing uint64
+	Retransmits  uint64
 	// Direct counts our operations that a peer's XDP program answered by itself.
 	Direct uint64
 }

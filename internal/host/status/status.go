@@ -75,6 +75,7 @@ type Traffic struct {
 	SentKernel     uint64 `json:"sent_kernel"`
 	ReceivedXDP    uint64 `json:"received_xdp"`
 	ReceivedKernel uint64 `json:"received_kernel"`
+	ReceivedRing   uint64 `json:"received_ring"`
 	Retransmits    uint64 `json:"retransmits"`
 	Direct         uint64 `json:"direct"`
 }

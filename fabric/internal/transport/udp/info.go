@@ -25,12 +25,16 @@ func (s *session) countRetransmit() {
 
 func (s *session) countReceived(h wire.Header, a *netio.Arrival) {
 	if s.link.peerFlags = h.Flags; h.Flags&wire.ToSocket == 0 {
-		s.link.heardByXDP = a.XDP
+		s.link.heardByXDP, s.link.heardByRing = a.XDP, a.Ring
 	}
-	if a.XDP {
+	switch {
+	case a.Ring:
+		s.traffic.ReceivedRing++
+		s.t.traffic.ReceivedRing++
+	case a.XDP:
 		s.traffic.ReceivedXDP++
 		s.t.traffic.ReceivedXDP++
-	} else {
+	default:
 		s.traffic.ReceivedKernel++
 		s.t.traffic.ReceivedKernel++
 	}
@@ -45,8 +49,11 @@ func (s *session) Info() transport.ConnInfo {
 	}
 	peerAvoids := l.peerFlags&wire.BypassFails != 0
 	sendXDP := path.XDP && s.smallLink() == netio.Frame
-	receiveXDP := path.Receives && !peerAvoids && (l.heardByXDP || path.Inbound.Reason != netio.SomeQueues)
+	receiveXDP := path.Receives && !peerAvoids && (l.heardByXDP || !path.Inbound.Partial())
 	info.Send, info.Receive, info.Bulk = linkName(sendXDP), linkName(receiveXDP), linkName(sendXDP && !s.useBatches(now))
+	if receiveXDP && (path.RingOnly || l.heardByRing && path.Inbound.Reason == netio.ByRing) {
+		info.Receive = "ring"
+	}
 	info.RTT, info.Silence = s.rtt.smoothed, now.Sub(s.life.heardAt)
 	if info.MTU = s.packetSize(s.smallLink()) + 48; s.remote.Addr().Is4() {
 		info.MTU -= 20
@@ -64,7 +71,10 @@ func (s *session) Info() transport.ConnInfo {
 		why = append(why, "the first packet sent by AF_XDP has not been answered yet")
 	case sendXDP && peerAvoids:
 		why = append(why, "the peer marks its packets for the kernel, since its others have had no answer")
-	case sendXDP && !receiveXDP:
+	case sendXDP && info.Receive == "ring":
+		why = append(why, path.Inbound.Why)
+	}
+	if !receiveXDP && !peerAvoids && path.Inbound.Why != path.Why && (sendXDP || path.Reason == netio.NoQueue) {
 		why = append(why, "the peer's packets come through the kernel: "+path.Inbound.Why)
 	}
 	if now < l.batchAfter {

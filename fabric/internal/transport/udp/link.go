@@ -49,9 +49,9 @@ type link struct {
 	batchAfter mono.Time
 	batchPause time.Duration
 
-	// heardByXDP is how the peer's latest unmarked packet came, and peerFlags are its latest's.
-	heardByXDP bool
-	peerFlags  wire.Flags
+	// heardByXDP and heardByRing are how the peer's latest unmarked packet came, and peerFlags are its latest's.
+	heardByXDP, heardByRing bool
+	peerFlags               wire.Flags
 
 	// device and local tell this path from another.
 	device string

@@ -2,6 +2,7 @@ package netio
 
 import (
 	"net/netip"
+	"sync/atomic"
 
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/xsk"
@@ -10,8 +11,8 @@ import (
 // frameBatch is the most frames that one queue yields at a time.
 const frameBatch = 64
 
-// device is the AF_XDP sockets of one interface. Frames arrive on any of them
-// and leave by the first.
+// device is the AF_XDP sockets and the ring of one interface. Frames arrive on any
+// of them, and leave by the first socket if there is one.
 type device struct {
 	index    int
 	lease    *agent.Lease
@@ -20,6 +21,9 @@ type device struct {
 	closed   chan struct{}
 	// offered counts the chunks of shared memory that its program was given.
 	offered int
+	// outgrown is set by the port, once, if ringMayGrow.
+	outgrown    atomic.Bool
+	ringMayGrow bool
 
 	// The rest is the port's.
 	iface iface
@@ -30,8 +34,11 @@ type device struct {
 }
 
 func newDevice(i iface, lease *agent.Lease) *device {
-	sender := lease.Sockets[0]
-	return &device{index: i.index, iface: i, lease: lease, sender: sender, zeroCopy: sender.ZeroCopy(), closed: make(chan struct{})}
+	d := &device{index: i.index, iface: i, lease: lease, closed: make(chan struct{})}
+	if len(lease.Sockets) > 0 {
+		d.sender, d.zeroCopy = lease.Sockets[0], lease.Sockets[0].ZeroCopy()
+	}
+	return d
 }
 
 // mtu is the longest IP packet to send. A longer one might leave, but a peer on
@@ -43,7 +50,7 @@ func (d *device) gone() bool {
 	case <-d.lease.Gone():
 		return true
 	default:
-		return false
+		return d.outgrown.Load()
 	}
 }
 

@@ -145,7 +145,7 @@ func parseFrame(frame []byte, port uint16, a *Arrival) drop {
 		return dropNotOurs
 	}
 	a.Data, a.Segment = udp[udpSize:length:length], length-udpSize
-	a.Remote, a.XDP, a.ICMP = netip.AddrPortFrom(from, fromPort), true, nil
+	a.Remote, a.XDP, a.Ring, a.ICMP = netip.AddrPortFrom(from, fromPort), true, false, nil
 	return kept
 }
 

@@ -48,16 +48,13 @@ func (i iface) carrier() bool { return i.flags&unix.IFF_LOWER_UP != 0 }
 
 func (i iface) loopback() bool { return i.flags&unix.IFF_LOOPBACK != 0 }
 
-// unfit says why AF_XDP cannot serve the interface, or is empty.
+// unfit says why no agent can serve the interface, or is empty.
 func (i iface) unfit() string {
 	switch {
 	case i.loopback():
 		return fmt.Sprintf("%q is the loopback interface; AF_XDP needs an Ethernet device between two hosts", i.name)
 	case !i.ethernet:
 		return fmt.Sprintf("%q has no Ethernet header; for AF_XDP, reach the peer through an Ethernet device", i.name)
-	case agent.Stacked(i.kind):
-		return fmt.Sprintf("%q is a %s above the real device, and AF_XDP would bypass it; for AF_XDP, put the address on a device of its own",
-			i.name, i.kind)
 	case agent.Stacked(i.member):
 		return fmt.Sprintf("%q is a port of a %s, which AF_XDP would bypass; for AF_XDP, use a device of its own", i.name, i.member)
 	}

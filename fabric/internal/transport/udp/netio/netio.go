@@ -1,4 +1,4 @@
-// Package netio moves UDP datagrams for one port, over AF_XDP where it can and
+// Package netio moves UDP datagrams for one port, over AF_XDP or a ring where it can and
 // over the kernel's socket always. It knows nothing of what they hold.
 //
 // AF_XDP is a lease from the kernel: a flow bypasses the kernel only in the way
@@ -110,9 +110,9 @@ type Arrival struct {
 	Local  netip.Addr
 	// Ifindex is the interface by which it came.
 	Ifindex int
-	// XDP is whether it came by AF_XDP. Then the receiver must drop it, unless it
-	// is data of a session whose Path has Receives.
-	XDP bool
+	// XDP is whether it came past the kernel's stack: by AF_XDP or, with Ring, by the ring.
+	// Then the receiver must drop it, unless it is data of a session whose Path has Receives.
+	XDP, Ring bool
 	// ICMP, if not nil, is the syscall.Errno of an ICMP error, and Reporter that
 	// error's sender. Data is then as much of our own datagram to Remote as was quoted.
 	ICMP     error
@@ -171,9 +171,10 @@ type Path struct {
 	// XDP is whether Frame goes by AF_XDP. If not, Obstacle says why.
 	XDP bool
 	Obstacle
-	// Receives is whether frames may come by AF_XDP. Inbound says why none may, or only some.
-	Receives bool
-	Inbound  Obstacle
+	// Receives is whether frames may come past the kernel, and RingOnly whether the
+	// ring is their only way. Inbound says why none may come by AF_XDP, or only some.
+	Receives, RingOnly bool
+	Inbound            Obstacle
 	// Leasable is whether keepalives every RenewEvery would get or keep AF_XDP in either direction.
 	Leasable bool
 	// ZeroCopy is whether AF_XDP sends without copying, and so beats GSO batches.
@@ -195,6 +196,9 @@ type Obstacle struct {
 // Pending is whether the obstacle passes by itself, in moments, if the peer answers.
 func (o Obstacle) Pending() bool { return o.Reason == NotReady || o.Reason == NoLease }
 
+// Partial is whether packets may come through the kernel although the Path Receives.
+func (o Obstacle) Partial() bool { return o.Reason == SomeQueues || o.Reason == Filtered }
+
 // Reason is the kind of an Obstacle.
 type Reason uint8
 
@@ -211,6 +215,8 @@ const (
 	Unfit      // the interface is of a kind that AF_XDP cannot serve
 	NoQueue    // there is no agent, or it gave no queue
 	SomeQueues // packets that come on the interface's other queues take the kernel
+	ByRing     // they take the ring
+	Filtered   // another tc program may send packets to the kernel, past the ring
 	Forbidden  // by an IPsec policy, or by traffic control
 	NoCopy     // the kernel did not show how the keepalive left
 	Wrapped    // it left with other headers than Ethernet, IP and UDP

@@ -137,7 +137,7 @@ func (p *port) startXDP(cfg Config, queues int) (err error) {
 	named := func(h *host) int { return cmp.Or(int(p.listensOn.Load()), h.addresses[p.socket.bound.Addr()]) }
 	everywhere := p.only == 0 && p.socket.wildcard()
 	listens := func(i iface, h *host) bool { return cfg.Accepts && i.up() && (everywhere || i.index == named(h)) }
-	request := agent.Request{Socket: p.socket.fd, Queues: queues, Attach: cfg.Mode == XDP}
+	request := agent.Request{Socket: p.socket.fd, Queues: queues, NeedQueue: cfg.Mode == XDP, Attach: cfg.Mode == XDP}
 	if p.queues, err = newQueueClient(request, &p.monitor.host, listens, p.notify); err != nil {
 		if cfg.Mode == XDP {
 			return transport.Faultf(transport.ErrUnsupported, "%v", err).Try(`use the back end "auto"`)
@@ -174,7 +174,7 @@ func (c *queueClient) hopeless() error {
 		return nil
 	}
 	var refusal error = transport.Faultf(agent.ErrDenied, "AF_XDP needs an agent or privileges, and this process has neither").
-		Try("run `sudo xfab up IFACE --group GROUP`, run as root, or use the back end \"auto\"")
+		Try("run `sudo xfab up IFACE --xdp-group GROUP`, run as root, or use the back end \"auto\"")
 	for _, cl := range c.claims {
 		if cl.device != nil {
 			return nil

@@ -72,13 +72,7 @@ func (r *route) enter(in *device, symmetric bool) {
 		Remote: r.remote, Local: r.local, Ifindex: in.index, MAC: in.iface.mac,
 		Answers: r.serves && symmetric, NextHop: t.nextHop(), HopLimit: t.hopLimit(), IPStart: [4]byte(t.bytes[ethernetSize:]),
 	}, epoch()+int64(r.until))
-	if held := len(in.lease.Sockets); held < in.lease.Queues {
-		why := fmt.Sprintf("this endpoint holds %d of the %d queues of %q, and packets on the others come through the kernel", held, in.lease.Queues, in.iface.name)
-		if short := in.lease.Shortfall; short != nil {
-			why += ": " + short.Error()
-		}
-		r.path.Inbound = Obstacle{SomeQueues, why}
-	}
+	r.path.Inbound, r.path.RingOnly = in.inbound(), in.sender == nil
 }
 
 // flowObstacle is what keeps both directions off AF_XDP, whatever the claims. i is the egress.
@@ -139,9 +133,11 @@ func (r *route) deviceFor(index int, sending bool) (*device, Obstacle) {
 		return nil, Obstacle{Unfit, i.unfit()}
 	case !cl.answers(r.opened):
 		p.queues.want(index, r.opened)
-		return nil, Obstacle{NotReady, "the AF_XDP sockets are not ready yet"}
+		return nil, Obstacle{NotReady, "the AF_XDP sockets or the ring are not ready yet"}
 	case cl.err != nil:
 		return nil, Obstacle{NoQueue, cl.err.Error()}
+	case sending && cl.device.sender == nil:
+		return nil, Obstacle{NoQueue, cl.device.lease.Shortfall.Error()}
 	}
 	d, local := cl.device, netip.AddrPortFrom(cmp.Or(r.local, r.sentFrom.Addr(), r.source), p.socket.bound.Port())
 	if !local.IsValid() {

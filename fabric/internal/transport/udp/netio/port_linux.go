@@ -122,6 +122,9 @@ func (p *port) Receive() []Arrival {
 				list = p.receiveFrames(list, d, p.frames[:n])
 			}
 		}
+		if d.lease.Ring != nil {
+			list = p.receiveRing(list, d)
+		}
 	}
 	if woken || len(p.devices) == 0 || p.socket.errors || p.socketDue(len(list) > 0) {
 		frames := len(list)
@@ -217,17 +220,17 @@ func (p *port) addDevices() {
 		if d == nil {
 			continue
 		}
-		room += frameBatch * len(d.lease.Sockets)
+		room += frameBatch * len(d.fds())
 		if slices.Contains(p.devices, d) {
 			continue
 		}
 		p.devices, p.table = append(p.devices, d), p.queues.table.entries
-		for _, s := range d.lease.Sockets {
-			if err := p.sleeper.Add(s.FD()); err != nil {
-				p.log.Error("frames will not wake this endpoint", "device", d.iface.name, "queue", s.Queue(), "error", err)
+		for _, fd := range d.fds() {
+			if err := p.sleeper.Add(fd); err != nil {
+				p.log.Error("frames will not wake this endpoint", "device", d.iface.name, "error", err)
 			}
 		}
-		p.log.Debug("using AF_XDP", "device", d.iface.name, "mode", d.lease.Mode, "queues", len(d.lease.Sockets), "zero_copy", d.zeroCopy)
+		p.log.Debug("bypassing the kernel", "device", d.iface.name, "mode", d.lease.Mode, "queues", len(d.lease.Sockets), "zero_copy", d.zeroCopy, "ring", d.lease.Ring != nil)
 	}
 	if room > cap(p.arrivals) {
 		p.arrivals = make([]Arrival, 0, room)
@@ -242,8 +245,8 @@ func (p *port) dropDevice(d *device) {
 			r.entry.Revoke()
 		}
 	}
-	for _, s := range d.lease.Sockets {
-		p.sleeper.Remove(s.FD())
+	for _, fd := range d.fds() {
+		p.sleeper.Remove(fd)
 	}
 	p.devices = slices.DeleteFunc(p.devices, func(other *device) bool { return other == d })
 }
@@ -269,6 +272,9 @@ func (p *port) logFallback(device, why string) {
 func (p *port) Capacity() int {
 	capacity := p.socket.capacity
 	for _, d := range p.devices {
+		if d.sender == nil {
+			continue // what a ring cannot hold goes to the socket
+		}
 		// A longer frame takes several buffers, each about as full as at this MTU.
 		const plainMTU = 1500
 		capacity = min(capacity, d.sender.Capacity()*(min(d.iface.mtu, plainMTU)-ipv6Size-udpSize))
@@ -309,6 +315,9 @@ func (p *port) Arm() mono.Time {
 			if s.Pending() {
 				return 0
 			}
+		}
+		if ring := d.lease.Ring; ring != nil && ring.Pending() {
+			return 0
 		}
 	}
 	switch {

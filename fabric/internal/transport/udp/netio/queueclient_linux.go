@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/mono"
 )
@@ -77,6 +78,8 @@ type queueClient struct {
 	// The rest is the goroutine's own.
 	claims    claims
 	withdrawn map[int]*device
+	// ringSizes has those that have grown.
+	ringSizes map[int]int
 }
 
 func newQueueClient(request agent.Request, h *atomic.Pointer[host], listens func(iface, *host) bool, changed func()) (*queueClient, error) {
@@ -84,7 +87,7 @@ func newQueueClient(request agent.Request, h *atomic.Pointer[host], listens func
 		request: request, host: h, listens: listens, changed: changed,
 		kick: make(chan struct{}, 1), stop: make(chan struct{}),
 		routed: map[int]mono.Time{}, polled: map[*device]bool{},
-		claims: claims{}, withdrawn: map[int]*device{},
+		claims: claims{}, withdrawn: map[int]*device{}, ringSizes: map[int]int{},
 	}
 	c.published.Store(&claims{})
 	var err error
@@ -191,6 +194,7 @@ func (c *queueClient) ask(i iface, routed bool) claim {
 	request := c.request
 	// No interface is changed merely because strangers might use it.
 	request.Ifindex, request.Attach = i.index, request.Attach && routed
+	request.Ring = c.ringSize(i.index)
 	var lease *agent.Lease
 	err := c.namespace.Do(func() (err error) {
 		lease, err = c.table.claim(request)
@@ -199,16 +203,17 @@ func (c *queueClient) ask(i iface, routed bool) claim {
 	if err != nil {
 		return claim{err: err, iface: i, routed: routed, at: mono.Now()}
 	}
-	if lease.Shortfall != nil {
+	if lease.Shortfall != nil && lease.Ring == nil {
 		c.log.Warn("packets on some queues go through the kernel", "device", i.name, "queues", len(lease.Sockets), "of", lease.Queues, "why", lease.Shortfall)
 	}
 	d := newDevice(i, lease)
+	d.ringMayGrow = lease.Ring != nil && lease.Ring.Size() == request.Ring && request.Ring < bpf.MaxRing
 	c.running.Go(func() {
 		select {
 		case <-lease.Gone():
 			c.wake()
 			if err := lease.Err(); err != nil {
-				c.log.Warn("giving up AF_XDP, since nobody watches the host's rules", "device", i.name, "why", err)
+				c.log.Warn("going back to kernel UDP, since nobody watches the host's rules", "device", i.name, "why", err)
 			}
 		case <-d.closed:
 		case <-c.stop:
@@ -225,11 +230,14 @@ func (c *queueClient) withdraw(h *host) {
 		i, exists := h.interfaces[index]
 		d := cl.device
 		if d != nil && (!exists || i.unfit() != "" || d.gone()) {
-			c.withdrawn[index] = d
+			if c.withdrawn[index] = d; d.outgrown.Load() {
+				c.ringSizes[index] = ringGrowth * c.ringSize(index)
+			}
 			delete(c.claims, index)
 		}
 		if !exists {
 			delete(c.claims, index)
+			delete(c.ringSizes, index)
 		}
 	}
 	if len(c.claims) != before {

@@ -21,7 +21,7 @@ type sessionTable struct {
 func (t *sessionTable) claim(request agent.Request) (lease *agent.Lease, err error) {
 	if t.entries == nil {
 		defer func() {
-			if err != nil { // an endpoint without a queue locks no memory
+			if err != nil { // an endpoint without a queue or a ring locks no memory
 				err, *t = errors.Join(err, t.close()), sessionTable{}
 			}
 		}()
@@ -44,7 +44,7 @@ func (t *sessionTable) claim(request agent.Request) (lease *agent.Lease, err err
 }
 
 func (t *sessionTable) create(ifindex int) error {
-	fd, err := agent.NewChunk(ifindex, bpf.SessionTableSize)
+	fd, err := agent.NewTable(ifindex)
 	if err != nil {
 		return err
 	}
