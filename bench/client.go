@@ -271,6 +271,10 @@ func (t *clientTest) result(p pass, before, after fabric.Traffic) Result {
 	r.PacketsKernel = after.SentKernel + after.ReceivedKernel - before.SentKernel - before.ReceivedKernel
 	r.Direct = after.Direct - before.Direct
 	r.Path = cmp.Or(carrier(r.PacketsXDP, r.PacketsKernel), path.Send)
+	// The ring only receives, so the direction out tells nothing.
+	if r.PacketsRing = after.ReceivedRing - before.ReceivedRing; r.PacketsRing > after.ReceivedKernel-before.ReceivedKernel+after.ReceivedXDP-before.ReceivedXDP {
+		r.Path = "ring"
+	}
 	return r
 }
 

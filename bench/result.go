@@ -34,6 +34,7 @@ type Result struct {
 	// Retransmits counts both sides'. The packets are those that the client sent and received.
 	Retransmits   uint64 `json:"retransmits"`
 	PacketsXDP    uint64 `json:"packets_xdp"`
+	PacketsRing   uint64 `json:"packets_ring"`
 	PacketsKernel uint64 `json:"packets_kernel"`
 	Direct        uint64 `json:"direct"`
 	Verified      bool   `json:"verified"`

@@ -47,7 +47,7 @@ func (r *benchReport) run(ctx context.Context, measure func(context.Context, ben
 			if !slices.Contains(paths, result.PathDetail) {
 				paths = append(paths, result.PathDetail)
 			}
-			attached = attached || result.PacketsXDP > 0
+			attached = attached || result.PacketsXDP+result.PacketsRing > 0
 		}
 		if !r.json {
 			if _, err := io.WriteString(r.out, r.format(row)); err != nil {

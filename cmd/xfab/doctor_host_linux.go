@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xfab-io/xfab/bpf"
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/internal/host/agent"
 )
@@ -33,6 +35,8 @@ func examineHost(ctx context.Context, f *findings) {
 
 	examineUDP(ctx, f)
 	switch {
+	case !granted && slices.ContainsFunc(agents, givesOnlyRings):
+		f.note("back end xdp", "no interface gives it a socket now, so 'auto' receives by a ring", "")
 	case !granted && (served || privileged):
 		f.warn("back end xdp", "no interface gives it a socket now, so 'auto' uses kernel UDP", "")
 	case served:
@@ -159,30 +163,29 @@ func examineInterface(f *findings, d agent.Device) {
 	}
 }
 
-// obstacle says why no agent would give this process a socket there. s is nil if there is no agent.
+// obstacle says why no agent would serve this process there. s is nil if there is no agent.
 func obstacle(d agent.Device, s *agent.Status) (why, remedy string) {
-	switch why := unused(d); {
+	switch why, remedy := unused(d); {
 	case why != "":
-		return why, unusedRemedy
+		return why, remedy
 	case s == nil && d.Program != 0:
-		return fmt.Sprintf("%s has the XDP program %s, so xfab uses kernel UDP", d.Name, d.ProgramName()), "stop what attached it, if it can go"
+		return fmt.Sprintf("%s has the XDP program %s, and no agent", d.Name, d.ProgramName()), "sudo xfab up " + d.Name + ", which attaches beside it by tc"
 	case s == nil:
 		return "no agent serves " + d.Name, "sudo xfab up " + d.Name
 	case s.Mismatch() != nil:
 		return s.Mismatch().Error(), ""
-	case !s.Allowed && s.Group != "":
-		return "the agent serves the group " + s.Group + ", which this process is not in", "sudo usermod -aG " + s.Group + " $USER, and log in again"
+	case !s.Allowed && s.Group+s.XDPGroup != "":
+		group := cmp.Or(s.Group, s.XDPGroup)
+		return "the agent serves the group " + group + ", which this process is not in", "sudo usermod -aG " + group + " $USER, and log in again"
 	case !s.Allowed:
 		return "the agent serves only root", fmt.Sprintf("sudo xfab down %s; sudo xfab up %[1]s --group GROUP", d.Name)
-	case len(s.Owners) >= s.Queues:
-		return "every queue is held, so another endpoint would use kernel UDP", "share an endpoint by Service, or add queues (ethtool -L) and set the option queues=N"
 	}
 	return "", ""
 }
 
 // examineGrant reports whether this process can get an AF_XDP socket there, by getting one.
 func examineGrant(f *findings, d agent.Device, s *agent.Status, privileged bool) (granted bool) {
-	mayAttach := s == nil && privileged && d.Program == 0 && unused(d) == ""
+	mayAttach := s == nil && privileged && d.Program == 0 && !agent.Stacked(d.Kind) && !agent.Stacked(d.MasterKind)
 	if mayAttach {
 		if err := agent.TrySocket(d); err != nil {
 			f.warn(d.Name, err.Error(), "")
@@ -192,6 +195,10 @@ func examineGrant(f *findings, d agent.Device, s *agent.Status, privileged bool)
 	if why, remedy := obstacle(d, s); why != "" {
 		f.warn(d.Name, why, remedy)
 		return mayAttach
+	}
+	if givesOnlyRings(*s) {
+		examineRing(f, d, s)
+		return false
 	}
 	e, err := fabric.Open(fabric.Config{Backend: "xdp", Device: d.Name, Options: map[string]string{"queues": "1"}})
 	if err != nil {
@@ -204,6 +211,32 @@ func examineGrant(f *findings, d agent.Device, s *agent.Status, privileged bool)
 		f.warn(d.Name, short, memlockRemedy)
 	}
 	return true
+}
+
+func givesOnlyRings(s agent.Status) bool {
+	return s.Allowed && (!s.AllowedXDP || len(s.Owners) >= s.Queues)
+}
+
+// examineRing gets a ring for a moment.
+func examineRing(f *findings, d agent.Device, s *agent.Status) {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(socket)
+		err = unix.Bind(socket, &unix.SockaddrInet4{})
+	}
+	var lease *agent.Lease
+	if err == nil {
+		lease, err = agent.Claim(agent.Request{Socket: socket, Ifindex: d.Index, Queues: 1, Ring: bpf.MinRing})
+	}
+	if err != nil {
+		f.warn(d.Name, "its agent gives no ring: "+err.Error(), "")
+		return
+	}
+	defer lease.Close()
+	f.ok(d.Name, "agent %d, %s mode, gives you a ring", s.PID, s.Mode)
+	if lease.Shortfall != nil {
+		f.note(d.Name, lease.Shortfall.Error(), "")
+	}
 }
 
 func examineOffloads(f *findings, d agent.Device) {

@@ -18,7 +18,7 @@ func TestDoctorExaminesTheHostAndChangesNothing(t *testing.T) {
 	if attachedProgram(t, h) != 0 {
 		t.Fatal("the doctor attached a program")
 	}
-	upInBackground(t, h, "--group", memberGroup).says(t, exitDone)
+	upInBackground(t, h, "--xdp-group", memberGroup).says(t, exitDone)
 	doctor(asMember).says(t, exitDone, "ok privileges none are needed", "2 queues free", "ok back end xdp")
 	doctor(asOutsider).says(t, exitDone, "warn privileges", "fix: sudo usermod -aG 61100", "warn back end xdp")
 
@@ -92,7 +92,7 @@ func TestTooLittleLockableMemoryIsTold(t *testing.T) {
 	}
 	limited(t, h, 64<<10, "doctor").says(t, exitDone, "warn lab0 no AF_XDP socket", "warn back end xdp")
 
-	limited(t, h, 8<<20, "up", lab.Interface, "--group", memberGroup).says(t, exitDone, "8192 KiB covers 1 of 2 queues")
+	limited(t, h, 8<<20, "up", lab.Interface, "--xdp-group", memberGroup).says(t, exitDone, "8192 KiB covers 1 of 2 queues")
 	runXfab(t, h.Namespace, asMember, "doctor").says(t, exitDone, "covers 1 of 2 queues", "ok back end xdp")
 	// A queue now needs 12 MiB.
 	labtest.Must(t, h.SetMTU(lab.Interface, 3000))

@@ -193,7 +193,10 @@ func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte
 		return
 	}
 	defer p.close()
-	path, err := p.awaitPath(ctx, 8, func(path fabric.Path) bool { return served == nil || path.Send == "xdp" && path.Receive == "xdp" })
+	fast := func(path fabric.Path) bool {
+		return path.Send == "xdp" && path.Receive == "xdp" || path.Receive == "ring"
+	}
+	path, err := p.awaitPath(ctx, 8, func(path fabric.Path) bool { return served == nil || fast(path) })
 	var rtt time.Duration
 	if err == nil {
 		rtt, err = p.bestRoundTrip(ctx)
@@ -201,8 +204,10 @@ func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte
 	switch {
 	case err != nil:
 		f.fail(topic, causeOf(err), "use the back end udp meanwhile")
-	case path.Send != "xdp" || path.Receive != "xdp":
+	case !fast(path):
 		f.warn(topic, "traffic takes "+path.String(), "")
+	case path.Receive == "ring":
+		f.ok("ring", "round trip %s, by %s", roughly(rtt.Seconds()), path)
 	default:
 		f.ok(topic, "round trip %s, both ways on %s; 'xfab status' there tells of that end", roughly(rtt.Seconds()), path.Device)
 	}

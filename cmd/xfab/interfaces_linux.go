@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
+	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -59,16 +59,18 @@ func firstAddress(d agent.Device) string {
 
 // prospect says what "xfab up" has done to an interface, or would.
 func prospect(d agent.Device) string {
-	if d.Program != 0 {
-		if s, err := agent.Query(d.Index); err == nil {
-			return "up, " + s.Mode + " mode"
-		}
-		return "taken by the XDP program " + d.ProgramName()
+	if s, err := agent.Query(d.Index); err == nil {
+		return "up, " + s.Mode + " mode"
 	}
-	if why := unused(d); why != "" {
+	if why, _ := unused(d); why != "" {
 		return "of no use: " + why
 	}
 	mode, _ := d.AutoMode()
+	if d.Program != 0 {
+		return "would try tc mode, beside the XDP program " + d.ProgramName()
+	} else if d.NeedsTC() != "" {
+		mode = agent.TC
+	}
 	text := "would try " + mode + " mode"
 	if note := caveat(d); note != "" {
 		text += "; " + note
@@ -76,17 +78,13 @@ func prospect(d agent.Device) string {
 	return text
 }
 
-const unusedRemedy = "for AF_XDP, put the address on a device of its own"
-
 // unused says why no endpoint would ever ask the interface's agent, if so.
-func unused(d agent.Device) string {
-	switch {
-	case agent.Stacked(d.Kind):
-		return fmt.Sprintf("programs use kernel UDP on %s devices", d.Kind)
-	case agent.Stacked(d.MasterKind):
-		return fmt.Sprintf("programs use kernel UDP on the ports of %s devices", d.MasterKind)
+func unused(d agent.Device) (why, remedy string) {
+	master, err := net.InterfaceByIndex(d.Master)
+	if err != nil || !agent.Stacked(d.MasterKind) {
+		return "", ""
 	}
-	return ""
+	return fmt.Sprintf("it is a port of the %s %s", d.MasterKind, master.Name), "sudo xfab up " + master.Name
 }
 
 // caveat says why an agent on the interface would carry nothing just now.
@@ -100,18 +98,11 @@ func caveat(d agent.Device) string {
 	return ""
 }
 
-func oneInterface(_ *cobra.Command, args []string) error {
-	if len(args) > 1 {
-		return usagef("give one interface at a time, not %s", strings.Join(args, " and "))
-	}
-	return nil
-}
-
 func completeInterface(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
 	var names []string
-	if len(args) == 0 {
-		devices, _ := candidates() // nothing to offer
-		for _, d := range devices {
+	devices, _ := candidates() // nothing to offer
+	for _, d := range devices {
+		if !slices.Contains(args, d.Name) {
 			names = append(names, d.Name)
 		}
 	}

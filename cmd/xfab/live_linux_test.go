@@ -67,8 +67,8 @@ func echoRole([]string) error {
 	}
 }
 
-// pumpRole keeps checked traffic going to an echo. For each line of input, "xdp"
-// or "udp", it prints its path once that link alone has carried a whole round.
+// pumpRole keeps checked traffic going to an echo. For each line of input, "xdp",
+// "ring" or "udp", it prints its path once that link alone has carried a whole round.
 func pumpRole(args []string) error {
 	ctx := context.Background()
 	e, err := openLikeAnApplication(fabric.Config{Backend: args[1]})
@@ -97,7 +97,8 @@ func pumpRole(args []string) error {
 		}
 		after, path := peer.Stats().Traffic, peer.Path()
 		sent, received := after.SentXDP > before.SentXDP, after.ReceivedXDP > before.ReceivedXDP
-		if wanted == "xdp" && sent && received || wanted == "udp" && !sent && !received && path.Send == "udp" {
+		if wanted == "xdp" && sent && received || wanted == "udp" && !sent && !received && path.Send == "udp" && path.Receive == "udp" ||
+			wanted == "ring" && after.ReceivedRing > before.ReceivedRing {
 			fmt.Println(path)
 			wanted = ""
 		}
@@ -156,7 +157,7 @@ func TestLiveSessionsFollowTheAgentsAndLoseNothing(t *testing.T) {
 		t.Run(mode, func(t *testing.T) {
 			near, far := newPair(t, lab.LinkOptions{Queues: 2})
 			up := func(h *lab.Host) *lab.Job {
-				return startXfab(t, h.Namespace, asRoot, "up", lab.Interface, "--foreground", "--mode", mode, "--group", memberGroup)
+				return startXfab(t, h.Namespace, asRoot, "up", lab.Interface, "--foreground", "--mode", mode, "--xdp-group", memberGroup)
 			}
 			p := startPump(t, near, asMember, startEcho(t, far, asMember))
 			if path := p.await("udp"); !strings.Contains(path, "xfab up lab0") {
@@ -193,7 +194,7 @@ func TestOutsiderGetsKernelUDPAndAWaiterGetsTheFreedQueue(t *testing.T) {
 	t.Parallel()
 	hosts := labtest.Bridged(t, 4, lab.LinkOptions{}).Hosts
 	near := hosts[0]
-	upInBackground(t, near, "--group", memberGroup).says(t, exitDone)
+	upInBackground(t, near, "--xdp-group", memberGroup).says(t, exitDone)
 	outsider := startPump(t, near, asOutsider, startEcho(t, hosts[1], asRoot))
 	awaitReason(t, outsider, "not in the group 61100")
 	outsider.Kill()
@@ -201,7 +202,9 @@ func TestOutsiderGetsKernelUDPAndAWaiterGetsTheFreedQueue(t *testing.T) {
 	first := startPump(t, near, asMember, startEcho(t, hosts[2], asRoot))
 	first.await("xdp")
 	second := startPump(t, near, asMember, startEcho(t, hosts[3], asRoot))
-	awaitReason(t, second, "hold every queue")
+	if path := second.await("ring"); !strings.Contains(path, "hold every queue") {
+		t.Errorf("the path is %q", path)
+	}
 	first.Kill()
 	second.await("xdp")
 }

@@ -96,7 +96,7 @@ type namedCount struct {
 func frameCounts(s agent.Status) []namedCount {
 	p := s.Packets
 	return []namedCount{
-		{"redirected", p.Redirected}, {"answered", p.Answered}, {"kernel_lane", p.KernelLane}, {"unclaimed", p.Unclaimed},
+		{"redirected", p.Redirected}, {"ring", p.Ring}, {"answered", p.Answered}, {"ring_full", p.RingFull}, {"kernel_lane", p.KernelLane}, {"unclaimed", p.Unclaimed},
 		{"unleased", p.Unleased}, {"too_long", p.TooLong}, {"other_host", p.OtherHost}, {"foreign", p.Foreign},
 	}
 }
@@ -121,9 +121,15 @@ func printInterface(out io.Writer, s agent.Status) {
 	if err := s.Mismatch(); err != nil {
 		fmt.Fprintf(out, "  version   %s\n", oneLine(err.Error()))
 	}
-	fmt.Fprintf(out, "  frames    %s\n  queues    %d of %d held\n", joinCounts(frameCounts(s)), len(s.Owners), s.Queues)
+	fmt.Fprintf(out, "  frames    %s\n", joinCounts(frameCounts(s)))
+	if s.Mode != agent.TC {
+		fmt.Fprintf(out, "  queues    %d of %d held\n", len(s.Owners), s.Queues)
+	}
 	if len(s.Owners) > 0 {
 		printOwners(out, s.Owners)
+	}
+	if len(s.Rings) > 0 {
+		printRings(out, s.Rings)
 	}
 	fmt.Fprintf(out, "  mode      %s\n", oneLine(s.Why))
 	reasons := []agent.CopyReason{s.CopyWhy}
@@ -154,6 +160,19 @@ func printOwners(out io.Writer, owners []agent.Owner) {
 	table.Flush()
 }
 
+func printRings(out io.Writer, rings []agent.RingOwner) {
+	table := newTable(out)
+	fmt.Fprintln(table, "  RING\tPROCESS\tUSER\tADDRESS\tOVERFLOWS")
+	for _, o := range rings {
+		if o.Hidden {
+			fmt.Fprintln(table, "  -\t-\tanother\t-\t-")
+		} else {
+			fmt.Fprintf(table, "  %d KiB\t%d\t%s\t%s\t%d\n", o.Locked>>10, o.PID, userName(o.UID), oneLine(o.Addr), o.Overflows)
+		}
+	}
+	table.Flush()
+}
+
 func userName(uid int) string {
 	if u, err := user.LookupId(strconv.Itoa(uid)); err == nil {
 		return oneLine(u.Username)
@@ -170,7 +189,7 @@ func printEndpoint(out io.Writer, e status.Endpoint, all bool) {
 	fmt.Fprintf(out, "%s: %s, back end %s, %s\n", bold.paint(out, oneLine(e.Addr)), process, oneLine(e.Backend), plural(len(e.Peers), "peer"))
 	fmt.Fprintf(out, "  messages  %d out, %d in, %d unreceived; %d reads, writes and atomics\n", e.MessagesSent, e.MessagesReceived, e.Unreceived, e.Accesses)
 	if !e.Service {
-		fmt.Fprintf(out, "  packets   xdp %d out, %d in; kernel %d out, %d in; %d sent again\n", e.SentXDP, e.ReceivedXDP, e.SentKernel, e.ReceivedKernel, e.Retransmits)
+		fmt.Fprintf(out, "  packets   xdp %d out, %d in; ring %d in; kernel %d out, %d in; %d sent again\n", e.SentXDP, e.ReceivedXDP, e.ReceivedRing, e.SentKernel, e.ReceivedKernel, e.Retransmits)
 		var drops []namedCount
 		for _, reason := range slices.Sorted(maps.Keys(e.Drops)) {
 			drops = append(drops, namedCount{reason, e.Drops[reason]})

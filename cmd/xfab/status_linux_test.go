@@ -29,7 +29,7 @@ func statusOf(t *testing.T, h *lab.Host, opt lab.StartOptions) (s hostStatus) {
 func TestStatusShowsWhoWaitsForWhom(t *testing.T) {
 	near, far := newPair(t, lab.LinkOptions{})
 	runXfab(t, near.Namespace, asRoot, "status", "--json").says(t, exitDone, `{"version":1,"interfaces":[],"endpoints":[]}`)
-	upInBackground(t, near, "--group", memberGroup).says(t, exitDone)
+	upInBackground(t, near, "--xdp-group", memberGroup).says(t, exitDone)
 	echo := labtest.Spawn(t, far.Namespace, asRoot, "echo")
 	addr := echo.ReadLine()
 	p := startPump(t, near, asMember, addr)

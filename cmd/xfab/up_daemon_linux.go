@@ -28,10 +28,11 @@ const (
 func inBackground() bool { return os.Getenv(daemonVariable) != "" }
 
 // startDaemon runs "xfab up --foreground" apart from the terminal, and returns once it serves.
-func startDaemon(ctx context.Context, cfg agent.Config) error {
+func startDaemon(ctx context.Context, cfg agent.Config, names []string) error {
 	// This name holds even if the file has been replaced, or its directory is closed to us.
-	cmd := exec.Command("/proc/self/exe", "up", "--foreground", "--mode="+cfg.Mode, "--group="+cfg.Group,
-		"--quota="+strconv.Itoa(cfg.Quota), "--metrics="+cfg.Metrics, "--", cfg.Interface)
+	cmd := exec.Command("/proc/self/exe", "up", "--foreground", "--mode="+cfg.Mode, "--group="+cfg.Group, "--xdp-group="+cfg.XDPGroup,
+		"--quota="+strconv.Itoa(cfg.Quota), "--metrics="+cfg.Metrics, "--")
+	cmd.Args = append(cmd.Args, names...)
 	cmd.Args[0] = os.Args[0]
 	cmd.Dir, cmd.Env = "/", append(os.Environ(), daemonVariable+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}

@@ -8,7 +8,9 @@ import (
 	"io"
 	"math"
 	"net"
+	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -30,21 +32,23 @@ type upFlags struct {
 func newUpCommand() *cobra.Command {
 	var f upFlags
 	cmd := &cobra.Command{
-		Use:   "up [IFACE]",
-		Short: "Let programs use AF_XDP on an interface",
-		Long: `Attaches xfab's XDP program to IFACE and leaves an agent running, from which
-programs get AF_XDP sockets. Running programs move to them without loss. All other
-traffic passes as before, and xfab's own still obeys the firewall, routes and IPsec.
+		Use:   "up [IFACE...]",
+		Short: "Give programs a fast path on interfaces",
+		Long: `Attaches xfab's XDP program to each IFACE and leaves an agent running, from which
+programs get AF_XDP sockets, or else a ring to receive by. Where XDP cannot run, a tc
+program feeds the rings. Running programs move over without loss. All other traffic
+passes as before, and xfab's own still obeys the firewall, routes and IPsec.
 
-Root is always served. Members of --group need no privilege, and gain the power
-to send any frame on IFACE.
+Root is always served. Members of --group need no privilege, and get rings. Members
+of --xdp-group also get AF_XDP, and with it the power to send any frame on IFACE.
 
 Without IFACE it lists the interfaces and changes nothing. Repeating it is harmless.`,
 		Example: `  xfab up                              list the interfaces
   sudo xfab up eth0                    for root's programs
   sudo xfab up eth0 --group xfab       and those of the group xfab
+  sudo xfab up bond0 br0 --mode tc     rings only, which costs other traffic least
   sudo xfab up eth0 --foreground --metrics localhost:9640`,
-		Args:              oneInterface,
+		Args:              cobra.ArbitraryArgs,
 		ValidArgsFunction: completeInterface,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := f.check(); err != nil {
@@ -53,29 +57,26 @@ Without IFACE it lists the interfaces and changes nothing. Repeating it is harml
 			if len(args) == 0 {
 				return listInterfaces(cmd.OutOrStdout())
 			}
-			f.Interface = args[0]
-			return up(cmd, &f)
+			return up(cmd, &f, args)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.Mode, "mode", agent.Auto, "attach in the driver (native), above it (generic), or where it does least harm (auto)")
-	flags.StringVar(&f.Group, "group", "", "also serve the members of this `GROUP`, a name or a number")
-	flags.StringVar(&f.quota, "quota", "256MiB", "`SIZE` of the memory that one member's sockets may lock")
+	flags.StringVar(&f.Mode, "mode", agent.Auto, "attach XDP in the driver (native) or above it (generic), attach by tc (tc), or choose (auto)")
+	flags.StringVar(&f.Group, "group", "", "give rings to the members of this `GROUP`, a name or a number")
+	flags.StringVar(&f.XDPGroup, "xdp-group", "", "give AF_XDP too, which can send any frame, to the members of this `GROUP`")
+	flags.StringVar(&f.quota, "quota", "256MiB", "`SIZE` of the memory that one member's sockets and rings may lock")
 	flags.StringVar(&f.Metrics, "metrics", "", "serve Prometheus metrics at http://`ADDR`/metrics")
 	flags.BoolVar(&f.foreground, "foreground", false, "be the agent, logging to standard error, until interrupted")
-	modes := []string{agent.Auto, agent.Native, agent.Generic}
-	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(modes, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
-	for _, name := range []string{"group", "quota", "metrics"} {
+	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(agent.Modes, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
+	for _, name := range []string{"group", "xdp-group", "quota", "metrics"} {
 		_ = cmd.RegisterFlagCompletionFunc(name, cobra.NoFileCompletions)
 	}
 	return cmd
 }
 
 func (f *upFlags) check() (err error) {
-	switch f.Mode = strings.ToLower(f.Mode); f.Mode {
-	case agent.Auto, agent.Native, agent.Generic:
-	default:
-		return usagef("--mode %q: use auto, native or generic", f.Mode)
+	if f.Mode = strings.ToLower(f.Mode); !slices.Contains(agent.Modes, f.Mode) {
+		return usagef("--mode %q: use auto, native, generic or tc", f.Mode)
 	}
 	if f.Quota, err = bench.ParseSize(f.quota, math.MaxInt); err != nil {
 		return usagef("--quota: %w", err)
@@ -92,57 +93,82 @@ func (f *upFlags) check() (err error) {
 	return nil
 }
 
-func up(cmd *cobra.Command, f *upFlags) error {
+// up starts one process for those of the interfaces that have no agent. It starts all of them or none.
+func up(cmd *cobra.Command, f *upFlags, names []string) error {
 	out := cmd.OutOrStdout()
-	device, err := agent.FindDevice(f.Interface)
+	running, fresh, err := f.survey(cmd, names)
 	if err != nil {
 		return err
 	}
-	if why := unused(device); why != "" {
-		return fmt.Errorf("an agent would only slow the other traffic of %s, since %s: %s", device.Name, why, unusedRemedy)
+	if f.foreground {
+		return runAgents(cmd.Context(), f.Config, fresh, out, cmd.ErrOrStderr())
 	}
-	s, err := agent.Query(device.Index)
-	if err != nil && !errors.Is(err, agent.ErrNoAgent) {
-		return err
-	}
-	if err != nil || s.Embedded {
-		if f.foreground {
-			return runAgent(cmd.Context(), f.Config, out, cmd.ErrOrStderr())
+	var startErr error
+	if len(fresh) > 0 {
+		startErr = startDaemon(cmd.Context(), f.Config, fresh)
+		// Unless another "xfab up" was quicker, a failure leaves some without an agent.
+		var missing []string
+		if running, missing, err = f.survey(cmd, names); err != nil {
+			return err
 		}
-		startErr := startDaemon(cmd.Context(), f.Config)
-		s, err = agent.Query(device.Index)
-		if startErr == nil && err == nil {
-			printUp(out, s, "is up")
-			fmt.Fprintf(out, "  log      %s\n", logPlace())
-			return nil
-		}
-		// Unless another "xfab up" was quicker, it has failed.
-		if err != nil || s.Embedded {
-			return cmp.Or(startErr, err)
+		if len(missing) > 0 {
+			return cmp.Or(startErr, fmt.Errorf("the agent of %s ended at once: run it with --foreground to see why", missing[0]))
 		}
 	}
-
-	if err := s.Mismatch(); err != nil {
-		return err
+	for _, s := range running {
+		if startErr != nil || !slices.Contains(fresh, s.Interface) {
+			printUp(out, s, "is up already")
+			continue
+		}
+		printUp(out, s, "is up")
+		fmt.Fprintf(out, "  log      %s\n", logPlace())
 	}
-	if differs := f.differences(cmd, s); differs != "" || f.foreground {
-		return fmt.Errorf("%s is up already%s, by process %d: run 'xfab down %s' first", s.Interface, differs, s.PID, s.Interface)
-	}
-	printUp(out, s, "is up already")
 	return nil
+}
+
+// survey sorts the interfaces into those that are up as the flags ask, and those that need an agent.
+func (f *upFlags) survey(cmd *cobra.Command, names []string) (running []agent.Status, fresh []string, err error) {
+	seen := map[int]bool{}
+	for _, name := range names {
+		device, err := agent.FindDevice(name)
+		if err != nil {
+			return nil, nil, err
+		}
+		if why, remedy := unused(device); why != "" {
+			return nil, nil, fmt.Errorf("an agent would only slow the traffic of %s, since %s: %s", device.Name, why, remedy)
+		}
+		s, err := agent.Query(device.Index)
+		switch differs := f.differences(cmd, s); {
+		case seen[device.Index]:
+		case errors.Is(err, agent.ErrNoAgent) || s.Embedded:
+			fresh = append(fresh, device.Name)
+		case err != nil || s.Mismatch() != nil:
+			return nil, nil, cmp.Or(err, s.Mismatch())
+		case differs != "" || f.foreground:
+			return nil, nil, fmt.Errorf("%s is up already%s, by process %d: run 'xfab down %s' first", s.Interface, differs, s.PID, s.Interface)
+		default:
+			running = append(running, s)
+		}
+		seen[device.Index] = true
+	}
+	return running, fresh, nil
 }
 
 // differences names the flags given that a running agent does not match.
 func (f *upFlags) differences(cmd *cobra.Command, s agent.Status) string {
-	wantGroup, err := agent.LookupGroup(f.Group)
-	haveGroup, _ := agent.LookupGroup(s.Group) // it may have been removed since
+	sameGroup := func(want, have string) bool {
+		wantID, err := agent.LookupGroup(want)
+		haveID, _ := agent.LookupGroup(have) // it may have been removed since
+		return err == nil && wantID == haveID
+	}
 	var names []string
 	for _, flag := range []struct {
 		name string
 		same bool
 	}{
 		{"mode", f.Mode == agent.Auto || f.Mode == s.Mode},
-		{"group", err == nil && wantGroup == haveGroup},
+		{"group", sameGroup(f.Group, s.Group)},
+		{"xdp-group", sameGroup(f.XDPGroup, s.XDPGroup)},
 		{"quota", f.Quota == s.Quota},
 		{"metrics", f.Metrics == s.Metrics},
 	} {
@@ -156,8 +182,8 @@ func (f *upFlags) differences(cmd *cobra.Command, s agent.Status) string {
 	return " with another " + strings.Join(names, " and ")
 }
 
-// runAgent is the agent's process.
-func runAgent(ctx context.Context, cfg agent.Config, out, log io.Writer) error {
+// runAgents is the agents' process. It ends with the last of them.
+func runAgents(ctx context.Context, cfg agent.Config, names []string, out, log io.Writer) error {
 	var metrics net.Listener
 	if cfg.Metrics != "" {
 		var err error
@@ -169,37 +195,58 @@ func runAgent(ctx context.Context, cfg agent.Config, out, log io.Writer) error {
 			cfg.Metrics = metrics.Addr().String()
 		}
 	}
-	cfg.Logger = agentLogger(log, cfg.Interface)
-	a, err := agent.Start(cfg)
-	if err != nil {
-		return err
+	var agents []*agent.Agent
+	defer func() {
+		for _, a := range agents {
+			a.Close()
+		}
+	}()
+	logger := agentLogger(log)
+	for _, cfg.Interface = range names {
+		log := logger.With("interface", cfg.Interface)
+		cfg.Logger, cfg.BeforeFilter = log, func(ifindex int) { startSweeper(ifindex, log) }
+		a, err := agent.Start(cfg)
+		if err != nil {
+			return err
+		}
+		agents = append(agents, a)
 	}
-	defer a.Close()
 	if metrics != nil {
-		go serveMetrics(metrics, a)
+		go serveMetrics(metrics, agents...)
 	}
-	printUp(out, a.Status(), "is up")
+	for _, a := range agents {
+		printUp(out, a.Status(), "is up")
+	}
 	if err := announceReady(); err != nil {
 		return err
 	}
-	var why any
-	select {
-	case <-ctx.Done():
-		why = context.Cause(ctx)
-	case <-a.Done():
-		if why, err = "xfab down", a.Err(); err != nil {
-			why = err
-		}
+	errs := make([]error, len(agents))
+	var ending sync.WaitGroup
+	for i, a := range agents {
+		ending.Go(func() {
+			why := errors.New("xfab down")
+			select {
+			case <-ctx.Done():
+				why = context.Cause(ctx)
+			case <-a.Done():
+				errs[i] = a.Err()
+			}
+			if inBackground() {
+				logger.Warn("the agent has ended", "interface", names[i], "why", cmp.Or(errs[i], why))
+			}
+		})
 	}
-	if inBackground() {
-		cfg.Logger.Warn("the agent has ended", "why", why)
-	}
-	return err
+	ending.Wait()
+	return errors.Join(errs...)
 }
 
 func printUp(out io.Writer, s agent.Status, state string) {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%s %s: %s mode, %s, agent %d\n", bold.paint(out, oneLine(s.Interface)), state, s.Mode, plural(s.Queues, "queue"), s.PID)
+	offers := plural(s.Queues, "queue")
+	if s.Mode == agent.TC {
+		offers = "rings only"
+	}
+	fmt.Fprintf(&b, "%s %s: %s mode, %s, agent %d\n", bold.paint(out, oneLine(s.Interface)), state, s.Mode, offers, s.PID)
 	fmt.Fprintf(&b, "  why      %s\n  cost     %s\n  serves   %s\n", oneLine(s.Why), s.Cost, served(s))
 	if s.Metrics != "" {
 		fmt.Fprintf(&b, "  metrics  http://%s/metrics\n", oneLine(s.Metrics))
@@ -229,10 +276,17 @@ func memlockShortage(limit, queueBytes, queues int) string {
 }
 
 func served(s agent.Status) string {
-	if s.Group == "" {
+	var groups []string
+	if s.Group != "" {
+		groups = append(groups, "the group "+oneLine(s.Group)+" by rings")
+	}
+	if s.XDPGroup != "" {
+		groups = append(groups, "the group "+oneLine(s.XDPGroup)+" by AF_XDP too")
+	}
+	if len(groups) == 0 {
 		return "root only"
 	}
-	return fmt.Sprintf("root, and the group %s with %d MiB a user", oneLine(s.Group), s.Quota>>20)
+	return fmt.Sprintf("root, and %s, with %d MiB a user", strings.Join(groups, " and "), s.Quota>>20)
 }
 
 func plural(n int, noun string) string {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +16,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
 
 	"github.com/xfab-io/xfab/internal/lab"
@@ -49,7 +52,7 @@ func TestUpAndDownMayBeRepeated(t *testing.T) {
 		t.Fatal("listing attached a program")
 	}
 
-	upInBackground(t, h, "--group", memberGroup, "--quota", "64 MiB").says(t, exitDone, "lab0 is up: generic mode, 2 queues", "why on veth", "cost other", "61100 with 64 MiB", "copying")
+	upInBackground(t, h, "--group", memberGroup, "--quota", "64 MiB").says(t, exitDone, "lab0 is up: generic mode, 2 queues", "why on veth", "cost other", "61100 by rings, with 64 MiB", "copying")
 	xfab("status").says(t, exitDone, "mode on veth", "copying")
 	id := attachedProgram(t, h)
 	xfab("up", "lab0").says(t, exitDone, "is up already")
@@ -94,9 +97,11 @@ func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
 		{"up lab0 --group no-such-group", exitFailed, []string{"no group", "groupadd"}},
 		{"up lab0 --metrics 192.0.2.1:9640", exitFailed, []string{"--metrics", "address of this host"}},
 		{"up lab0 --metrics 9640", exitUsage, []string{"HOST:PORT"}},
-		{"up lab0 --mode fast", exitUsage, []string{"auto, native or generic"}},
+		{"up lab0 --mode fast", exitUsage, []string{"auto, native, generic or tc"}},
 		{"up lab0 --quota 256", exitUsage, []string{"at least 6MiB"}},
-		{"up lab0 vx0", exitUsage, []string{"one interface"}},
+		{"up lab0 eth9", exitFailed, []string{`no interface "eth9"`}},
+		{"up lab0 vx0 --mode native", exitFailed, []string{"vx0", "native mode"}},
+		{"up lab0 --xdp-group no-such-group", exitFailed, []string{"no group"}},
 		{"status lab0", exitUsage, []string{"--help"}},
 		{"doctor 198.18.0.2:99999", exitUsage, []string{"port"}},
 		{"doctor a[b", exitUsage, []string{"not an address"}},
@@ -109,20 +114,64 @@ func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
 	}
 }
 
-func TestNoAgentIsStartedOrAdvisedWhereEndpointsWouldNotUseIt(t *testing.T) {
+func TestABridgeGetsTCAndItsPortsNothing(t *testing.T) {
 	h, _ := newPair(t, lab.LinkOptions{})
 	labtest.Must(t, h.Bridge("br0", lab.Interface))
 	labtest.Must(t, h.AddAddr("br0", netip.MustParsePrefix("198.19.0.1/24")))
 	xfab := func(args ...string) result { return runXfab(t, h.Namespace, asRoot, args...) }
-	for name, why := range map[string]string{"br0": "kernel UDP on bridge devices", lab.Interface: "kernel UDP on the ports of bridge devices"} {
-		t.Cleanup(func() { xfab("down", name) })
-		xfab("up", name).complains(t, exitFailed, why, "a device of its own")
-		xfab("up").says(t, exitDone, "of no use: programs use "+why)
+	t.Cleanup(func() { xfab("down", "br0", lab.Interface) })
+	xfab("up", lab.Interface).complains(t, exitFailed, "a port of the bridge br0", "xfab up br0")
+	xfab("up", "br0", "--mode", "generic").complains(t, exitFailed, "is a bridge", "rings")
+	xfab("up").says(t, exitDone, "of no use: it is a port", "would try tc mode")
+	xfab("doctor").says(t, exitDone, "no agent serves br0", "xfab up br0")
+	xfab("up", "br0", "--group", memberGroup).says(t, exitDone, "br0 is up: tc mode, rings only", "why br0 is a bridge")
+	runXfab(t, h.Namespace, asMember, "doctor").says(t, exitDone, "tc mode, gives you a ring")
+}
+
+func TestSeveralInterfacesInOneCommand(t *testing.T) {
+	h, _ := newPair(t, lab.LinkOptions{})
+	labtest.Must(t, errors.Join(h.Bridge("br0"), h.Bridge("br1")))
+	xfab := func(args ...string) result { return runXfab(t, h.Namespace, asRoot, args...) }
+	t.Cleanup(func() { xfab("down", "lab0", "br0", "br1") })
+	xfab("up", "lab0", "br0", "lab0").says(t, exitDone, "lab0 is up: generic mode", "br0 is up: tc mode")
+	xfab("up", "br0", "br1").says(t, exitDone, "br0 is up already", "br1 is up: tc mode")
+	xfab("down", "lab0", "br1").says(t, exitDone, "xfab is off lab0", "xfab is off br1")
+	xfab("down").complains(t, exitUsage, "(br0 is up)")
+}
+
+// Another's filter makes the agent use a filter too, as it always must before Linux 6.6.
+func TestAKilledAgentLeavesNoTCProgram(t *testing.T) {
+	h, peer := newPair(t, lab.LinkOptions{})
+	tc := func(line string) string { return labtest.Run(t, h.Namespace, "tc", strings.Fields(line)...) }
+	state := func() (s string) {
+		_ = h.Do(func() error { // which fails without tcx
+			iface, _ := net.InterfaceByName(lab.Interface)
+			found, err := link.QueryPrograms(link.QueryOptions{Target: iface.Index, Attach: ebpf.AttachTCXIngress})
+			if err == nil {
+				s = fmt.Sprintln(len(found.Programs), "tcx programs")
+			}
+			return err
+		})
+		return s + tc("qdisc show dev lab0") + tc("filter show dev lab0 ingress")
 	}
-	r := xfab("doctor")
-	r.says(t, exitDone, "warn br0 programs use kernel UDP")
-	if strings.Contains(r.stdout, "xfab up br0") {
-		t.Errorf("the doctor advises an agent:\n%s", r.stdout)
+	pump := startPump(t, h, asMember, startEcho(t, peer, asRoot))
+	for _, beside := range []bool{false, true} {
+		if beside {
+			tc("qdisc add dev lab0 clsact")
+			labtest.Run(t, h.Namespace, "tc", "filter", "add", "dev", "lab0", "ingress", "bpf", "bytecode", "1,6 0 0 0")
+		}
+		before := state()
+		job := startXfab(t, h.Namespace, asRoot, "up", lab.Interface, "--foreground", "--mode", "tc", "--group", memberGroup)
+		if pump.await("ring"); state() == before {
+			t.Fatalf("no program shows in %s", before)
+		}
+		labtest.Must(t, job.Signal(syscall.SIGKILL))
+		pump.await("udp")
+		for deadline := time.Now().Add(hangTimeout / 4); state() != before; time.Sleep(10 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("the interface had\n%s and now has\n%s", before, state())
+			}
+		}
 	}
 }
 
@@ -138,7 +187,7 @@ func TestUnitStartsWithItsCapabilitiesAndStopsCleanly(t *testing.T) {
 		return value
 	}
 	capabilities := strings.NewReplacer("CAP_", ",+", " ", "").Replace(setting("CapabilityBoundingSet"))
-	line := strings.NewReplacer("%I", lab.Interface, "--group xfab", "--group "+memberGroup, "$XFAB_FLAGS", "").Replace(setting("ExecStart"))
+	line := strings.NewReplacer("%I", lab.Interface, "--group xfab", "--group "+memberGroup, "$XFAB_FLAGS", "--xdp-group "+memberGroup).Replace(setting("ExecStart"))
 	self, err := os.Executable()
 	labtest.Must(t, err)
 

@@ -21,12 +21,12 @@ func logPlace() string {
 }
 
 // agentLogger logs to stderr, or for a background agent only what matters, to syslog.
-func agentLogger(stderr io.Writer, iface string) *slog.Logger {
+func agentLogger(stderr io.Writer) *slog.Logger {
 	if !inBackground() {
 		return slog.New(slog.NewTextHandler(stderr, nil))
 	}
 	logCrashes()
-	return slog.New(slog.NewTextHandler(syslogWriter{}, &slog.HandlerOptions{Level: slog.LevelWarn})).With("interface", iface)
+	return slog.New(slog.NewTextHandler(syslogWriter{}, &slog.HandlerOptions{Level: slog.LevelWarn}))
 }
 
 // logCrashes has the runtime send a panic's report to syslog, if there is one.

@@ -24,9 +24,9 @@ const (
 )
 
 // serveMetrics returns when the listener is closed.
-func serveMetrics(listener net.Listener, a *agent.Agent) {
+func serveMetrics(listener net.Listener, agents ...*agent.Agent) {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{a})
+	registry.MustRegister(collector(agents))
 	mux := http.NewServeMux()
 	// One process's nonsense must not hide the others' figures.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxScrapes}))
@@ -34,13 +34,19 @@ func serveMetrics(listener net.Listener, a *agent.Agent) {
 	_ = server.Serve(netutil.LimitListener(listener, maxScrapers))
 }
 
-type collector struct{ agent *agent.Agent }
+type collector []*agent.Agent
 
 // Describe is empty, since the series come and go with the endpoints.
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c collector) Collect(out chan<- prometheus.Metric) {
-	agentMetrics(series{out: out}, c.agent.Status())
+	for _, a := range c {
+		select {
+		case <-a.Done():
+		default:
+			agentMetrics(series{out: out}, a.Status())
+		}
+	}
 	endpoints, _ := status.Collect() // the agent's own figures are still worth having
 	for _, e := range foldServices(endpoints) {
 		endpointMetrics(series{out: out}, e)
@@ -92,10 +98,11 @@ func agentMetrics(m series, s agent.Status) {
 	m.with("mode", s.Mode).with("driver", s.Driver).emit("agent_info", 1, "The agent's attach mode and driver.")
 	m.emit("agent_queues", float64(s.Queues), "Receive queues of the interface.")
 	m.emit("agent_queues_held", float64(len(s.Owners)), "Receive queues that endpoints hold.")
+	m.emit("agent_rings", float64(len(s.Rings)), "Rings that endpoints hold.")
 	m.emit("agent_claims_total", float64(s.Claims), "Requests for sockets that were granted.")
 	m.emit("agent_refusals_total", float64(s.Refusals), "Requests for sockets that were refused.")
 	for _, c := range frameCounts(s) {
-		m.with("outcome", c.name).emit("xdp_frames_total", float64(c.n), "Frames that the XDP program saw. All but the redirected went to the kernel.")
+		m.with("outcome", c.name).emit("xdp_frames_total", float64(c.n), "Frames that the program saw. All but redirected, ring and answered went to the kernel.")
 	}
 	for _, o := range s.Owners {
 		m := m.with("queue", strconv.Itoa(o.Queue))
@@ -126,6 +133,7 @@ func endpointMetrics(m series, e status.Endpoint) {
 	in.emit("endpoint_messages_total", float64(e.MessagesReceived), messages)
 	out.emit("endpoint_messages_total", float64(e.MessagesSent), messages)
 	in.with("link", "xdp").emit("endpoint_packets_total", float64(e.ReceivedXDP), packets)
+	in.with("link", "ring").emit("endpoint_packets_total", float64(e.ReceivedRing), packets)
 	in.with("link", "kernel").emit("endpoint_packets_total", float64(e.ReceivedKernel), packets)
 	out.with("link", "xdp").emit("endpoint_packets_total", float64(e.SentXDP), packets)
 	out.with("link", "kernel").emit("endpoint_packets_total", float64(e.SentKernel), packets)
