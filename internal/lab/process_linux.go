@@ -11,7 +11,9 @@ import (
 // StartOptions says as whom and where a process runs.
 type StartOptions struct {
 	User *syscall.Credential // nil: as this process
-	CPUs []int               // the cores that it may use; nil: those of this process
+	// UserNamespace, if not nil, maps the users and groups of a new one, in which User is meant.
+	UserNamespace []syscall.SysProcIDMap
+	CPUs          []int // the cores that it may use; nil: those of this process
 }
 
 // A Process runs in a namespace and is killed when this process ends.
@@ -39,6 +41,9 @@ func start(onThread func(func() error) error, cmd *exec.Cmd, opt StartOptions) (
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	if opt.User != nil {
 		cmd.SysProcAttr.Credential = opt.User
+	}
+	if ids, attr := opt.UserNamespace, cmd.SysProcAttr; ids != nil {
+		attr.Cloneflags, attr.UidMappings, attr.GidMappings = syscall.CLONE_NEWUSER, ids, ids
 	}
 	p := &Process{cmd: cmd, done: make(chan struct{})}
 	started := make(chan struct{})

@@ -60,7 +60,38 @@ func TestVLAN(t *testing.T) {
 	}
 	up(t, "virtio")
 	far.start(t, benchCommand)
-	wantUDP(t, exercise(t, "", "auto", "10.77.107.2"), "is a vlan")
+	wantUDP(t, exercise(t, "", "auto", "10.77.107.2"), "xfab up tagged")
+	up(t, "tagged", "--group=65534")
+	wantRing(t, "10.77.107.2", "is a vlan")
+}
+
+func TestBond(t *testing.T) {
+	needNetwork(t, "e1000")
+	runBoth(t, "ip link add bonded type bond mode active-backup; ip link set e1000 down; ip link set e1000 master bonded; ip link set bonded up")
+	t.Cleanup(func() { runBoth(t, "ip link delete bonded; ip link set e1000 up") })
+	for i, m := range both {
+		m.run(t, "ip address add 10.77.109.%d/24 dev bonded", i+1)
+	}
+	near.refuses(t, "xfab up e1000", "a port of the bond", "xfab up bonded")
+	up(t, "bonded", "--group=65534")
+	far.start(t, nobody+benchCommand)
+	wantRing(t, "10.77.109.2", "is a bond")
+}
+
+// wantRing checks that a user without privileges receives by a ring, and is told why.
+func wantRing(t *testing.T, host, why string) {
+	t.Helper()
+	// A dialer asks for its ring once it has a route, and a starved emulator may take seconds over that.
+	for seconds := 1; ; seconds *= 2 {
+		r := measure(t, nobody+benchCommand+" %s --op send --test lat --size 1200 --duration %ds", host, seconds)[0]
+		if r.Path == "ring" {
+			wantWords(t, r.PathDetail, why)
+			return
+		}
+		if seconds == 16 {
+			t.Fatalf("the path is %s, with %d packets by the ring", r.PathDetail, r.PacketsRing)
+		}
+	}
 }
 
 // AF_XDP skips its own host's qdisc, so the second guest routes to a server behind it.
@@ -113,17 +144,35 @@ func TestJumboFrames(t *testing.T) {
 		m.run(t, "ip link set virtio mtu 9000")
 		m.undo(t, "ip link set virtio mtu 1500")
 	}
-	up(t, "virtio")
-	serveAndExercise(t, farAddress["virtio"])
+	up(t, "virtio", "--group=65534")
 	if strings.HasPrefix(near.run(t, "uname -r"), "6.1.") {
-		wantMode(t, agent.Generic, "MTU too large", "mtu 1500")
-	} else {
-		wantMode(t, agent.Native)
+		far.start(t, benchCommand)
+		wantRing(t, farAddress["virtio"], "MTU too large")
+		return
+	}
+	serveAndExercise(t, farAddress["virtio"])
+	wantMode(t, agent.Native)
+}
+
+// Linux 6.1 has no tcx, so there the agent adds a qdisc and a filter, which nothing ties to its process.
+func TestKilledAgentInTCMode(t *testing.T) {
+	needNetwork(t, "virtio")
+	const show = "tc qdisc show dev virtio; tc filter show dev virtio ingress"
+	before := near.run(t, show)
+	near.run(t, "xfab up virtio --mode tc")
+	if filtered := strings.Contains(near.run(t, show), "xfab"); filtered == agent.KernelAtLeast(6, 6) {
+		t.Errorf("with the agent, the interface has\n%s", near.run(t, show))
+	}
+	near.run(t, "kill -KILL %d", near.status(t).PID)
+	for deadline := time.Now().Add(time.Minute); near.run(t, show) != before; {
+		if time.Now().After(deadline) {
+			t.Fatalf("the interface had\n%s and now has\n%s", before, near.run(t, show))
+		}
 	}
 }
 
 func TestUnprivileged(t *testing.T) {
-	up(t, "virtio", "--group=65534")
+	up(t, "virtio", "--xdp-group=65534")
 	far.start(t, nobody+benchCommand+" --backend xdp")
 	wantXDP(t, exercise(t, nobody, "xdp", farAddress["virtio"]))
 	const outsider = "setpriv --reuid=65533 --regid=65533 --clear-groups "

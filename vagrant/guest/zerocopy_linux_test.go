@@ -27,7 +27,7 @@ func TestZeroCopy(t *testing.T) {
 
 func TestZeroCopyIsDeclined(t *testing.T) {
 	for name, c := range map[string]struct{ flag, user, mtu, why string }{
-		"member":  {"--group=65534", nobody, "1500", "CAP_NET_RAW"},
+		"member":  {"--xdp-group=65534", nobody, "1500", "CAP_NET_RAW"},
 		"root":    {"", "setpriv --bounding-set=-all ", "1500", "CAP_NET_RAW"},
 		"generic": {"--mode=generic", "", "1500", "native mode"},
 		"jumbo":   {"", "", "9000", "MTU"},

@@ -91,7 +91,7 @@ func compile(t *testing.T, compiler string, args ...string) string {
 }
 
 // useXDP runs an agent on every host, and fails the test unless each sees AF_XDP used.
-func useXDP(t *testing.T, nw *lab.Network) {
+func useXDP(t *testing.T, nw *lab.Network) (agents []*agent.Agent) {
 	t.Helper()
 	for _, h := range nw.Hosts {
 		var a *agent.Agent
@@ -105,7 +105,9 @@ func useXDP(t *testing.T, nw *lab.Network) {
 			}
 			a.Close()
 		})
+		agents = append(agents, a)
 	}
+	return agents
 }
 
 func TestInfo(t *testing.T) {
@@ -202,7 +204,13 @@ func TestMPI(t *testing.T) {
 	for name, loss := range map[string]float64{"clean": 0, "lossy": 0.01} {
 		t.Run(name, func(t *testing.T) {
 			nw := labtest.Bridged(t, 2, lab.LinkOptions{})
-			useXDP(t, nw)
+			for _, a := range useXDP(t, nw) {
+				defer func() {
+					if packets := a.Status().Packets; packets.Ring == 0 {
+						t.Errorf("a host's second rank got nothing by its ring: %+v", packets)
+					}
+				}()
+			}
 			if loss > 0 {
 				labtest.Segment(t, nw)
 				defer labtest.Impair(t, nw, labtest.Faults{Loss: loss}).Check()

@@ -68,6 +68,7 @@ func setups(t *testing.T) []multiproc.Setup {
 		{Name: "secret", Backend: "auto", Lab: true, Secret: []byte("the conformance suite's own secret")},
 		{Name: "xdp", Backend: "xdp", Lab: true},
 		{Name: "auto", Backend: "auto", Lab: true},
+		{Name: "ring", Backend: "auto", Lab: true, TC: true},
 	}
 	for i := range all {
 		all[i].Scale = chosen.Scale

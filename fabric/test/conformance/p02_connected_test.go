@@ -139,6 +139,12 @@ func TestP02TrafficTakesTheBackEndAskedFor(t *testing.T) {
 	run(t, target(kib), func(s *side) {
 		p, want := s.Dial(), s.Backend
 		switch {
+		case s.TC:
+			s.Eventually("packets come by the ring", func() bool {
+				s.Ping(p)
+				return p.Path().Receive == "ring" && p.Stats().ReceivedRing > 0
+			})
+			return
 		case want == "auto" && s.Lab:
 			want = "xdp"
 		case want == "auto":

@@ -86,8 +86,12 @@ func (d *supervisor) buildLab() {
 // startAgent does what "xfab up" does, without which "auto" would be "udp".
 func (d *supervisor) startAgent(h *lab.Host) {
 	var a *agent.Agent
+	cfg := agent.Config{Interface: lab.Interface}
+	if d.setup.TC {
+		cfg.Mode = agent.TC
+	}
 	labtest.Must(d.t, h.Do(func() (err error) {
-		a, err = agent.Start(agent.Config{Interface: lab.Interface, Mode: "auto"})
+		a, err = agent.Start(cfg)
 		return err
 	}))
 	d.t.Cleanup(a.Close)

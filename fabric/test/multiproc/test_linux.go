@@ -27,6 +27,8 @@ type Setup struct {
 
 	// Lab gives each host a namespace of its own around a bridge. It needs root.
 	Lab bool
+	// TC runs the lab's agents in tc mode, so that "auto" receives by a ring.
+	TC bool
 	// Far starts a program on another machine, where every host but the first
 	// then is. With neither Lab nor Far, all sides share this machine's loopback.
 	Far *Far

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
@@ -63,6 +64,10 @@ func TestStackedDevices(t *testing.T) {
 			bond.Mode = netlink.BOND_MODE_ACTIVE_BACKUP
 			enslave(t, h, bond)
 		},
+		"macvlan": func(t *testing.T, h *lab.Host, attrs netlink.LinkAttrs) {
+			attrs.ParentIndex = bottom(t, h).Attrs().Index
+			addTop(t, h, &netlink.Macvlan{LinkAttrs: attrs})
+		},
 		"vlan": func(t *testing.T, h *lab.Host, attrs netlink.LinkAttrs) {
 			attrs.ParentIndex = bottom(t, h).Attrs().Index
 			addTop(t, h, &netlink.Vlan{LinkAttrs: attrs, VlanId: 7})
@@ -79,7 +84,13 @@ func TestStackedDevices(t *testing.T) {
 				raiseTop(t, i, h)
 			}
 			server(t, b.Namespace, "auto")
-			dial(t, a.Namespace, "auto", topAddr(1)).expect(kernel.on(top).because("is a " + kind))
+			c := dial(t, a.Namespace, "auto", topAddr(1))
+			c.expect(kernel.on(top).because("xfab up " + top))
+			if kind != "macvlan" {
+				refusesXDP(t, a, "is a "+kind)
+			}
+			c.during(func() { up(t, a.Namespace, top) })
+			c.expect(ring.on(top).because("is a " + kind))
 			refusesXDP(t, a, "is a "+kind)
 		})
 	}
@@ -112,7 +123,7 @@ func TestVirtualEthernet(t *testing.T) {
 					addTop(t, h, &netlink.Macvlan{LinkAttrs: attrs})
 				}
 				raiseTop(t, i, h)
-				up(t, h.Namespace, top)
+				upAs(t, h.Namespace, agent.Config{Interface: top, Mode: agent.Generic})
 			}
 			server(t, nw.Hosts[1].Namespace, "auto")
 			dial(t, nw.Hosts[0].Namespace, "auto", topAddr(1)).expect(fast.on(top))

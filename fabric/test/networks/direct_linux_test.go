@@ -33,7 +33,7 @@ func TestTheProgramAnswersForAnUnprivilegedProcess(t *testing.T) {
 	families(t, func(t *testing.T, addr func(*lab.Host) netip.Addr) {
 		const member = 61001 // need not exist on the machine
 		nw := labtest.Routed(t, 2, lab.LinkOptions{})
-		a, b, cfg := nw.Hosts[0], nw.Hosts[1], agent.Config{Interface: lab.Interface, Group: "61001"}
+		a, b, cfg := nw.Hosts[0], nw.Hosts[1], agent.Config{Interface: lab.Interface, XDPGroup: "61001"}
 		up(t, a.Namespace, lab.Interface)
 		first := upAs(t, b.Namespace, cfg)
 		child := labtest.Spawn(t, b.Namespace, lab.StartOptions{User: &syscall.Credential{Uid: member, Gid: member}}, "serve")

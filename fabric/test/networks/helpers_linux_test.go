@@ -188,6 +188,7 @@ type want struct {
 var (
 	fast   = want{send: "xdp", receive: "xdp"}
 	both   = want{send: "xdp", receive: "xdp", bulk: "udp"}
+	ring   = want{send: "udp", receive: "ring"}
 	kernel = want{send: "udp", receive: "udp", bulk: "udp"}
 )
 
@@ -220,7 +221,8 @@ func (c *client) expect(w want) {
 		}
 		after := c.Stats()
 		if met && carried(w.send, after.SentXDP-before.SentXDP, after.SentKernel-before.SentKernel) &&
-			carried(w.receive, after.ReceivedXDP-before.ReceivedXDP, after.ReceivedKernel-before.ReceivedKernel) {
+			(carried(w.receive, after.ReceivedXDP-before.ReceivedXDP, after.ReceivedKernel-before.ReceivedKernel) ||
+				w.receive == "ring" && after.ReceivedRing-before.ReceivedRing >= echoes) {
 			labtest.Must(c.t, c.round())
 			return
 		}

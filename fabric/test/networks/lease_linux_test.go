@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 )
@@ -31,9 +32,9 @@ func xfrmBan(onListener bool, direction string) ban {
 	return ban{onListener, strings.Fields(add), strings.Fields("ip xfrm policy flush")}
 }
 
-// eachBan runs test for every ban and back end, with a server on b. Most of the
+// eachBan runs test for every ban and link, with a server on b. Most of the
 // time goes in waiting, so all run at once.
-func eachBan(t *testing.T, test func(t *testing.T, backend string, a, b *lab.Host, impose, lift func())) {
+func eachBan(t *testing.T, test func(t *testing.T, backend string, path want, a, b *lab.Host, impose, lift func())) {
 	t.Parallel()
 	var all sync.WaitGroup
 	defer all.Wait()
@@ -44,16 +45,20 @@ func eachBan(t *testing.T, test func(t *testing.T, backend string, a, b *lab.Hos
 		"dialer's IPsec, out": xfrmBan(false, "out"), "listener's IPsec, in": xfrmBan(true, "in"),
 	} {
 		all.Go(func() {
-			for _, backend := range []string{"auto", "xdp"} {
-				t.Run(name+"/"+backend, func(t *testing.T) {
-					a, b := upAll(t, labtest.Pair(t, lab.LinkOptions{}))
+			for _, link := range []string{"auto", "xdp", "ring"} {
+				t.Run(name+"/"+link, func(t *testing.T) {
+					backend, mode, path := link, agent.Auto, fast
+					if link == "ring" {
+						backend, mode, path = "auto", agent.TC, ring
+					}
+					a, b, _ := pairAs(t, agent.Config{Mode: mode})
 					server(t, b.Namespace, backend)
 					host := a
 					if ban.onListener {
 						host = b
 					}
 					run := func(line []string) func() { return func() { labtest.Run(t, host.Namespace, line[0], line[1:]...) } }
-					test(t, backend, a, b, run(ban.add), run(ban.remove))
+					test(t, backend, path, a, b, run(ban.add), run(ban.remove))
 				})
 			}
 		})
@@ -61,7 +66,7 @@ func eachBan(t *testing.T, test func(t *testing.T, backend string, a, b *lab.Hos
 }
 
 func TestWhatStopsKernelUDPStopsConnect(t *testing.T) {
-	eachBan(t, func(t *testing.T, backend string, a, b *lab.Host, impose, lift func()) {
+	eachBan(t, func(t *testing.T, backend string, path want, a, b *lab.Host, impose, lift func()) {
 		impose()
 		e := open(t, a.Namespace, fabric.Config{Backend: backend, Device: lab.Interface, PeerTimeout: time.Second})
 		if _, err := e.Connect(bounded(t), at(b.IPv4), nil); !errors.Is(err, fabric.ErrUnreachable) {
@@ -71,18 +76,22 @@ func TestWhatStopsKernelUDPStopsConnect(t *testing.T) {
 		}
 		labtest.Must(t, e.Close())
 		lift()
-		dial(t, a.Namespace, backend, b.IPv4).expect(fast)
+		dial(t, a.Namespace, backend, b.IPv4).expect(path)
 	})
 }
 
 func TestABanUnderTrafficStopsTheFlow(t *testing.T) {
-	eachBan(t, func(t *testing.T, backend string, a, b *lab.Host, impose, lift func()) {
+	eachBan(t, func(t *testing.T, backend string, path want, a, b *lab.Host, impose, lift func()) {
 		const within, watched = 2 * time.Second, 300 * time.Millisecond
 		// One session has messages, and the other only reads that the XDP program answers.
 		talker := dial(t, a.Namespace, backend, b.IPv4)
 		reader := connect(t, talker.endpoint, at(b.IPv4))
-		talker.expect(fast)
-		reader.expectDirect()
+		expect := func() {
+			if talker.expect(path); path == fast {
+				reader.expectDirect()
+			}
+		}
+		expect()
 
 		var mu sync.Mutex
 		var latest time.Time // when the latest operation that has succeeded began
@@ -123,8 +132,7 @@ func TestABanUnderTrafficStopsTheFlow(t *testing.T) {
 		close(done)
 		lift()
 		traffic.Wait()
-		talker.expect(fast)
-		reader.expectDirect()
+		expect()
 	})
 }
 

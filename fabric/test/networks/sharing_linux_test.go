@@ -45,7 +45,10 @@ func TestSeveralQueues(t *testing.T) {
 		c.expect(want{send: "xdp"})
 		path := c.Path()
 		labtest.Must(t, c.endpoint.Close())
-		if path.Receive == "udp" && strings.Contains(path.Why, "queue") {
+		if path.Receive == "udp" {
+			t.Fatalf("the path is %q", path)
+		}
+		if path.Receive == "ring" && strings.Contains(path.Why, "1 of the 8 queues") {
 			// This flow misses the first queue, and an endpoint that takes them all gets it.
 			cfg.Options = nil
 			connect(t, open(t, a.Namespace, cfg), at(b.IPv4)).expect(fast)
@@ -81,8 +84,8 @@ func TestSeveralProcessesShareAnInterface(t *testing.T) {
 		}
 	}
 	awaitChild(0, "xdp on lab0", "")
-	awaitChild(1, "xdp out, udp in", "")
-	awaitChild(2, "udp on lab0", "queue")
+	awaitChild(1, "xdp out, ring in", "1 of the 2 queues")
+	awaitChild(2, "udp out, ring in on lab0", "every queue")
 	children[0].Kill()
 	awaitChild(2, "xdp on lab0", "")
 	labtest.Must(t, clients[1].round())
