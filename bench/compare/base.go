@@ -37,7 +37,7 @@ func markBaseRows(ctx context.Context, dir string, groups []*group) error {
 	for _, g := range groups {
 		for i, r := range g.rows {
 			g.rows[i].hasBase = r.ours && slices.ContainsFunc(rows, func(other row) bool {
-				return other.worker == r.worker && other.binary == r.binary && slices.Contains(listed, other.name)
+				return other.worker == r.worker && other.binary == r.binary && other.upFlags == r.upFlags && slices.Contains(listed, other.name)
 			})
 		}
 	}

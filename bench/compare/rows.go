@@ -28,6 +28,8 @@ type row struct {
 	topology            topology
 	// attach has "xfab up" run on every host. Otherwise no program is attached.
 	attach bool
+	// upFlags are given to it.
+	upFlags string
 	// unpinned lets both sides use every core.
 	unpinned bool
 	// mtu replaces 1500, and duration the -duration.
@@ -63,6 +65,8 @@ var rows = slices.Concat([]row{
 	bare("lat/raw-udp", "raw-udp", pingPong),
 	xfab("lat/xdp", "xdp", pingPong),
 	xfab("lat/auto", "auto", pingPong),
+	xfab("lat/ring", "auto", pingPong, asMember),
+	xfab("lat/ring-tc", "auto", pingPong, asMember, byTC),
 	xfab("lat/udp", "udp", pingPong),
 	xfab("lat/xdp-secret", "xdp", pingPong, withSecret),
 	xfab("lat/xdp-unpinned", "xdp", pingPong, unpinned),
@@ -94,6 +98,7 @@ var rows = slices.Concat([]row{
 
 	bare("rate/raw-xdp", "raw-xdp", messages),
 	xfab("rate/xdp", "xdp", messages),
+	xfab("rate/ring", "auto", messages, asMember),
 	xfab("rate/udp", "udp", messages),
 	goTCP("rate/go-tcp", messages),
 	ucx("rate/ucx-tcp", "tag_bw", messages),
@@ -109,10 +114,12 @@ var rows = slices.Concat([]row{
 	xfab("bulk/auto-send", "auto", stream(bench.Send, large)),
 	xfab("bulk/auto-write-secret", "auto", stream(bench.Write, large), registered, withSecret),
 	xfab("bulk/auto-one-16MiB", "auto", latency(bench.Write, huge), registered),
+	xfab("bulk/ring-tc-write", "auto", stream(bench.Write, large), registered, asMember, byTC),
 	xfab("bulk/udp-write", "udp", stream(bench.Write, large), registered),
 	goTCP("bulk/go-tcp", stream(bench.Send, large)),
 	ucx("bulk/ucx-tcp", "tag_bw", stream(bench.Send, large)),
 	iperf3("bulk/iperf3"),
+	besideTC(iperf3("bulk/iperf3-beside-tc")),
 
 	onStream("lat/stream", "auto", pingPong),
 	onStream("lat/stream-udp", "udp", pingPong),
@@ -224,6 +231,20 @@ func oneProc(_ *row, o *task)      { o.Procs = 1 }
 func besideBulk(_ *row, o *task)   { o.Worker = "xfab-beside-bulk" }
 func unpinned(r *row, _ *task)     { r.unpinned = true }
 func jumbo(r *row, _ *task)        { r.mtu = 9000 }
+
+// member is a user and group without privileges, which "xfab up --group" gives rings.
+const member = 61016
+
+func asMember(r *row, o *task) {
+	r.upFlags, o.User = fmt.Sprint(r.upFlags, " --group=", member), member
+}
+func byTC(r *row, _ *task) { r.upFlags += " --mode=tc" }
+
+func besideTC(r row) row {
+	r.attach = true
+	byTC(&r, nil)
+	return r
+}
 
 func longPath(r *row, _ *task) { r.topology, r.unpinned, r.duration = delayed, true, time.Second }
 

@@ -34,6 +34,14 @@ var targets = slices.Concat([]target{
 	{"send/auto", "auto ÷ xdp", median.of("lat/auto"), median.of("lat/xdp"), reported},
 	{"send/allocs", "allocations per send", allocations.worstOf("lat/xdp", "lat/auto", "lat/xdp-secret"), term{}, noAllocation},
 
+	{"ring/xdp", "64 B send latency by a ring that XDP feeds ÷ by AF_XDP", median.of("lat/ring"), median.of("lat/xdp"), atMost(1.25)},
+	{"ring/tc", "the same by a ring that tc feeds", median.of("lat/ring-tc"), median.of("lat/xdp"), atMost(1.25)},
+	{"ring/udp", "that ÷ on udp", median.of("lat/ring-tc"), median.of("lat/udp"), reported},
+	{"ring/allocs", "allocations per send", allocations.worstOf("lat/ring", "lat/ring-tc"), term{}, noAllocation},
+
+	{"tc/iperf3", "iperf3 beside the tc program ÷ alone", bandwidth.of("bulk/iperf3-beside-tc"), bandwidth.of("bulk/iperf3"), atLeast(0.95)},
+	{"tc/write", "1 MiB writes in tc mode ÷ iperf3", bandwidth.of("bulk/ring-tc-write"), bandwidth.of("bulk/iperf3"), reported},
+
 	{"peers/fastest", "64 B send latency ÷ the faster of UCX and libfabric tcp", median.of("lat/xdp"), median.of(socketFabrics...), atMost(0.5)},
 	{"peers/means", "the same, mean ÷ mean", mean.of("lat/xdp"), mean.of(socketFabrics...), reported},
 	{"peers/go-tcp", "64 B send latency ÷ Go TCP's", median.of("lat/xdp"), median.of("lat/go-tcp"), reported},
@@ -62,6 +70,7 @@ var targets = slices.Concat([]target{
 	{"rate/ucx", "the same ÷ UCX tcp's messages", rate.of("rate/xdp"), rate.of("rate/ucx-tcp"), reported},
 	{"rate/go-tcp", "the same ÷ batched Go TCP", rate.of("rate/xdp"), rate.of("rate/go-tcp"), reported},
 	{"rate/udp", "the same on udp ÷ on xdp", rate.of("rate/udp"), rate.of("rate/xdp"), reported},
+	{"rate/ring", "the same by a ring ÷ on xdp", rate.of("rate/ring"), rate.of("rate/xdp"), reported},
 	{"rate/allocs", "allocations per queued message", allocations.worstOf("rate/xdp", "rate/udp"), term{}, noAllocation},
 
 	{"parallel/one", "requests of 64 goroutines ÷ those of one", rate.of("parallel/xdp"), rate.of("lat/xdp"), atLeast(4)},

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/xfab-io/xfab/internal/lab"
@@ -56,8 +57,8 @@ const (
 type setup struct {
 	topology topology
 	// agent is the xfab command that attaches the program, or empty for none.
-	agent string
-	mtu   int
+	agent, flags string
+	mtu          int
 }
 
 func newTestbed(o options) (*testbed, error) {
@@ -88,7 +89,7 @@ func (b *testbed) close() {
 
 func (b *testbed) detach() {
 	for _, agent := range b.agents {
-		agent.Kill()
+		agent.Stop(time.Second) // so that a tc program is gone afterwards
 	}
 	b.agents, b.current = nil, setup{}
 }
@@ -132,7 +133,7 @@ func (b *testbed) arrange(ctx context.Context, want setup) error {
 		if want.agent == "" {
 			continue
 		}
-		agent, err := lab.StartJob(host.Namespace, exec.Command(want.agent, "up", lab.Interface, "--foreground"), lab.StartOptions{})
+		agent, err := lab.StartJob(host.Namespace, exec.Command(want.agent, strings.Fields("up --foreground "+lab.Interface+want.flags)...), lab.StartOptions{})
 		if err != nil {
 			return err
 		}

@@ -70,7 +70,7 @@ func (b *testbed) measure(ctx context.Context, r row, duration time.Duration) (b
 	}
 	want := setup{topology: r.topology, mtu: cmp.Or(r.mtu, standardMTU)}
 	if r.attach {
-		want.agent = m.built("xfab")
+		want.agent, want.flags = m.built("xfab"), r.upFlags
 	}
 	if err := b.arrange(m.ctx, want); err != nil {
 		b.detach()

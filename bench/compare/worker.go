@@ -13,7 +13,10 @@ import (
 	"runtime/pprof"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
@@ -54,6 +57,8 @@ type task struct {
 	Procs     int
 	FanIn     fanInLoad `json:",omitzero"`
 	IdlePeers int       `json:",omitzero"`
+	// User, if not zero, is the user and group that both sides become.
+	User int `json:",omitzero"`
 
 	// The trial fills in the rest.
 	Serve          bool
@@ -77,8 +82,8 @@ func (m *trial) runWorkers(o task) (result bench.Result, err error) {
 	if err == nil && o.Backend == "xdp" && o.Spec.Test != bench.Idle && result.Path != "xdp" {
 		err = fmt.Errorf("the packets went by %s: %s", result.Path, result.PathDetail)
 	}
-	if err == nil && o.Backend == "auto" && !strings.HasPrefix(result.PathDetail, "xdp") {
-		err = fmt.Errorf("auto did not use AF_XDP: %s", result.PathDetail)
+	if err == nil && o.Backend == "auto" && !strings.HasPrefix(strings.TrimPrefix(result.PathDetail, "udp out, "), o.fastPath()) {
+		err = fmt.Errorf("auto did not use %s: %s", o.fastPath(), result.PathDetail)
 	}
 	return result, err
 }
@@ -141,6 +146,12 @@ func work(ctx context.Context, text string) error {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	if o.User != 0 {
+		// Changing user clears the signal for the parent's death.
+		if err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(o.User), syscall.Setuid(o.User), unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0)); err != nil {
+			return err
+		}
+	}
 	ready := func() { fmt.Println("ready") }
 	if o.Serve {
 		return w.serve(ctx, o, ready)
@@ -153,6 +164,14 @@ func work(ctx context.Context, text string) error {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(result)
+}
+
+// fastPath is what an agent gives the sides.
+func (o task) fastPath() string {
+	if o.User != 0 {
+		return "ring"
+	}
+	return "xdp"
 }
 
 // config is the side's fabric.Config.
@@ -185,7 +204,7 @@ func dialXfab(ctx context.Context, ep *fabric.Endpoint, o task) (*bench.Client, 
 	}
 	for deadline := time.Now().Add(2 * time.Second); time.Now().Before(deadline); {
 		probe, err := client.Run(ctx, bench.Spec{Op: bench.Send, Test: bench.Latency, Count: 64})
-		if err != nil || probe.Path == "xdp" {
+		if err != nil || probe.Path == o.fastPath() {
 			return client, err
 		}
 		time.Sleep(time.Millisecond)
