@@ -171,7 +171,7 @@ type sharing struct {
 }
 
 // serveShare takes the socket as proof that the lease is the asker's.
-func (a *Agent) serveShare(conn *unixsock.Conn, socket, index, chunk int) error {
+func (a *Agent) serveShare(socket, index, chunk int) error {
 	l := a.leaseOf(socket)
 	if l == nil {
 		return refuse(ErrDenied, "that socket has no lease on %s", interfaceName(a.ifindex))
@@ -190,7 +190,7 @@ func (a *Agent) serveShare(conn *unixsock.Conn, socket, index, chunk int) error 
 		return errors.Join(err, unix.Close(kept))
 	}
 	s.chunks[index] = kept
-	return conn.Send(reply{})
+	return nil
 }
 
 func (a *Agent) leaseOf(socket int) *lease {

@@ -23,8 +23,11 @@ func (a *Agent) handle(conn *unixsock.Conn) {
 	case known && (req.Op == opChunk || req.Op == opTable) && len(fds) == 0:
 		err = a.serveChunk(conn, req)
 	case known && req.Op == opShare && len(fds) == 2:
-		err = a.serveShare(conn, fds[0], req.Index, fds[1])
-		unixsock.CloseAll(fds)
+		err = a.serveShare(fds[0], req.Index, fds[1])
+		// The client may close its socket as soon as it hears, and expects the port to be free.
+		if unixsock.CloseAll(fds); err == nil {
+			err = conn.Send(reply{})
+		}
 	default:
 		unixsock.CloseAll(fds)
 		err = a.serveCommand(conn, req)
