@@ -106,12 +106,10 @@ func TestEightUnprivilegedProcessesReceiveByRings(t *testing.T) {
 
 			port := netip.MustParseAddrPort(all[0].Addr()).Port()
 			all[0].child.Kill()
+			labtest.Must(t, open(t, b.Namespace, fabric.Config{Backend: "udp", Listen: fmt.Sprint(":", port)}).Close())
 			eventually(t, func() string {
 				if rings := served.Status().Rings; len(rings) != 7 {
 					return fmt.Sprintf("after a death the rings are %+v", rings)
-				}
-				if err := b.Do(func() error { return bindAndClose(port) }); err != nil {
-					return err.Error()
 				}
 				return ""
 			})
@@ -120,14 +118,6 @@ func TestEightUnprivilegedProcessesReceiveByRings(t *testing.T) {
 			}
 		})
 	}
-}
-
-func bindAndClose(port uint16) error {
-	e, err := fabric.Open(fabric.Config{Backend: "udp", Listen: fmt.Sprint(":", port)})
-	if err != nil {
-		return err
-	}
-	return e.Close()
 }
 
 func TestRingsOfOnePortAtTwoAddresses(t *testing.T) {

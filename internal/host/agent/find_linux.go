@@ -20,6 +20,13 @@ func Query(ifindex int) (Status, error) { return command(ifindex, opStatus) }
 // Down ends an interface's agent, and returns its last status once the program is detached.
 func Down(ifindex int) (Status, error) { return command(ifindex, opDown) }
 
+// MayHoldPorts is whether an agent runs in this network namespace. One holds a
+// client's port until it has seen the client's death, a moment after others may.
+func MayHoldPorts() bool {
+	names, _ := unixsock.Find("agent") // without /proc, no client finds one either
+	return len(names) > 0
+}
+
 // List returns the status of every agent in this network namespace that
 // answers, and an error that names those that do not.
 func List() ([]Status, error) {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,6 +19,9 @@ import (
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/mono"
 )
+
+// releaseTime is how long Open waits for an agent to let go of a dead process's port.
+const releaseTime = 500 * time.Millisecond
 
 // Open binds a port. It stays in the calling thread's network namespace,
 // whichever goroutines use it later.
@@ -94,7 +98,13 @@ func (p *port) open(cfg Config) (err error) {
 	if ip.IsValid() && !ip.IsUnspecified() && !p.host.owns(ip.WithZone("")) {
 		return notOurAddress(ip)
 	}
-	if p.socket, err = openSocket(listen, p.only, &p.drops); err != nil {
+	for deadline := time.Now().Add(releaseTime); ; time.Sleep(releaseTime / 100) {
+		p.socket, err = openSocket(listen, p.only, &p.drops)
+		if !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) || !agent.MayHoldPorts() {
+			break
+		}
+	}
+	if err != nil {
 		return err
 	}
 	if err = p.sleeper.Add(p.socket.fd); err != nil {
