@@ -273,6 +273,10 @@ func (t *clientTest) result(p pass, before, after fabric.Traffic) Result {
 	if r.Path = path.Send; r.Path != "shm" {
 		r.Path = cmp.Or(carrier(r.PacketsXDP, r.PacketsKernel), r.Path)
 	}
+	// The ring only receives, so the direction out tells nothing.
+	if r.PacketsRing = after.ReceivedRing - before.ReceivedRing; r.PacketsRing > after.ReceivedKernel-before.ReceivedKernel+after.ReceivedXDP-before.ReceivedXDP {
+		r.Path = "ring"
+	}
 	return r
 }
 

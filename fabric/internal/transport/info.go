@@ -23,7 +23,9 @@ type Info struct {
 type Traffic struct {
 	SentXDP, SentKernel         uint64
 	ReceivedXDP, ReceivedKernel uint64
-	Retransmits                 uint64
+	// ReceivedRing counts the packets that came by the ring, past the kernel's UDP.
+	ReceivedRing uint64
+	Retransmits  uint64
 	// SentSHM and ReceivedSHM count the records in shared memory, which stand for packets.
 	SentSHM, ReceivedSHM uint64
 	// Direct counts our operations that needed no peer's process: its XDP program

@@ -20,6 +20,13 @@ func Query(ifindex int) (Status, error) { return command(ifindex, opStatus) }
 // Down ends an interface's agent, and returns its last status once the program is detached.
 func Down(ifindex int) (Status, error) { return command(ifindex, opDown) }
 
+// MayHoldPorts is whether an agent runs in this network namespace. One holds a
+// client's port until it has seen the client's death, a moment after others may.
+func MayHoldPorts() bool {
+	names, _ := unixsock.Find("agent") // without /proc, no client finds one either
+	return len(names) > 0
+}
+
 // List returns the status of every agent in this network namespace that
 // answers, and an error that names those that do not.
 func List() ([]Status, error) {
@@ -93,7 +100,7 @@ func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) erro
 		if err != nil {
 			continue
 		}
-		if !trusted(conn.Peer.Uid) {
+		if !genuine(conn) {
 			impostor = fmt.Sprintf(" (process %d claims to, but is not root's)", conn.Peer.Pid)
 			conn.Close()
 			continue
@@ -112,6 +119,21 @@ func askAmong(names []string, ifindex int, talk func(*unixsock.Conn) error) erro
 	}
 	name := interfaceName(ifindex)
 	return refuse(ErrNoAgent, "no agent serves %s%s: run 'sudo xfab up %s'", name, impostor, name)
+}
+
+// genuine is whether the other end may be taken for an agent. A user namespace hides
+// who that is, and then it must prove that it administers this network namespace.
+func genuine(conn *unixsock.Conn) bool {
+	if !conn.PeerHidden() {
+		return trusted(conn.Peer.Uid)
+	}
+	return conn.AskToVouch(func(self int) error {
+		if err := conn.Send(request{Version: protocolVersion, Op: opHello}, self); err != nil {
+			return err
+		}
+		_, err := awaitPlain(conn, helloTimeout)
+		return err
+	})
 }
 
 // hungUp is whether err says that the other end has closed the connection.

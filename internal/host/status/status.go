@@ -75,6 +75,7 @@ type Traffic struct {
 	SentKernel     uint64 `json:"sent_kernel"`
 	ReceivedXDP    uint64 `json:"received_xdp"`
 	ReceivedKernel uint64 `json:"received_kernel"`
+	ReceivedRing   uint64 `json:"received_ring"`
 	Retransmits    uint64 `json:"retransmits"`
 	SentSHM        uint64 `json:"sent_shm"`
 	ReceivedSHM    uint64 `json:"received_shm"`

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -18,6 +19,9 @@ import (
 	"github.com/xfab-io/xfab/internal/host/agent"
 	"github.com/xfab-io/xfab/internal/mono"
 )
+
+// releaseTime is how long Open waits for an agent to let go of a dead process's port.
+const releaseTime = 500 * time.Millisecond
 
 // Open binds a port. It stays in the calling thread's network namespace,
 // whichever goroutines use it later.
@@ -94,7 +98,13 @@ func (p *port) open(cfg Config) (err error) {
 	if ip.IsValid() && !ip.IsUnspecified() && !p.host.owns(ip.WithZone("")) {
 		return notOurAddress(ip)
 	}
-	if p.socket, err = openSocket(listen, p.only, &p.drops); err != nil {
+	for deadline := time.Now().Add(releaseTime); ; time.Sleep(releaseTime / 100) {
+		p.socket, err = openSocket(listen, p.only, &p.drops)
+		if !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) || !agent.MayHoldPorts() {
+			break
+		}
+	}
+	if err != nil {
 		return err
 	}
 	if err = p.sleeper.Add(p.socket.fd); err != nil {
@@ -137,7 +147,7 @@ func (p *port) startXDP(cfg Config, queues int) (err error) {
 	named := func(h *host) int { return cmp.Or(int(p.listensOn.Load()), h.addresses[p.socket.bound.Addr()]) }
 	everywhere := p.only == 0 && p.socket.wildcard()
 	listens := func(i iface, h *host) bool { return cfg.Accepts && i.up() && (everywhere || i.index == named(h)) }
-	request := agent.Request{Socket: p.socket.fd, Queues: queues, Attach: cfg.Mode == XDP}
+	request := agent.Request{Socket: p.socket.fd, Queues: queues, NeedQueue: cfg.Mode == XDP, Attach: cfg.Mode == XDP}
 	if p.queues, err = newQueueClient(request, &p.monitor.host, listens, p.notify); err != nil {
 		if cfg.Mode == XDP {
 			return transport.Faultf(transport.ErrUnsupported, "%v", err).Try(`use the back end "auto"`)
@@ -174,7 +184,7 @@ func (c *queueClient) hopeless() error {
 		return nil
 	}
 	var refusal error = transport.Faultf(agent.ErrDenied, "AF_XDP needs an agent or privileges, and this process has neither").
-		Try("run `sudo xfab up IFACE --group GROUP`, run as root, or use the back end \"auto\"")
+		Try("run `sudo xfab up IFACE --xdp-group GROUP`, run as root, or use the back end \"auto\"")
 	for _, cl := range c.claims {
 		if cl.device != nil {
 			return nil
