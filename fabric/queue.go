@@ -145,10 +145,7 @@ func (p *posted) complete(op *engine.Op) {
 		e.describe(&c.Message, &op.Message)
 	}
 	if op.Err != nil {
-		c.Err = opError(op.Kind, cmp.Or(c.Message.From, e.peer(op.Peer)), op.Err, op.InDoubt)
-		if op.WriteFailed() {
-			q.done.noteFailedWrite(op.Peer, op.Err)
-		}
+		c.Err = q.failure(op)
 	}
 	if q.pending--; q.byID != nil {
 		p.idLink.Remove()
@@ -157,6 +154,13 @@ func (p *posted) complete(op *engine.Op) {
 	if p.nextSpare, q.spare = q.spare, p; q.waiters.Len() > 0 {
 		q.wakeAll()
 	}
+}
+
+func (q *Queue) failure(op *engine.Op) error {
+	if op.WriteFailed() {
+		q.done.noteFailedWrite(op.Peer, op.Err)
+	}
+	return opError(op.Kind, q.endpoint.peer(cmp.Or(op.Message.From, op.Peer)), op.Err, op.InDoubt)
 }
 
 func (q *Queue) wakeAll() {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"slices"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -169,16 +168,10 @@ func (op *Op) finish(err error) {
 		op.rma.Buf, op.Msg = nil, nil
 		op.sequenceLink.Remove()
 	}
-	op.stage, op.Err = idle, err
-	var followers []*Op
-	if op.WriteFailed() {
-		followers = op.takeFollowers()
-	}
-	if op.Done != nil {
+	if op.stage, op.Err = idle, err; op.WriteFailed() {
+		op.finishWithFollowers()
+	} else if op.Done != nil {
 		op.Done(op)
-	}
-	for _, later := range slices.Backward(followers) {
-		later.failFollower(AfterFailedWrite(err))
 	}
 }
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 )
@@ -67,6 +68,17 @@ func (op *Op) takeFollowers() (later []*Op) {
 		later = append(later, last)
 	}
 	return later
+}
+
+// finishWithFollowers reports the failed write, and then those that it takes with it.
+func (op *Op) finishWithFollowers() {
+	followers, err := op.takeFollowers(), AfterFailedWrite(op.Err)
+	if op.Done != nil {
+		op.Done(op)
+	}
+	for _, later := range slices.Backward(followers) {
+		later.failFollower(err)
+	}
 }
 
 // failFollower is cancel without the pump, which would send the next follower.
