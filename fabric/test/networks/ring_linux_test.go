@@ -177,6 +177,25 @@ func TestAQueueThatIsAddedIsTakenUp(t *testing.T) {
 	}
 }
 
+func TestTheHolderOfEveryQueueGetsARingWhenOneIsAdded(t *testing.T) {
+	t.Parallel()
+	nw := labtest.Pair(t, lab.LinkOptions{Queues: 2})
+	a, b := nw.Hosts[0], nw.Hosts[1]
+	labtest.Run(t, a.Namespace, "ethtool", "-L", lab.Interface, "rx", "1")
+	served := up(t, a.Namespace, lab.Interface)
+	server(t, b.Namespace, "auto")
+	c := connect(t, open(t, a.Namespace, fabric.Config{Options: map[string]string{"queues": "1"}}), at(b.IPv4))
+	c.expect(fast)
+	labtest.Run(t, a.Namespace, "ethtool", "-L", lab.Interface, "rx", "2")
+	eventually(t, func() string {
+		labtest.Must(t, c.echo(bounded(t), 64))
+		if s := served.Status(); len(s.Owners) != 1 || len(s.Rings) != 1 {
+			return fmt.Sprintf("of %d queues, the owners are %+v and the rings %+v", s.Queues, s.Owners, s.Rings)
+		}
+		return ""
+	})
+}
+
 func TestRingsCountAgainstTheQuota(t *testing.T) {
 	t.Parallel()
 	// The second process has room for its session table, and for no ring.

@@ -184,14 +184,16 @@ func (a *Agent) hold(l *lease) {
 }
 
 // offersQueue is whether the lease should end, because its client's next claim may get
-// more queues: some were added or given back. A queue is offered to one lease at a time.
+// more queues: some were added or given back. A queue is offered to one lease at a time,
+// and any other that has no ring needs one for a queue that was added.
 func (a *Agent) offersQueue(l *lease) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	l.renewing = l.wantsRing && l.ring == 0 && a.device.Queues > l.queues
 	// A claim that could not have a free queue is worth repeating only after a change.
 	changed := l.shortfall == nil || a.device.Queues > l.queues || l.granted == 0 && a.releases != l.releasesBefore
 	if l.granted >= l.wanted || !changed {
-		return false
+		return l.renewing
 	}
 	for i := range a.queues[:a.device.Queues] {
 		if q := &a.queues[i]; q.lease == nil && time.Since(q.freed) > heartbeatInterval {
