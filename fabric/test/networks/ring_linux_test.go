@@ -210,6 +210,30 @@ func TestRingsCountAgainstTheQuota(t *testing.T) {
 	labtest.Must(t, second.Close())
 }
 
+// The old ring still counts for some milliseconds after its lease has ended.
+func TestARingIsRenewedAtAFullQuota(t *testing.T) {
+	t.Parallel()
+	a, b, served := pairAs(t, agent.Config{Mode: agent.TC, Group: members, Quota: bpf.SessionTableSize + bpf.MinRing})
+	r := spawnServer(t, b.Namespace, asMember, open(t, a.Namespace, fabric.Config{}))
+	r.expectThere("udp out, ring in", "")
+	for i := range 12 { // a filter's coming and going ends every lease
+		before := served.Status().Claims
+		if i%2 == 0 {
+			addFilter(t, b, -1)
+		} else {
+			labtest.Run(t, b.Namespace, "tc", "qdisc", "del", "dev", lab.Interface, "clsact")
+		}
+		eventually(t, func() string {
+			labtest.Must(t, r.echo(bounded(t), 64))
+			if s := served.Status(); s.Claims == before || len(s.Rings) != 1 {
+				return fmt.Sprintf("after %d refusals the rings are %+v", s.Refusals, s.Rings)
+			}
+			return ""
+		})
+	}
+	labtest.Must(t, r.Close())
+}
+
 // counter returns a tc or XDP program that gives every frame the same verdict, and its count of them.
 func counter(t *testing.T, kind ebpf.ProgramType, verdict int32) (*ebpf.Program, func() uint64) {
 	m, err := ebpf.NewMap(&ebpf.MapSpec{Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1})

@@ -36,8 +36,8 @@ type lease struct {
 	wantsRing bool
 	// renewing is set if the lease ends so that the client claims again.
 	renewing bool
-	// releasesBefore is Agent.releases when the claim came.
-	releasesBefore uint64
+	// releasesBefore and ringsBefore are Agent.releases and ringsFreed when the claim came.
+	releasesBefore, ringsBefore uint64
 	// owner names the lease to the program, which finds its memory by that.
 	owner   uint32
 	sharing sharing
@@ -51,7 +51,7 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port int, req request) error {
 	l := &lease{conn: conn, port: port, wantsRing: req.Size > 0, sharing: sharing{chunks: map[int]int{}}}
 	a.mu.Lock()
 	a.lastOwner++
-	l.releasesBefore, l.owner = a.releases, a.lastOwner
+	l.releasesBefore, l.ringsBefore, l.owner = a.releases, a.ringsFreed, a.lastOwner
 	a.mu.Unlock()
 	err := a.namespace.Do(func() error { return a.grant(l, req) })
 
@@ -76,7 +76,15 @@ func (a *Agent) serveClaim(conn *unixsock.Conn, port int, req request) error {
 	}
 	a.unshare(l)
 	closing.Wait()
-	if wake {
+	if err == nil && l.granted == 0 {
+		// Its ring has counted against the quota until now, which may have refused its own client.
+		a.mu.Lock()
+		a.ringsFreed++
+		wake, a.wanted = wake || a.wanted, false
+		a.mu.Unlock()
+	}
+	// A client that lost its lease before it could share its table takes that for a refusal.
+	if _, shared := l.sharing.chunks[bpf.SessionChunk]; wake || l.revoked && !shared {
 		a.wakeWatchers()
 	}
 	return err
@@ -255,7 +263,7 @@ func (a *Agent) free(l *lease, refusal error) (sockets []*xsk.Handle, wake bool)
 	case l.granted > 0 || refusal == nil:
 		a.releases++
 		wake, a.wanted = a.wanted, false
-	case a.releases != l.releasesBefore:
+	case a.releases != l.releasesBefore || a.ringsFreed != l.ringsBefore:
 		wake = true // a queue, or some of the quota, became free just too late for it
 	default:
 		a.wanted = true

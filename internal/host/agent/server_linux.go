@@ -54,6 +54,7 @@ type Agent struct {
 	lastOwner        uint32
 	claims, refusals uint64
 	releases         uint64 // leases that have ended, other than to be claimed again
+	ringsFreed       uint64 // of leases that had nothing else
 	wanted           bool   // whether a claim was refused since the last of them
 }
 
