@@ -281,7 +281,11 @@ func served(s agent.Status) string {
 		groups = append(groups, "the group "+oneLine(s.Group)+" by rings")
 	}
 	if s.XDPGroup != "" {
-		groups = append(groups, "the group "+oneLine(s.XDPGroup)+" by AF_XDP too")
+		how := " by AF_XDP too"
+		if s.Mode == agent.TC {
+			how = " by rings"
+		}
+		groups = append(groups, "the group "+oneLine(s.XDPGroup)+how)
 	}
 	if len(groups) == 0 {
 		return "root only"

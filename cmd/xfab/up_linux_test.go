@@ -124,7 +124,7 @@ func TestABridgeGetsTCAndItsPortsNothing(t *testing.T) {
 	xfab("up", "br0", "--mode", "generic").complains(t, exitFailed, "is a bridge", "rings")
 	xfab("up").says(t, exitDone, "of no use: it is a port", "would try tc mode")
 	xfab("doctor").says(t, exitDone, "no agent serves br0", "xfab up br0")
-	xfab("up", "br0", "--group", memberGroup).says(t, exitDone, "br0 is up: tc mode, rings only", "why br0 is a bridge")
+	xfab("up", "br0", "--xdp-group", memberGroup).says(t, exitDone, "br0 is up: tc mode, rings only", "why br0 is a bridge", memberGroup+" by rings")
 	runXfab(t, h.Namespace, asMember, "doctor").says(t, exitDone, "tc mode, gives you a ring")
 }
 
