@@ -173,7 +173,10 @@ func (c *conn) wake(reason uint64) {
 	}
 }
 
+// readSocket has the neighbour polled, since what it takes may be the one bell of this sleep.
 func (c *conn) readSocket() {
+	c.activate()
+	c.t.awake = true
 	for range maxTurns {
 		n, fds, err := receive(c.socket, c.t.message[:])
 		switch {

@@ -139,10 +139,7 @@ func TestMappingShowsNothingWrittenAfterClose(t *testing.T) {
 }
 
 func TestOnlyAnAdmittedNeighbourGetsAFile(t *testing.T) {
-	from, to, _ := pair(t)
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
-	must(t, err)
-	from.socket, to.socket = sockets[0], sockets[1]
+	from, to := linkedPair(t)
 	mem, free, err := to.t.regions.alloc(8)
 	must(t, err)
 	defer free()

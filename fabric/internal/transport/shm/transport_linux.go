@@ -185,7 +185,6 @@ func (t *Transport) look(now mono.Time) (busy bool) {
 		for _, event := range t.events[:max(n, 0)] {
 			if c := t.conns[event.Fd]; c != nil && c.events != nil {
 				c.readSocket()
-				c.activate()
 				busy = c.poll(now) || busy
 			}
 		}

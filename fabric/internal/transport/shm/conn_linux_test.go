@@ -1,0 +1,35 @@
+package shm
+
+import (
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
+// linkedPair is pair with the sockets.
+func linkedPair(t *testing.T) (from, to *conn) {
+	from, to, _ = pair(t)
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	must(t, err)
+	from.socket, to.socket = sockets[0], sockets[1]
+	return from, to
+}
+
+// The neighbour wakes a sleeper once, and a read that looks for its file may take that message.
+func TestReadLosesNoWakeUp(t *testing.T) {
+	from, to := linkedPair(t)
+	read := &transport.RMA{Verb: transport.Read, Ref: region.Ref{ID: 1}, Alone: true}
+	read.Ref.MarkMappable()
+	to.Post(read)
+	to.deactivate()
+	to.t.awake = false
+	from.Send(nil, []byte("news"))
+	from.flush()
+	to.Post(read)
+	if _, _, err := receive(to.socket, make([]byte, 1)); err != nil && (!to.link.Linked() || !to.t.awake) {
+		t.Error("a record waits, and nothing will wake its reader")
+	}
+}
