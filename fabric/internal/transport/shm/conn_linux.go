@@ -20,7 +20,8 @@ const (
 )
 
 // beatsPerTimeout is how often in the shorter PeerTimeout each side shows that it runs.
-const beatsPerTimeout = 16
+// The engine takes a silence of more than maxInterval for a stall.
+const beatsPerTimeout, maxInterval = 16, time.Second
 
 // bell is the message that wakes a neighbour.
 var bell = []byte{0}
@@ -118,7 +119,7 @@ func (c *conn) watch(op int, events uint32) error {
 func (c *conn) start(timeout time.Duration) {
 	_ = c.watch(unix.EPOLL_CTL_MOD, unix.EPOLLIN) // needs no memory, and so cannot fail
 	now := mono.Now()
-	c.interval = max(min(timeout, c.t.cfg.PeerTimeout)/beatsPerTimeout, 500*time.Microsecond)
+	c.interval = min(max(min(timeout, c.t.cfg.PeerTimeout)/beatsPerTimeout, 500*time.Microsecond), maxInterval)
 	c.timer.Item, c.heardAt, c.tickedAt = c, now, now
 	c.t.timers.Set(&c.timer, now.Add(c.interval))
 	c.activate()

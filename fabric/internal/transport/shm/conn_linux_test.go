@@ -2,10 +2,12 @@ package shm
 
 import (
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -31,5 +33,13 @@ func TestReadLosesNoWakeUp(t *testing.T) {
 	to.Post(read)
 	if _, _, err := receive(to.socket, make([]byte, 1)); err != nil && (!to.link.Linked() || !to.t.awake) {
 		t.Error("a record waits, and nothing will wake its reader")
+	}
+}
+
+// The engine passes over the long messages of a peer that is silent for longer.
+func TestBeatsComeEverySecondWhateverTheTimeout(t *testing.T) {
+	from, _, _ := pair(t)
+	if wait := from.t.timers.Due().Sub(mono.Now()); wait > time.Second {
+		t.Errorf("with a PeerTimeout of %v, the next beat comes in %v", from.t.cfg.PeerTimeout, wait)
 	}
 }
