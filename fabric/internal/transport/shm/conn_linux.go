@@ -129,7 +129,8 @@ func (c *conn) start(timeout time.Duration) {
 func (c *conn) free() {
 	t := c.t
 	if t.neighbours--; c.socket >= 0 {
-		// Closing is not enough while the neighbour has a copy.
+		// Closing is not enough while the neighbour or a forked child has a copy.
+		_ = unix.Shutdown(c.socket, unix.SHUT_RDWR)
 		_ = c.watch(unix.EPOLL_CTL_DEL, 0) // fails if it was never added
 		delete(t.conns, int32(c.socket))
 		closeFile(&c.socket)

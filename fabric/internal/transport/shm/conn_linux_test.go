@@ -43,3 +43,15 @@ func TestBeatsComeEverySecondWhateverTheTimeout(t *testing.T) {
 		t.Errorf("with a PeerTimeout of %v, the next beat comes in %v", from.t.cfg.PeerTimeout, wait)
 	}
 }
+
+func TestAbortIsSeenWhileAForkedChildHoldsTheSocket(t *testing.T) {
+	from, to := linkedPair(t)
+	inherited, err := unix.Dup(from.socket)
+	must(t, err)
+	defer closeFile(&inherited)
+	from.Abort()
+	from.poll(mono.Now())
+	if to.readSocket(); !to.hungUp {
+		t.Error("the neighbour sees an open connection")
+	}
+}
