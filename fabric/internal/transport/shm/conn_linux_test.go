@@ -1,6 +1,8 @@
 package shm
 
 import (
+	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -53,5 +55,25 @@ func TestAbortIsSeenWhileAForkedChildHoldsTheSocket(t *testing.T) {
 	from.poll(mono.Now())
 	if to.readSocket(); !to.hungUp {
 		t.Error("the neighbour sees an open connection")
+	}
+}
+
+// Each Connect that is under way holds a meeting.
+func TestMeetingsLeaveTheProgramItsDescriptors(t *testing.T) {
+	var limit unix.Rlimit
+	must(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 64, Max: limit.Max}))
+	defer func() { must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
+	var last obstacle
+	for i := range 64 {
+		m := new(meeting)
+		t.Cleanup(m.close)
+		if last = failure(cannotBind, m.bind(fmt.Sprintf("@xfab/test/%d/%d", os.Getpid(), i))); last.reason != noReason {
+			m.close()
+		}
+	}
+	own, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if closeFile(&own); err != nil || last.reason != fewDescriptors {
+		t.Errorf("the program's open gives %v, and the last meeting: %v", err, last)
 	}
 }

@@ -29,6 +29,10 @@ func (m *meeting) bind(address string) (err error) {
 	if m.socket, err = datagramSocket(); err != nil {
 		return err
 	}
+	if !withinShare(m.socket, 3) {
+		closeFile(&m.socket)
+		return unix.EMFILE
+	}
 	m.address = address
 	if err = unix.Bind(m.socket, &unix.SockaddrUnix{Name: address}); err != nil || address[0] == '@' {
 		return err
