@@ -112,6 +112,21 @@ func TestQuotaIsPerUserAndOwnersArePrivate(t *testing.T) {
 	s.client(as(alice, group), "sockets: 2", "7640", "0")
 }
 
+func TestManyUserIDsDoNotMultiplyTheQuota(t *testing.T) {
+	const quota = 4096
+	a := &Agent{cfg: Config{Quota: quota}}
+	defer a.charges.close()
+	for user := range uint32(maxQuotas + 1) {
+		fd, err := a.lockMemory(charge{uid: alice + user, size: quota}, func(int) (int, error) { return unix.Eventfd(0, unix.EFD_CLOEXEC) })
+		if user == maxQuotas {
+			wantError(t, err, ErrDenied, "all users together")
+			break
+		}
+		labtest.Must(t, err)
+		t.Cleanup(func() { _ = unix.Close(fd) })
+	}
+}
+
 func TestDeathFreesTheQueueAndWakesWatchers(t *testing.T) {
 	s := newSite(t, lab.LinkOptions{})
 	w := s.watch()

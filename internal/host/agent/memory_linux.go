@@ -74,6 +74,9 @@ func (a *Agent) serveChunk(conn *unixsock.Conn, req request) error {
 	return conn.Send(reply{}, chunk)
 }
 
+// maxQuotas bounds all users together, since a container may have thousands of user ids.
+const maxQuotas = 16
+
 // lockMemory makes a chunk or a ring within the user's quota. Regions get half of
 // that, since the rest matters more.
 func (a *Agent) lockMemory(c charge, create func(size int) (int, error)) (int, error) {
@@ -86,6 +89,10 @@ func (a *Agent) lockMemory(c charge, create func(size int) (int, error)) (int, e
 	if used.all += a.socketBytes(c.uid, -1); c.size > a.cfg.Quota-used.all || c.regions && c.size > a.cfg.Quota/2-used.regions {
 		return -1, refuse(ErrDenied, "user %d has locked %d KiB on %s, and another %d would pass the quota of %d, of which half may be regions: close an endpoint, or raise 'xfab up --quota'",
 			c.uid, used.all>>10, a.device.Name, c.size>>10, a.cfg.Quota>>10)
+	}
+	if (used.byAllUsers+c.size)/maxQuotas > a.cfg.Quota {
+		return -1, refuse(ErrDenied, "all users together have locked %d KiB on %s, and may have %d quotas: close an endpoint, or raise 'xfab up --quota'",
+			used.byAllUsers>>10, a.device.Name, maxQuotas)
 	}
 	fd, err := create(c.size)
 	if err != nil {
@@ -113,7 +120,7 @@ type charge struct {
 	regions bool
 }
 
-type usage struct{ all, regions int }
+type usage struct{ all, regions, byAllUsers int }
 
 func (c *charges) add(chunk int, ch charge) (err error) {
 	if c.byID == nil {
@@ -145,7 +152,7 @@ func (c *charges) total(uid uint32) (u usage) {
 		c.byID = live
 	}
 	for _, ch := range c.byID {
-		if ch.uid != uid {
+		if u.byAllUsers += ch.size; ch.uid != uid {
 			continue
 		}
 		if u.all += ch.size; ch.regions {
