@@ -172,11 +172,15 @@ func wantXDP(t *testing.T, results []bench.Result) {
 // wantUDP checks that the kernel carried the results, and that they say why.
 func wantUDP(t *testing.T, results []bench.Result, why string) {
 	t.Helper()
-	for _, r := range results {
+	awaited := true
+	for i, r := range results {
 		if r.PacketsXDP != 0 || r.PacketsKernel == 0 {
 			t.Errorf("%s of %d bytes took %d packets by AF_XDP and %d by the kernel", r.Op, r.Size, r.PacketsXDP, r.PacketsKernel)
 		}
-		wantWords(t, r.PathDetail, "udp", why)
+		// Open does not wait for the agent, so the first results may come before its answer.
+		if awaited = awaited && i < len(results)-1 && strings.Contains(r.PathDetail, "not ready yet"); !awaited {
+			wantWords(t, r.PathDetail, "udp", why)
+		}
 	}
 }
 
