@@ -121,7 +121,7 @@ func (p *Peer) tryNotify(op *Op) bool {
 }
 
 func (p *Peer) onNotify(f *frame) {
-	if !p.admitEager(len(f.body)) {
+	if !p.charge(len(f.body)) {
 		return
 	}
 	mem, verdict := p.resolve(&f.ref, f.offset, uint64(len(f.inset)), region.Write)

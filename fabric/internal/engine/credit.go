@@ -141,10 +141,11 @@ func (p *Peer) closeWindow() {
 	p.owed = 0
 }
 
-// charge takes an arriving message's cost from the sender's credit.
-func (p *Peer) charge(cost int) bool {
-	if cost > p.granted() {
-		p.violated("it sent more than its credit")
+// charge takes the cost of a message that arrives with size bytes from the sender's credit.
+func (p *Peer) charge(size int) bool {
+	cost := size + overhead
+	if cost > p.granted() || size > MaxEager {
+		p.violated("it sent more than its credit or the eager limit")
 		return false
 	}
 	p.held += cost

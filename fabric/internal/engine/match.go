@@ -55,7 +55,10 @@ func (x *matcher) listFor(op *Op) *container.List[Op] {
 
 func (x *matcher) unpost(op *Op) {
 	op.queueLink.Remove()
-	i, last := x.shapeOf(op), len(x.shapes)-1
+	i, last := 0, len(x.shapes)-1
+	if last > 0 {
+		i = x.shapeOf(op)
+	}
 	if x.shapes[i].count--; x.shapes[i].count == 0 {
 		x.shapes[i] = x.shapes[last]
 		x.shapes = x.shapes[:last]

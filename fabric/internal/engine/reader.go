@@ -101,13 +101,14 @@ func (p *Peer) onFrame(h header, b []byte) {
 	}
 	switch kind := h.kind(); {
 	case kind == frameNextMessage && p.state == open:
-		p.onMessage(p.reader.tag, 0, b)
+		if p.charge(len(b)) {
+			p.deliver(p.reader.tag, 0, b)
+		}
 	case kind == frameMessage && p.state == open:
 		if tag, data, body := splitTag(h, b); body == nil {
 			p.violated(cutShort)
-		} else {
-			p.reader.tag = tag
-			p.onMessage(tag, data, body)
+		} else if p.reader.tag = tag; p.charge(len(body)) {
+			p.deliver(tag, data, body)
 		}
 	default:
 		p.onControl(h, b)

@@ -10,20 +10,6 @@ import (
 var errNotClaimed = transport.Faultf(transport.ErrInvalid, "the claimed message has been received already, or is another endpoint's").
 	Try("receive each claim once")
 
-func (p *Peer) admitEager(size int) bool {
-	if size > MaxEager {
-		p.violated("it sent a message over the eager limit")
-		return false
-	}
-	return p.charge(size + overhead)
-}
-
-func (p *Peer) onMessage(tag, data uint64, body []byte) {
-	if p.admitEager(len(body)) {
-		p.deliver(tag, data, body)
-	}
-}
-
 // deliver copies an eager message straight to its receive, or else keeps it.
 func (p *Peer) deliver(tag, data uint64, body []byte) {
 	s := p.service

@@ -51,7 +51,7 @@ func (p *Peer) onRendezvous(f *frame) {
 		p.violated("it offered a message over the limit")
 		return
 	}
-	if !p.charge(overhead) {
+	if !p.charge(0) {
 		return
 	}
 	m := p.newMessage(f.tag, f.data, nil)
