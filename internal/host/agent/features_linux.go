@@ -3,7 +3,6 @@ package agent
 import (
 	"encoding/binary"
 
-	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
@@ -27,23 +26,33 @@ type Features struct {
 }
 
 func featuresOf(ifindex int) Features {
-	family, err := netlink.GenlFamilyGet("netdev")
-	if err != nil {
+	// Not netlink.GenlFamilyGet, which reads beyond the end of its own header.
+	family := askGeneric(unix.GENL_ID_CTRL, unix.CTRL_CMD_GETFAMILY, nl.NewRtAttr(unix.CTRL_ATTR_FAMILY_NAME, nl.ZeroTerminated("netdev")), unix.CTRL_ATTR_FAMILY_ID)
+	if len(family) != 2 {
 		return Features{}
 	}
-	req := nl.NewNetlinkRequest(int(family.ID), 0)
-	req.AddRawData([]byte{netdevGet, 1, 0, 0}) // the command, its version and padding
-	req.AddRawData(nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))).Serialize())
+	value := askGeneric(binary.NativeEndian.Uint16(family), netdevGet, nl.NewRtAttr(netdevIfindex, nl.Uint32Attr(uint32(ifindex))), netdevXDPFeatures)
+	if len(value) != 8 {
+		return Features{}
+	}
+	bits := binary.NativeEndian.Uint64(value)
+	return Features{Known: true, Native: bits&featureRedirect != 0, ZeroCopy: bits&featureZeroCopy != 0}
+}
+
+// askGeneric returns one attribute of the reply to a generic netlink command, or nil.
+func askGeneric(family uint16, command byte, argument *nl.RtAttr, wanted uint16) []byte {
+	req := nl.NewNetlinkRequest(int(family), 0)
+	req.AddRawData([]byte{command, 1, 0, 0}) // with its version and padding
+	req.AddRawData(argument.Serialize())
 	replies, err := req.Execute(unix.NETLINK_GENERIC, 0)
 	if err != nil || len(replies) == 0 || len(replies[0]) < nl.SizeofGenlmsg {
-		return Features{}
+		return nil
 	}
 	attrs, _ := nl.ParseRouteAttr(replies[0][nl.SizeofGenlmsg:]) // none, if they are malformed
 	for _, a := range attrs {
-		if a.Attr.Type == netdevXDPFeatures && len(a.Value) == 8 {
-			bits := binary.NativeEndian.Uint64(a.Value)
-			return Features{Known: true, Native: bits&featureRedirect != 0, ZeroCopy: bits&featureZeroCopy != 0}
+		if a.Attr.Type == wanted {
+			return a.Value
 		}
 	}
-	return Features{}
+	return nil
 }
