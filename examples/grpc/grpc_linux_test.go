@@ -113,7 +113,7 @@ func TestGracefulStopAndReconnection(t *testing.T) {
 }
 
 func TestMeasure(t *testing.T) {
-	for path, eps := range map[string][2]*fabric.Endpoint{"tcp": {}, "udp": {open(t), open(t)}} {
+	for path, eps := range map[string][2]*fabric.Endpoint{"tcp": {}, "shm": {open(t), open(t)}} {
 		addr, _, _ := start(t, eps[0])
 		for test, unit := range map[string]string{"unary": "µs", "stream": "Gbit/s"} {
 			var out strings.Builder
