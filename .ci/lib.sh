@@ -20,7 +20,7 @@ need() {
 	done
 	[ ${#missing[@]} -gt 0 ] || return 0
 	echo "installing ${missing[*]}"
-	local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+	local apt=(flock /run/lock/xfab-ci-apt env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
 	"${apt[@]}" update
 	"${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
