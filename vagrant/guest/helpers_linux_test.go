@@ -162,7 +162,9 @@ func measure(t *testing.T, format string, args ...any) (results []bench.Result) 
 func wantXDP(t *testing.T, results []bench.Result) {
 	t.Helper()
 	for _, r := range results {
-		keepalives := 4 * uint64(1+5*r.Seconds)
+		// A new session's probes of the MTU and of AF_XDP, with their answers, may fall into its first test.
+		const probes = 12
+		keepalives := probes + 4*uint64(1+5*r.Seconds)
 		if !strings.HasPrefix(r.PathDetail, "xdp on ") || r.PacketsXDP == 0 || r.PacketsKernel > keepalives+r.PacketsXDP/20 {
 			t.Errorf("%s of %d bytes took %s: %d packets by AF_XDP and %d by the kernel, in %.2f s", r.Op, r.Size, r.PathDetail, r.PacketsXDP, r.PacketsKernel, r.Seconds)
 		}
