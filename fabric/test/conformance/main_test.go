@@ -96,9 +96,9 @@ var (
 )
 
 // run runs each function in a process and on a host of its own.
-func run(t *testing.T, sides ...func(*side)) { playScene(t, multiproc.Test{Sides: sides}) }
+func run(t *testing.T, sides ...func(*side)) { runTest(t, multiproc.Test{Sides: sides}) }
 
-func playScene(t *testing.T, sc multiproc.Test) { multiproc.RunAll(t, setups(t), sc) }
+func runTest(t *testing.T, sc multiproc.Test) { multiproc.RunAll(t, setups(t), sc) }
 
 // target is a side that shares size zeroed bytes as "key", answers pings, and
 // does nothing else.

@@ -165,7 +165,7 @@ func TestP03FenceOrdersRMA(t *testing.T) {
 // the back end's own repeats can show.
 func TestP03LateDuplicateNeverTouchesMemory(t *testing.T) {
 	const size, late = 8 * kib, 30 * time.Millisecond
-	playScene(t, multiproc.Test{
+	runTest(t, multiproc.Test{
 		Prepare: func(t testing.TB, nw *lab.Network) {
 			if setup := chosen; setup.Backend != "" && setup.Hardware() {
 				return

@@ -70,7 +70,7 @@ func TestP07SilentPeerFailsItsOperations(t *testing.T) {
 }
 
 func TestP07CutOffPeerFailsItsOperations(t *testing.T) {
-	playScene(t, multiproc.Test{Cuts: true, Sides: multiproc.Sides{func(s *side) {
+	runTest(t, multiproc.Test{Cuts: true, Sides: multiproc.Sides{func(s *side) {
 		outlive(s, func() { s.Cut(1) })
 		s.Mend()
 	}, victim}})
@@ -84,7 +84,7 @@ func restart(s *side) {
 }
 
 func TestP07RestartedPeerFailsItsOperations(t *testing.T) {
-	playScene(t, multiproc.Test{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
+	runTest(t, multiproc.Test{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
 		outlive(s, func() {
 			s.Kill(1)
 			s.Say("killed")
@@ -105,7 +105,7 @@ func TestP07IdlePeerIsGivenUpOnlyWhenLost(t *testing.T) {
 }
 
 func TestP07NothingOldReachesARestartedProcess(t *testing.T) {
-	playScene(t, multiproc.Test{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
+	runTest(t, multiproc.Test{Hosts: []int{0, 1, 1}, Sides: multiproc.Sides{func(s *side) {
 		s.ShortTimeout()
 		old, oldKey := s.Connect(s.Address(1), nil), s.Key("key")
 		useRegion(s, old, oldKey)

@@ -140,7 +140,7 @@ func TestSituation5SecondProcessOnTheHostOfASleeper(t *testing.T) {
 		s.Within(s.Time(time.Second), "connecting", func() { p = s.Dial() })
 		useRegion(s, p, key)
 	}
-	playScene(t, multiproc.Test{Hosts: []int{0, 0, 1}, Sides: multiproc.Sides{func(s *side) {
+	runTest(t, multiproc.Test{Hosts: []int{0, 0, 1}, Sides: multiproc.Sides{func(s *side) {
 		s.Listen()
 		s.Share("key 1", make([]byte, mib), all)
 		s.Share("key 2", make([]byte, mib), all)
