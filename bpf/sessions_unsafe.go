@@ -119,12 +119,13 @@ func (s *Session) Revoke() {
 	s.expiry.Store(0)
 }
 
-// Remove revokes the lease and frees the entry.
-func (s *Session) Remove() {
+// Remove revokes the lease and frees the entry. What it returns has the latest atomic, for Add.
+func (s *Session) Remove() *Session {
 	s.acquire()
 	defer s.release()
 	s.expiry.Store(0)
 	s.id = 0
+	return &Session{op: s.op, result: s.result}
 }
 
 // Answers is the program's decision in Go, as far as the sender and the time decide. s may be nil.

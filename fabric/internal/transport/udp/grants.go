@@ -20,6 +20,8 @@ const (
 	ringSessions = 256
 	// spareGrant is the most packets that one of many peers gets without asking.
 	spareGrant = 8
+	// newPackets is more than a session takes to connect.
+	newPackets = 32
 	// turnBytes is what a waiting peer is granted at least, when its turn comes.
 	turnBytes = 128 << 10
 	// maxGrant, in packets, keeps a grant within its field.
@@ -138,7 +140,10 @@ func (s *session) renewGrant(now mono.Time) uint16 {
 			kept += c.budget / 4 // for the peers that are at work
 		}
 		if len(s.t.sessions) > fewSessions {
-			most = spareGrant
+			// New and idle peers would take it all from those at work.
+			if most = spareGrant; s.life.idle || s.seen < newPackets {
+				most = 0
+			}
 		}
 		spare := max(c.budget-c.granted+g.charged-kept, 0)
 		g.size = min(int(uint32(spare/4+g.packetSize-1)/uint32(g.packetSize)), most)

@@ -61,7 +61,7 @@ func (r *route) resolve() {
 	if path.Receives {
 		r.enter(in, out == in && path.XDP)
 	} else if r.entry != nil {
-		r.entry.Revoke()
+		r.own, r.entry = r.entry.Remove(), nil // or idle sessions would fill the table
 	}
 }
 

@@ -30,7 +30,7 @@ type route struct {
 	opened mono.Time
 
 	serves bool
-	// entry is the session's in the table, once it has been leased. Until then own stands in.
+	// entry is the session's in the table, while it is leased. Otherwise own stands in.
 	entry, own *bpf.Session
 }
 
