@@ -37,7 +37,8 @@ func markBaseRows(ctx context.Context, dir string, groups []*group) error {
 	for _, g := range groups {
 		for i, r := range g.rows {
 			g.rows[i].hasBase = r.ours && slices.ContainsFunc(rows, func(other row) bool {
-				return other.worker == r.worker && other.binary == r.binary && other.upFlags == r.upFlags && slices.Contains(listed, other.name)
+				return other.worker == r.worker && other.binary == r.binary && other.upFlags == r.upFlags &&
+					(other.topology == oneHost) == (r.topology == oneHost) && slices.Contains(listed, other.name)
 			})
 		}
 	}
