@@ -157,6 +157,15 @@ func (p *Peer) Hello() []byte {
 	return p.inner.Hello()
 }
 
+// Endpoint returns the endpoint or service that the peer belongs to. With it Admit
+// can register memory and reply with its key, even before Open has returned.
+func (p *Peer) Endpoint() *Endpoint {
+	if p == nil {
+		return nil
+	}
+	return p.endpoint
+}
+
 // Addr returns the other side's IP address and port, as they were on connecting.
 func (p *Peer) Addr() string {
 	if p == nil {
