@@ -1,6 +1,6 @@
 -- A Wireshark dissector for xfab's native protocol, version 2, as
--- docs/protocol.md describes it. Load it with "-X lua_script:xfab.lua", or copy
--- it into the personal Lua plugins folder.
+-- fabric/internal/transport/udp/wire/doc.go describes it.
+-- Load it with "-X lua_script:xfab.lua", or copy it into the personal Lua plugins folder.
 
 local xfab = Proto("xfab", "xfab fabric")
 

@@ -1,6 +1,6 @@
 // Package udp is the transport of the back ends auto, xdp and udp: a reliable
 // stream of bytes for each peer, in UDP packets that take AF_XDP where they can.
-// docs/protocol.md describes the packets.
+// doc.go gives the rules, and package wire the formats.
 //
 // It is a state machine that owns no goroutine, socket or clock. Bytes travel so:
 //

@@ -1,4 +1,4 @@
-// Package wire holds the formats of the UDP transport, as docs/protocol.md
+// Package wire holds the formats of the UDP transport, as doc.go
 // describes them. Integers are little-endian. Parsers lend slices of their
 // input, and Append functions add to the slice that they are given.
 package wire
