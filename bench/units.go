@@ -15,8 +15,10 @@ import (
 var (
 	quantity = regexp.MustCompile(`^\+?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)[\s\p{Zs}]*(\pL*)$`)
 	sweep    = regexp.MustCompile(`^(.+?)(?:\.\.\.?|[-–:])(.+)$`)
-	// In "4,096" or "1,5M" the comma may not separate two sizes.
+	// In "4,096" the comma does not separate two sizes.
 	groupedDigits = regexp.MustCompile(`[0-9],0[0-9]`)
+	// innerComma matches what may be one number, as "1,5k" and "65,536" may.
+	innerComma = regexp.MustCompile(`^\s*([0-9]+),([0-9]+)([\s\p{Zs}]*\pL*)\s*$`)
 )
 
 // sizeUnit returns the bytes in a lower-case unit, or 0. Every spelling is binary, as in perftest and fi_pingpong.
@@ -58,18 +60,50 @@ func split(text string) (number float64, unit string, ok bool) {
 }
 
 // ParseSize reads a size such as "64", "4k", "4KiB" or "1.5 MiB", of 1 to limit bytes.
-func ParseSize(text string, limit int) (int, error) {
+func ParseSize(text string, limit int) (int, error) { return ParseSizeWithin(text, 1, limit) }
+
+// ParseSizeWithin is ParseSize for least to limit bytes.
+func ParseSizeWithin(text string, least, limit int) (int, error) {
 	number, unit, ok := split(text)
 	size := number * sizeUnit(unit)
 	switch {
 	case !ok || sizeUnit(unit) == 0:
-		return 0, fmt.Errorf("%q is not a size such as 64, 4k or 1MiB", text)
-	case size < 1 || size > float64(limit):
-		return 0, fmt.Errorf("%q is outside 1 B to %s", text, FormatSize(limit))
+		return 0, notA(text, "size such as 64, 4k or 1MiB")
+	case size < float64(least):
+		return 0, fmt.Errorf("%q is too small; give at least %s", text, FormatSize(least))
+	case size > float64(limit):
+		return 0, fmt.Errorf("%q is too large; give at most %s", text, FormatSize(limit))
 	case size != math.Trunc(size):
 		return 0, fmt.Errorf("%q is not a whole number of bytes; %.0f is the nearest", text, size)
 	}
 	return int(size), nil
+}
+
+// notA is the error for text that cannot be read.
+func notA(text, what string) error {
+	if innerComma.MatchString(text) {
+		return fmt.Errorf("%q is not a %s; write a fraction with a point, and thousands with no mark", text, what)
+	}
+	return fmt.Errorf("%q is not a %s", text, what)
+}
+
+// checkComma fails if two neighbours in a list make as much sense as one size: a
+// whole number of bytes with a decimal comma, or a power of two with its digits grouped.
+func checkComma(first, second string) error {
+	text := first + "," + second
+	m := innerComma.FindStringSubmatch(text)
+	if m == nil {
+		return nil
+	}
+	one, unit := m[1]+"."+m[2]+m[3], strings.TrimSpace(m[3])
+	if unit == "" {
+		one = m[1] + m[2]
+	}
+	size, err := ParseSize(one, MaxSize)
+	if err == nil && (unit != "" && size > 1<<10 || len(m[2]) == 3 && size&(size-1) == 0) {
+		return fmt.Errorf("%q is ambiguous; write %s for one size, or %sB,%s%s for two", text, one, m[1], m[2], unit)
+	}
+	return nil
 }
 
 // ParseSizes reads a list of sizes and sweeps. The sweep "64..1k" doubles from
@@ -79,11 +113,16 @@ func ParseSizes(text string) ([]int, error) {
 		return nil, errors.New("a comma separates sizes, so write each without one, as in 4096,65536")
 	}
 	var sizes []int
+	previous := ""
 	for item := range strings.SplitSeq(text, ",") {
 		from, to := item, item
 		if m := sweep.FindStringSubmatch(strings.TrimSpace(item)); m != nil {
 			from, to = m[1], m[2]
 		}
+		if err := checkComma(previous, from); err != nil {
+			return nil, err
+		}
+		previous = to
 		first, err := ParseSize(from, MaxSize)
 		if err != nil {
 			return nil, err
@@ -116,12 +155,14 @@ func ParseDuration(text string, bare time.Duration) (time.Duration, error) {
 		return 0, nil
 	case ok && name == "" && bare == 0:
 		return 0, fmt.Errorf("%q needs a unit, as in 50us or 1ms", text)
-	case ok && unit != 0 && number*float64(unit) < math.MaxInt64/4:
+	case ok && number*float64(unit) >= math.MaxInt64/4:
+		return 0, fmt.Errorf("%q is too long; give less than 70 years", text)
+	case ok && unit != 0:
 		return time.Duration(math.Round(number * float64(unit))), nil
 	}
 	d, err := time.ParseDuration(strings.ReplaceAll(text, " ", ""))
 	if err != nil || d < 0 || d >= math.MaxInt64/4 {
-		return 0, fmt.Errorf("%q is not a time such as 2s or 500ms", text)
+		return 0, notA(text, "time such as 2s or 500ms")
 	}
 	return d, nil
 }

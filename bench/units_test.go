@@ -13,8 +13,9 @@ func TestSizesAsPeopleTypeThem(t *testing.T) {
 	for text, want := range map[string][]int{
 		"64": {64}, "64B": {64}, "64 bytes": {64}, "4k": {4096}, "4K": {4096}, "4KiB": {4096}, "4kB": {4096},
 		"1 MiB": {1 << 20}, "1\u00a0MiB": {1 << 20}, "1.5M": {3 << 19}, ".5k": {512}, "1g": {1 << 30}, "65_536": {65536},
-		"64,128": {64, 128}, " 64 , 1 MiB ": {64, 1 << 20},
-		"1..8": {1, 2, 4, 8}, "1k-3k": {1024, 2048, 3072}, "64:256,1": {64, 128, 256, 1}, "8 .. 8": {8},
+		"64,128": {64, 128}, "64,512": {64, 512}, "64,4k": {64, 4096}, "1B,5k": {1, 5120}, "1,64,1MiB": {1, 64, 1 << 20},
+		" 64 , 1 MiB ": {64, 1 << 20},
+		"1..8":         {1, 2, 4, 8}, "1k-3k": {1024, 2048, 3072}, "64:256,1": {64, 128, 256, 1}, "8 .. 8": {8},
 	} {
 		if got, err := ParseSizes(text); err != nil || !slices.Equal(got, want) {
 			t.Errorf("ParseSizes(%q) = %v, %v; want %v", text, got, err, want)
@@ -22,7 +23,8 @@ func TestSizesAsPeopleTypeThem(t *testing.T) {
 	}
 	for text, want := range map[string]string{
 		"": "not a size", "64,": "not a size", "big": "not a size", "-1": "not a size", "1Mbit": "not a size", "1e3": "not a size",
-		"0": "outside 1 B to 1 GiB", "2G": "outside", "99999999999999999999999": "outside",
+		"0": "at least 1 B", "2G": "at most 1 GiB", "99999999999999999999999": "too large",
+		"1,5k": "write 1.5k for one size, or 1B,5k for two", "64,2,25 MiB": "ambiguous", "65,536": "write 65536 for one",
 		"1.5": "whole number", "4,096": "a comma separates", "8..1": "backwards",
 	} {
 		if got, err := ParseSizes(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -92,9 +92,9 @@ func listenAddress(text string, timeout time.Duration) (netip.AddrPort, error) {
 	case err != nil:
 		return netip.AddrPort{}, err
 	case a.service != "":
-		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "Listen names a service").Try("leave it out, and call Service")
+		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "the address to listen at names a service").Try("leave out the '/' and the name")
 	case strings.TrimSpace(text) == "":
-		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "Listen is blank").Try(`write ":port", or leave it empty to accept nobody`)
+		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "the address to listen at is blank").Try(`write ":port", or leave it empty to accept nobody`)
 	case a.host == "" || a.host == "*":
 		return netip.AddrPortFrom(netip.Addr{}, a.port), nil
 	}

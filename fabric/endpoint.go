@@ -131,7 +131,7 @@ func (e *Endpoint) connect(ctx context.Context, addr string, hello []byte) (peer
 		return nil, err
 	}
 	if a.host == "" || a.port == 0 {
-		return nil, transport.Faultf(ErrInvalid, "%.80q lacks a host, or has port 0", addr).Try("dial the listener's Addr")
+		return nil, transport.Faultf(ErrInvalid, "%.80q lacks a host, or has port 0", addr).Try("give the host and port at which the other side listens")
 	}
 	d := e.driver
 	addrs, err := a.resolve(ctx, d.limits.PeerTimeout)

@@ -25,6 +25,9 @@ const (
 	baselineOnly = "only"
 )
 
+// leastPeerTimeout is the least that fabric.Open takes.
+const leastPeerTimeout = 10 * time.Millisecond
+
 // side says which side of a benchmark a flag is for.
 type side int
 
@@ -83,7 +86,7 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		o.sizes = append(o.sizes, sizes...)
 		return err
 	})
-	add(clientSide, "duration", "the `TIME` of each test (default 1s; with --local 500ms)", positiveTime(&o.base.Duration))
+	add(clientSide, "duration", "the `TIME` of each test (default 1s; with --local 500ms)", timeFrom(&o.base.Duration, 0))
 	add(clientSide, "count", "end each test after `N` operations, not by time", func(text string) (err error) {
 		o.base.Count, err = bench.ParseCount(text)
 		return err
@@ -142,7 +145,7 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		o.config.Spin = cmp.Or(spin, -1)
 		return err
 	})
-	add(bothSides, "peer-timeout", "the `TIME` of silence after which the other side is given up (default 5s)", positiveTime(&o.config.PeerTimeout))
+	add(bothSides, "peer-timeout", "the `TIME` of silence after which the other side is given up (default 5s)", timeFrom(&o.config.PeerTimeout, leastPeerTimeout))
 }
 
 // switchValue makes the help show a flag as one that takes no value.
@@ -215,7 +218,7 @@ func (o *benchOptions) checkUsage(cmd *cobra.Command, args []string) error {
 	}
 	switch {
 	case len(args) > 1:
-		return usagef("got %q; give one host, and lists without spaces, as in --op send,read", args)
+		return usagef("got %q; give one host, and lists without spaces, as in --op send,read", strings.Join(args, " "))
 	case len(args) == 1 && o.local:
 		return usagef("--local runs both sides on this machine, so leave out %q or --local", args[0])
 	case len(args) == 1 && len(o.given[serverSide]) > 0:
@@ -270,15 +273,6 @@ func names[T ~string](choices []T) (words []string) {
 		words = append(words, string(c))
 	}
 	return words
-}
-
-func positiveTime(d *time.Duration) func(string) error {
-	return func(text string) (err error) {
-		if *d, err = bench.ParseDuration(text, time.Second); err == nil && *d == 0 {
-			return errors.New("it must be more than 0")
-		}
-		return err
-	}
 }
 
 func upTo(n *int, limit int) func(string) error {

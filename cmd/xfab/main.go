@@ -96,6 +96,7 @@ Exit status: 0 done, 1 failed, 2 bad usage.`,
 
 		SuggestionsMinimumDistance: 2,
 	}
+	root.SetFlagErrorFunc(explainFlagError)
 	root.SetVersionTemplate("xfab {{.Version}}\n")
 	for _, build := range commands {
 		root.AddCommand(build())

@@ -17,7 +17,7 @@ func newManCommand() *cobra.Command {
 		Use:     "man",
 		Short:   "Print the manual page",
 		Example: "  xfab man | man -l -",
-		Args:    cobra.NoArgs,
+		Args:    noArgs,
 
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -43,7 +43,7 @@ operation and then of their silence, so one that is stuck comes first.`,
 		Example: `  xfab status
   sudo xfab status --all
   xfab status --json | jq '.endpoints[].peers[] | select(.oldest.age_s > 1)'`,
-		Args:              cobra.NoArgs,
+		Args:              noArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			endpoints, err := status.Collect()

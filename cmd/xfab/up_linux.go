@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -20,8 +20,8 @@ import (
 
 func init() { commands = append(commands, newUpCommand) }
 
-// leastQuota is what one queue locks at an MTU of 1500.
-const leastQuota = 6 << 20
+// leastQuota is what one queue locks at an MTU of 1500. mostQuota is more than any host has.
+const leastQuota, mostQuota = 6 << 20, 1 << min(strconv.IntSize-2, 50)
 
 type upFlags struct {
 	agent.Config
@@ -78,11 +78,8 @@ func (f *upFlags) check() (err error) {
 	if f.Mode = strings.ToLower(f.Mode); !slices.Contains(agent.Modes, f.Mode) {
 		return usagef("--mode %q: use auto, native, generic or tc", f.Mode)
 	}
-	if f.Quota, err = bench.ParseSize(f.quota, math.MaxInt); err != nil {
+	if f.Quota, err = bench.ParseSizeWithin(f.quota, leastQuota, mostQuota); err != nil {
 		return usagef("--quota: %w", err)
-	}
-	if f.Quota < leastQuota {
-		return usagef("--quota %q is less than one queue needs: give at least %dMiB", f.quota, leastQuota>>20)
 	}
 	if f.Metrics != "" {
 		_, port, err := net.SplitHostPort(f.Metrics)

@@ -98,7 +98,7 @@ func TestHostCommandsNameCauseAndRemedy(t *testing.T) {
 		{"up lab0 --metrics 192.0.2.1:9640", exitFailed, []string{"--metrics", "address of this host"}},
 		{"up lab0 --metrics 9640", exitUsage, []string{"HOST:PORT"}},
 		{"up lab0 --mode fast", exitUsage, []string{"auto, native, generic or tc"}},
-		{"up lab0 --quota 256", exitUsage, []string{"at least 6MiB"}},
+		{"up lab0 --quota 256", exitUsage, []string{"at least 6 MiB"}},
 		{"up lab0 eth9", exitFailed, []string{`no interface "eth9"`}},
 		{"up lab0 vx0 --mode native", exitFailed, []string{"vx0", "native mode"}},
 		{"up lab0 --xdp-group no-such-group", exitFailed, []string{"no group"}},
