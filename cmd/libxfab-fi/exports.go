@@ -126,6 +126,7 @@ func xfabOpenListener(o *C.struct_xfab_object, parent C.uintptr_t, info *C.struc
 func xfabOpenEndpoint(o *C.struct_xfab_object, parent C.uintptr_t, info *C.struct_fi_info, connected C.bool) C.int {
 	src, dest := addresses(info)
 	e := provider.NewEndpoint(object[*provider.Domain](parent), unsafe.Pointer(o), uint64(info.caps))
+	e.OrderAtomics = info.tx_attr != nil && info.tx_attr.msg_order&C.XFAB_ATOMIC_ORDER != 0
 	if connected {
 		return opened(o, e, e.OpenConnected(src, dest, unsafe.Pointer(info.handle)))
 	}
@@ -267,7 +268,7 @@ func xfabPost(handle C.uintptr_t, r *C.struct_xfab_request) C.ssize_t {
 		Peer: uint64(r.peer), Context: uintptr(r.context),
 		Tag: uint64(r.tag), Ignore: uint64(r.ignore), Data: uint64(r.data),
 		Addr: uint64(r.addr), Key: uint64(r.key),
-		Operand: uint64(r.operand), Expect: uint64(r.expect), Swap: bool(r.swap),
+		Atomic: provider.Atomic{Op: fi.Op(r.op), Size: uint8(r.size), Signed: bool(r.is_signed), Operand: uint64(r.operand), Compare: uint64(r.compare)},
 	}))
 }
 

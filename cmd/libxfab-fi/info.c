@@ -207,6 +207,10 @@ static void describe(struct fi_info *info, uint32_t version, enum fi_ep_type typ
 	// lets later operations overtake it. The provider's keys are never reused.
 	bool ordered = mr_mode & (FI_MR_PROV_KEY | XFAB_MR_BASIC);
 	uint64_t order = FI_ORDER_SAS | (ordered ? FI_ORDER_SAW | FI_ORDER_SAR : 0);
+	// Ordered atomics go one at a time, so only a program that asks gets them.
+	if (((hints->tx_attr ? hints->tx_attr->msg_order : 0) | (hints->rx_attr ? hints->rx_attr->msg_order : 0)) &
+	    XFAB_ATOMIC_ORDER)
+		order |= XFAB_ATOMIC_ORDER;
 
 	info->caps = (TX_CAPS | RX_CAPS | REACH) & ~(ordered ? 0 : FI_FENCE) &
 		     ~(type == FI_EP_RDM ? 0 : FI_DIRECTED_RECV | FI_SOURCE);

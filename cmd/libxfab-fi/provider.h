@@ -21,6 +21,8 @@
 // FI_MR_BASIC and FI_MR_SCALABLE, which libfabric 2 warns about but still passes on.
 enum { XFAB_MR_BASIC = 1, XFAB_MR_SCALABLE = 2 };
 
+#define XFAB_ATOMIC_ORDER (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+
 typedef union {
 	struct sockaddr any;
 	struct sockaddr_in in;
@@ -59,8 +61,9 @@ struct xfab_request {
 	uintptr_t context; // a number to Go, since programs put anything there
 	uint64_t tag, ignore, data;
 	uint64_t addr, key;
-	uint64_t operand, expect;
-	bool swap;
+	uint64_t operand, compare; // of an atomic, as are the rest
+	uint8_t op, size;
+	bool is_signed;
 };
 
 // A forked child has none of the Go runtime's threads, so it must not call Go.

@@ -227,11 +227,14 @@ static struct fi_ops_rma rma_ops = {
 
 // Atomics. Their form is 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC.
 
+// The integer types come first in enum fi_datatype: by size, the signed before the unsigned.
+static size_t size_of(enum fi_datatype type) { return (unsigned)type <= FI_UINT64 ? 1 << type / 2 : 0; }
+
 static int valid(uint64_t form, enum fi_datatype type, enum fi_op op, size_t *count)
 {
-	bool known = form == FI_COMPARE_ATOMIC ? op == FI_CSWAP :
-						 op == FI_SUM || (form == FI_FETCH_ATOMIC && op == FI_ATOMIC_READ);
-	if (!known || (type != FI_UINT64 && type != FI_INT64))
+	bool known = form == FI_COMPARE_ATOMIC ? op >= FI_CSWAP && op <= FI_MSWAP :
+						 (unsigned)op <= FI_ATOMIC_WRITE && (form || op != FI_ATOMIC_READ);
+	if (!known || !size_of(type))
 		return -FI_EOPNOTSUPP;
 	if (count)
 		*count = 1;
@@ -244,11 +247,11 @@ int xfab_query_atomic(struct fid_domain *domain, enum fi_datatype type, enum fi_
 	if (flags && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
 		return -FI_EBADFLAGS;
 	if (attr)
-		attr->size = sizeof(uint64_t);
+		attr->size = size_of(type);
 	return valid(flags, type, op, attr ? &attr->count : NULL);
 }
 
-// An atomic is the arguments of any atomic call. Its pointers are to one word, or NULL.
+// An atomic is the arguments of any atomic call. Its pointers are to one value, or NULL.
 struct atomic {
 	uint64_t form, flags;
 	size_t count;
@@ -264,14 +267,15 @@ static ssize_t post_atomic(struct fid_ep *ep, struct atomic a, fi_addr_t peer, u
 		return err;
 	if (a.count > 1)
 		return -FI_EMSGSIZE;
-	request r = {FI_ATOMIC | (a.form ? FI_READ : FI_WRITE), a.flags, .addr = addr, .key = key, .swap = op == FI_CSWAP};
-	if (!a.count || (op != FI_ATOMIC_READ && !a.operand) || (r.swap && !a.expect))
+	request r = {FI_ATOMIC | (a.form ? FI_READ : FI_WRITE), a.flags, .addr = addr, .key = key,
+		     .op = op, .size = size_of(type), .is_signed = type % 2 == 0};
+	if (!a.count || (op != FI_ATOMIC_READ && !a.operand) || (a.form == FI_COMPARE_ATOMIC && !a.expect))
 		return -FI_EINVAL;
 	if (op != FI_ATOMIC_READ)
-		memcpy(&r.operand, a.operand, sizeof r.operand);
-	if (r.swap)
-		memcpy(&r.expect, a.expect, sizeof r.expect);
-	return post(ep, &r, a.result, a.form ? sizeof(uint64_t) : 0, peer, context);
+		memcpy(&r.operand, a.operand, r.size);
+	if (a.expect)
+		memcpy(&r.compare, a.expect, r.size);
+	return post(ep, &r, a.result, a.form ? r.size : 0, peer, context);
 }
 
 static void *word(const struct fi_ioc *iov, size_t count) { return iov && count == 1 && iov->count ? iov->addr : NULL; }

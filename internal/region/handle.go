@@ -25,6 +25,8 @@ type Handle struct {
 	key     Key
 	bytes   atomic.Pointer[[]byte]
 	release func()
+
+	head, tail atomic.Uint32 // see Confine
 }
 
 // NewHandle returns the handle of r, which is in a table. Close calls release,
@@ -33,7 +35,16 @@ func NewHandle(r *Region, release func()) *Handle {
 	h := &Handle{key: NewKey(r.Ref, uint64(len(r.Bytes)), r.Access), release: release}
 	bytes := r.Bytes
 	h.bytes.Store(&bytes)
+	r.handle = h
 	return h
+}
+
+// Confine keeps atomics from the first head and the last tail bytes of the region,
+// fewer than a word each: they read as zero and never change. It is for a region
+// from Words with only the Atomic right, whose key has not been given out.
+func (h *Handle) Confine(head, tail int) {
+	h.head.Store(uint32(head))
+	h.tail.Store(uint32(tail))
 }
 
 // Key returns the region's key.

@@ -50,6 +50,8 @@ type Region struct {
 	Reader any
 	// Device belongs to the transport, for what it keeps of a registration.
 	Device any
+
+	handle *Handle // nil unless the program holds the region
 }
 
 // Check tells whether n bytes at off of a region with the given length and

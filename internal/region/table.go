@@ -62,7 +62,8 @@ func (t *Table) Find(ref *Ref) *Region {
 }
 
 // Resolve returns the n bytes at off of the region that ref names. They may be
-// touched only until the endpoint's lock is next released.
+// touched only until the endpoint's lock is next released. For an atomic they are
+// fewer at the edge of a confined region.
 func (t *Table) Resolve(ref *Ref, off, n uint64, need Access) ([]byte, Verdict) {
 	r := t.Find(ref)
 	if r == nil {
@@ -71,7 +72,11 @@ func (t *Table) Resolve(ref *Ref, off, n uint64, need Access) ([]byte, Verdict) 
 	if v := Check(uint64(len(r.Bytes)), r.Access, off, n, need); v != OK {
 		return nil, v
 	}
-	return r.Bytes[off : off+n : off+n], OK
+	end := off + n
+	if h := r.handle; need == Atomic && h != nil {
+		off, end = max(off, uint64(h.head.Load())), min(end, uint64(len(r.Bytes))-uint64(h.tail.Load()))
+	}
+	return r.Bytes[off:end:end], OK
 }
 
 // sameToken takes the same time wherever the tokens differ.

@@ -130,7 +130,7 @@ func TestInfo(t *testing.T) {
 // TestCalls runs each test of the C program, whose two sides share a socket.
 func TestCalls(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
-	args := strings.Fields("harness.c messages.c memory.c connections.c mistakes.c guest.c -lfabric")
+	args := strings.Fields("harness.c messages.c memory.c atomics.c connections.c mistakes.c guest.c -lfabric")
 	program := compile(t, "cc", args...)
 	useXDP(t, nw)
 	names := strings.Fields(start(t, nw.Hosts[0], exec.Command(program)).succeed())

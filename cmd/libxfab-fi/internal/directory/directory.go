@@ -14,9 +14,12 @@ import (
 	"crypto/cipher"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
+	"slices"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
 	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/internal/region"
 	"github.com/xfab-io/xfab/rma"
 )
 
@@ -29,13 +32,13 @@ type Region struct {
 	Access rma.Access // 0 if it is only for local use, which needs nothing
 }
 
-// An entry is the address of the region's first byte and xfab's key, sealed with
-// AES-GCM under a hash of the 64-bit key. So reading the directory gives nothing
-// to a peer without that key, and a half-written entry does not open. A free one is zero.
+// An Entry is stored field by field, sealed with AES-GCM under a hash of the 64-bit
+// key. So reading the directory gives nothing to a peer without that key, and a
+// half-written entry does not open. A free one is zero.
 const (
 	baseSize     = 8
 	sealOverhead = 12 + 16 // the nonce and the tag
-	entrySize    = baseSize + rma.KeySize + sealOverhead
+	entrySize    = baseSize + 1 + 2*rma.KeySize + sealOverhead
 
 	buckets    = 2048
 	bucketSize = 32 * entrySize // four times the mean load at fi.MaxRegions
@@ -57,8 +60,8 @@ type Table struct {
 }
 
 type listing struct {
-	region *rma.Region
-	entry  []byte
+	region, words *rma.Region // may be one
+	entry         []byte
 }
 
 // New returns a Table that lists the given regions.
@@ -93,13 +96,34 @@ func (dir *Table) Add(r *Region) error {
 	if len(bucket) == 0 {
 		return fi.Errorf(fi.ErrNoKey, "too many keys collide with %#x; request another", r.Key)
 	}
-	opened, err := dir.endpoint.Register(r.Buf, r.Access)
+	l, head, err := dir.open(r)
 	if err != nil {
 		return err
 	}
-	plain, _ := opened.Key().AppendBinary(binary.LittleEndian.AppendUint64(nil, r.Base))
-	dir.listed[r] = listing{opened, aead.Seal(bucket[:0], nil, plain, nil)}
+	plain := slices.Concat(binary.LittleEndian.AppendUint64(nil, r.Base), []byte{head}, l.region.Key().Bytes(), l.words.Key().Bytes())
+	l.entry = aead.Seal(bucket[:0], nil, plain, nil)
+	dir.listed[r] = l
 	return nil
+}
+
+// open registers r. xfab's atomics take whole words, so memory that starts or ends
+// inside one is registered twice: as it is, and as words confined to its bytes.
+func (dir *Table) open(r *Region) (l listing, head uint8, err error) {
+	words, before, after := region.Words(r.Buf)
+	if r.Access&rma.Atomic == 0 || before+after == 0 {
+		l.region, err = dir.endpoint.Register(r.Buf, r.Access)
+		l.words = l.region
+		return l, 0, err
+	}
+	if l.region, err = dir.endpoint.Register(r.Buf, r.Access&^rma.Atomic); err != nil {
+		return l, 0, err
+	}
+	if l.words, err = dir.endpoint.Register(words, rma.Atomic); err != nil {
+		l.region.Close()
+		return l, 0, err
+	}
+	(*region.Handle)(l.words).Confine(before, after)
+	return l, uint8(before), nil
 }
 
 // Remove closes a region.
@@ -108,6 +132,7 @@ func (dir *Table) Remove(r *Region) {
 		l := dir.listed[r]
 		clear(l.entry)
 		l.region.Close()
+		l.words.Close()
 		delete(dir.listed, r)
 	}
 }
@@ -124,8 +149,11 @@ func (dir *Table) Close() {
 
 // An Entry is what a peer's directory says of a 64-bit key.
 type Entry struct {
-	Key  rma.Key
 	Base uint64
+	// Head is the offset in Words of Key's first byte.
+	Head uint8
+	// Key is for reads and writes, and Words for atomics.
+	Key, Words rma.Key
 }
 
 // Lookup looks a key up. It waits for the network.
@@ -140,8 +168,9 @@ func Lookup(p *fabric.Peer, directory rma.Key, key uint64) (found Entry, err err
 	}
 	for entry := bucket; len(entry) > 0; entry = entry[entrySize:] {
 		if plain, err := aead.Open(nil, nil, entry[:entrySize], nil); err == nil {
-			found.Base = binary.LittleEndian.Uint64(plain)
-			err := found.Key.UnmarshalBinary(plain[baseSize:])
+			found.Base, found.Head = binary.LittleEndian.Uint64(plain), plain[baseSize]
+			keys := plain[baseSize+1:]
+			err := errors.Join(found.Key.UnmarshalBinary(keys[:rma.KeySize]), found.Words.UnmarshalBinary(keys[rma.KeySize:]))
 			return found, err
 		}
 	}

@@ -20,7 +20,7 @@ func TestOnlyTheKeysHolderLearnsARegion(t *testing.T) {
 	labtest.Must(t, err)
 
 	found, err := Lookup(ep.Self(), dir.Key(), r.Key)
-	if err != nil || found != (Entry{dir.listed[r].region.Key(), r.Base}) {
+	if key := dir.listed[r].region.Key(); err != nil || found != (Entry{Base: r.Base, Key: key, Words: key}) {
 		t.Fatalf("the holder found %+v, %v", found, err)
 	}
 	secret, _ := found.Key.MarshalBinary()

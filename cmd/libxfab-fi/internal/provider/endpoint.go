@@ -20,6 +20,9 @@ type Endpoint struct {
 	caps    uint64
 	channel *channel
 
+	// OrderAtomics makes atomics to one peer take effect in the order posted.
+	OrderAtomics bool
+
 	tx, rx          *CompletionQueue
 	eq              *EventQueue
 	av              *AddressVector

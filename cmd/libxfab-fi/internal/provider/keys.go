@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"errors"
+	"slices"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/directory"
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
@@ -36,7 +37,7 @@ func (d *Domain) Register(buf []byte, access, key uint64) (*Region, error) {
 	if access&fi.RemoteWrite != 0 {
 		r.Access |= rma.Write
 	}
-	if r.Access == rma.Read|rma.Write && fi.AddressOf(buf)%8 == 0 {
+	if r.Access == rma.Read|rma.Write {
 		r.Access |= rma.Atomic
 	}
 	if d.ownKeys {
@@ -123,11 +124,15 @@ func (o *operation) retryStale() bool {
 	if !refusedAccess(o.err) || inDoubt || o.retried || r.peer != o.op.Peer || o.endpoint.closed {
 		return false
 	}
-	if r.keys[o.key].Key == o.op.Key {
+	if known := r.keys[o.key]; known.Key == o.op.Key || known.Words == o.op.Key {
 		delete(r.keys, o.key)
 	}
 	o.retried, o.err = true, nil
-	r.backlog = append(r.backlog, o)
+	if r.exclusive == o { // nothing has passed it
+		r.exclusive, r.backlog = nil, slices.Insert(r.backlog, 0, o)
+	} else {
+		r.backlog = append(r.backlog, o)
+	}
 	r.advance()
 	return true
 }

@@ -3,7 +3,6 @@
 package provider
 
 import (
-	"encoding/binary"
 	"errors"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
@@ -23,6 +22,7 @@ type operationState struct {
 	op       fabric.Op
 
 	addr, key uint64 // libfabric's names for the remote memory
+	atomic    Atomic
 	result    []byte // where an atomic's old value goes
 	report    bool   // success gives a completion
 	confirm   bool   // a flush follows, so that it completes when the peer has it
@@ -74,6 +74,7 @@ func (o *operation) count(n int) {
 
 func (o *operation) inbound() bool  { return o.entry.Flags&(fi.Recv|fi.RemoteWrite) != 0 }
 func (o *operation) isNotice() bool { return o.entry.Flags&fi.RemoteWrite != 0 }
+func (o *operation) isAtomic() bool { return o.entry.Flags&fi.Atomic != 0 }
 func (o *operation) needsKey() bool { return o.op.Kind != fabric.OpSend }
 
 // complete takes the completion of one of the operation's parts.
@@ -94,10 +95,16 @@ func (o *operation) complete(c *fabric.Completion) {
 		if o.needsKey() && o.retryStale() {
 			return
 		}
-	case len(o.result) > 0:
-		binary.NativeEndian.PutUint64(o.result, c.Value)
+	case o.isAtomic():
+		if o.continueAtomic(c.Value) {
+			return
+		}
 	}
-	o.finish()
+	r, err := o.route, o.err
+	exclusive := r != nil && r.exclusive == o
+	if o.finish(); exclusive {
+		r.endExclusive(err)
+	}
 }
 
 func (o *operation) received(m *fabric.Message) {

@@ -37,8 +37,7 @@ type Request struct {
 	Context           uintptr
 	Tag, Ignore, Data uint64
 	Addr, Key         uint64
-	Operand, Expect   uint64
-	Swap              bool
+	Atomic            Atomic
 }
 
 func (e *Endpoint) Post(req *Request) error {
@@ -112,10 +111,7 @@ func (e *Endpoint) postSend(req *Request) error {
 		o.confirm = req.Flags&(fi.TransmitComplete|fi.DeliveryComplete) != 0 && !op.Sync &&
 			len(req.Buf) <= e.channel.host.limits.MaxEager
 	case req.What&fi.Atomic != 0:
-		op.Kind, op.Operand, op.Expect, op.Buf = fabric.OpFetchAdd, req.Operand, req.Expect, nil
-		if o.result = req.Buf; req.Swap {
-			op.Kind = fabric.OpCompareSwap
-		}
+		op.Kind, op.Buf, o.atomic, o.result = fabric.OpFetchAdd, nil, req.Atomic, req.Buf
 	case req.What&fi.Read != 0:
 		op.Kind = fabric.OpRead
 	case req.Flags&fi.RemoteCQData != 0:

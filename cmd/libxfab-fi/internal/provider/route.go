@@ -28,7 +28,9 @@ type route struct {
 	former   *fabric.Peer      // the one before, which may have left messages
 	stopDial func()            // nil unless dialing
 
-	backlog   []*operation // sends and accesses that wait, in order, for peer or a key
+	backlog   []*operation // sends and accesses that wait, in order, for peer, a key or exclusive
+	exclusive *operation   // an atomic in flight that nothing may pass
+	lastWord  seenWord
 	keys      map[uint64]directory.Entry
 	lookingUp bool
 }
@@ -274,6 +276,9 @@ func (r *route) advance() {
 
 // start adds o to the channel's batch, or else sets about getting what it lacks.
 func (r *route) start(o *operation) bool {
+	if r.exclusive != nil {
+		return false
+	}
 	if r.peer == nil {
 		r.dial()
 		return false
@@ -287,6 +292,9 @@ func (r *route) start(o *operation) bool {
 			return false
 		}
 		o.op.Key, o.op.Offset = remote.Key, int64(o.addr-remote.Base)
+		if o.isAtomic() {
+			o.startAtomic(&remote)
+		}
 	}
 	o.op.Peer = r.peer
 	c := r.endpoint.channel

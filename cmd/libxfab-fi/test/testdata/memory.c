@@ -102,7 +102,7 @@ TEST(a_bad_access_fails_alone)
 		OK(fi_read(s.ep, &old, 8, NULL, s.peer, -4, 1, CONTEXT(5)));
 		FAILS(&s, 5, FI_EINVAL, "read");
 		OK(fi_fetch_atomic(s.ep, &word, 1, NULL, &old, NULL, s.peer, 4, 1, FI_UINT64, FI_SUM, CONTEXT(6)));
-		FAILS(&s, 6, FI_EINVAL, "fetch-add");
+		FAILS(&s, 6, FI_EINVAL, "not aligned");
 		OK(fi_inject_write(s.ep, &word, 8, s.peer, 0, 77));
 		FAILS(&s, 0, FI_EKEYREJECTED, "no region");
 		OK(fi_read(s.ep, &old, 8, NULL, s.peer, 0, 2, CONTEXT(7)));
@@ -206,13 +206,6 @@ TEST(atomics)
 	DONE(&s, 4);
 	EQ(result, 15);
 
-	size_t count = 0;
-	OK(fi_fetch_atomicvalid(s.ep, FI_UINT64, FI_SUM, &count));
-	EQ(count, 1);
-	EQ(fi_atomicvalid(s.ep, FI_UINT32, FI_SUM, &count), -FI_EOPNOTSUPP);
-	EQ(fi_compare_atomicvalid(s.ep, FI_UINT64, FI_MSWAP, &count), -FI_EOPNOTSUPP);
-	EQ(fi_atomic(s.ep, &one, 1, NULL, s.peer, 0, 1, FI_DOUBLE, FI_SUM, NULL), -FI_EOPNOTSUPP);
-	EQ(fi_atomic(s.ep, old, 2, NULL, s.peer, 0, 1, FI_UINT64, FI_SUM, NULL), -FI_EMSGSIZE);
 	meet();
 	CHECK(words[0] == ADDS && words[1] == 15);
 	OK(fi_close(&mr->fid));
