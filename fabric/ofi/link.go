@@ -156,7 +156,7 @@ func (l *link) retry() {
 		l.probe()
 		return
 	case l.refusedAt != 0 && d.now.Sub(l.refusedAt) > timeout: // keepalives notice the same of packets
-		l.fail(transport.Faultf(transport.ErrPeerLost, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout).
+		l.fail(transport.Faultf(transport.LostSilent, "%s has taken no operation for %v in %v", d.provider.title, l.remote, timeout).
 			Try("check that the peer's process runs and the fabric is up"))
 		return
 	}
@@ -201,7 +201,7 @@ func (l *link) lost() {
 		l.fail(transport.Faultf(transport.ErrRefused, "%v hung up while connecting", l.remote))
 		return
 	}
-	l.fail(transport.Faultf(transport.ErrPeerLost, "%v has gone: its process ended, or it gave this side up", l.remote))
+	l.fail(transport.Faultf(transport.LostGone, "%v has gone: its process ended, or it gave this side up", l.remote))
 }
 
 // fail is called only from inside Poll.

@@ -200,7 +200,7 @@ func (l *link) deliver(b []byte) {
 			frame, l.partial = l.partial[2:], l.partial[:0]
 		}
 		if len(frame) == 0 || len(frame) > rdma.MaxFrame {
-			l.fail(transport.Faultf(transport.ErrPeerLost, "%v sent a frame of %d bytes", l.remote, len(frame)))
+			l.fail(transport.Faultf(transport.LostProtocol, "%v sent a frame of %d bytes", l.remote, len(frame)))
 			return
 		}
 		l.ev.Frame(frame)

@@ -316,7 +316,7 @@ func (l *link) fail(why error) {
 		return
 	}
 	var fault *transport.Fault
-	if !l.dialling && errors.As(why, &fault) {
+	if !l.dialling && !errors.Is(why, transport.ErrPeerLost) && errors.As(why, &fault) {
 		why = &transport.Fault{Kind: transport.ErrPeerLost, Cause: fault.Cause, Remedy: fault.Remedy}
 	}
 	l.failure = why

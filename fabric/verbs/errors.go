@@ -71,7 +71,7 @@ func explainEvent(peer netip.AddrPort, e ibv.Event) error {
 	case ibv.Rejected:
 		return explainRejection(peer, e.Status, e.Private)
 	case ibv.Disconnected:
-		return transport.Faultf(transport.ErrPeerLost, "%s broke off the RDMA connection: its process ended, or it gave this one up", peer)
+		return transport.Faultf(transport.LostGone, "%s broke off the RDMA connection: its process ended, or it gave this one up", peer)
 	case ibv.DeviceRemoval:
 		return transport.Faultf(transport.ErrUnreachable, "the RDMA device that led to %s was removed", peer)
 	}
@@ -150,7 +150,8 @@ func explainStatus(peer netip.AddrPort, device string, status ibv.Status) error 
 	}
 	switch status {
 	case ibv.RetriesExceeded, ibv.ResponseTimeout:
-		return lost("%s no longer acknowledges what %s sends", peer, device).Try("check the peer and the path, and that both ends have the same MTU")
+		return transport.Faultf(transport.LostSilent, "%s no longer acknowledges what %s sends", peer, device).
+			Try("check the peer and the path, and that both ends have the same MTU")
 	case ibv.ReceiverNotReady:
 		return lost("%s has stopped taking messages", peer)
 	case ibv.Flushed:

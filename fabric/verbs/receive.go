@@ -146,7 +146,7 @@ func (l *link) deliver(packet []byte) {
 			size = int(binary.LittleEndian.Uint16(packet))
 		}
 		if size == 0 || prefixSize+size > len(packet) {
-			l.fail(transport.Faultf(transport.ErrPeerLost, "%s sent a malformed packet", l.remote))
+			l.fail(transport.Faultf(transport.LostProtocol, "%s sent a malformed packet", l.remote))
 			return
 		}
 		frame := packet[prefixSize : prefixSize+size]

@@ -22,6 +22,21 @@ var (
 	ErrInvalid     = errors.New("invalid argument")
 )
 
+// Loss is a kind of ErrPeerLost. Its value names the cause in the endpoint's counts.
+type Loss string //nolint:errname // like Fault
+
+// The causes of a lost peer.
+const (
+	LostSilent   Loss = "silent"   // it did not answer in time
+	LostGone     Loss = "gone"     // its process has ended or restarted
+	LostCut      Loss = "cut"      // it gave this side up
+	LostProtocol Loss = "protocol" // it broke the protocol
+	LostLink     Loss = "link"     // any other: the device or the link failed
+)
+
+func (Loss) Error() string { return ErrPeerLost.Error() }
+func (Loss) Unwrap() error { return ErrPeerLost }
+
 // Fault is a failure in words.
 type Fault struct { //nolint:errname // it is named in every back end, where short reads better
 	// Kind is what errors.Is finds.

@@ -42,6 +42,8 @@ type ConnInfo struct {
 	Send, Receive, Bulk string
 	// Why says, in words, why one of them is not the fastest; or is empty.
 	Why string
+	// Idle is set if the faster path is only let go until the peer's next traffic.
+	Idle bool
 	// MTU is the largest IP packet known to get through, or zero.
 	MTU int
 	RTT time.Duration

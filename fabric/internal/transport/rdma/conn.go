@@ -179,7 +179,7 @@ func (c *conn) peerClosedFault() error {
 
 // violated cuts off a peer that does not follow the protocol.
 func (c *conn) violated(what string) {
-	kind := transport.ErrPeerLost
+	var kind error = transport.LostProtocol
 	if c.state < open {
 		kind = transport.ErrRefused
 	}

@@ -82,7 +82,7 @@ func (c *conn) sweep(paused time.Duration) {
 		unreturned = unreturned || c.expired(c.recalled[ref].Add(forProbe))
 	}
 	lost := func(format string) *transport.Fault {
-		return transport.Faultf(transport.ErrPeerLost, format, c.link.Info().Remote, timeout)
+		return transport.Faultf(transport.LostSilent, format, c.link.Info().Remote, timeout)
 	}
 	switch {
 	case c.state < open:

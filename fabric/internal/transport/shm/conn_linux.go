@@ -234,11 +234,11 @@ func (c *conn) poll(now mono.Time) (busy bool) {
 func (c *conn) whyGone() error {
 	switch c.theirs.state.Load() {
 	case stateOpen:
-		return transport.Faultf(transport.ErrPeerLost, "the process at %v has ended", c.remote).Try("see why, then connect again")
+		return transport.Faultf(transport.LostGone, "the process at %v has ended", c.remote).Try("see why, then connect again")
 	case stateClosed:
 		return errPeerClosed
 	}
-	return transport.Faultf(transport.ErrPeerLost, "%v cut the connection", c.remote).
+	return transport.Faultf(transport.LostCut, "%v cut the connection", c.remote).
 		Try("check whether this process was stopped for longer than the peer's PeerTimeout")
 }
 
@@ -261,7 +261,7 @@ func (c *conn) tick(now mono.Time) {
 	}
 	c.tickedAt = now
 	if timeout := c.t.cfg.PeerTimeout; c.silence(now) >= timeout {
-		c.end(transport.Faultf(transport.ErrPeerLost, "nothing was heard from %v for %v", c.remote, timeout).
+		c.end(transport.Faultf(transport.LostSilent, "nothing was heard from %v for %v", c.remote, timeout).
 			Try("check that its process is running and not stopped"))
 	}
 	c.sweepMappings()
@@ -278,7 +278,7 @@ func (c *conn) silence(now mono.Time) time.Duration {
 }
 
 func (c *conn) violate(what string) {
-	c.end(transport.Faultf(transport.ErrPeerLost, "%v broke the protocol: %s", c.remote, what))
+	c.end(transport.Faultf(transport.LostProtocol, "%v broke the protocol: %s", c.remote, what))
 }
 
 // end has the next poll raise Ended. The neighbour reads no more of our ring.

@@ -31,7 +31,7 @@ func (s *session) Abort() { s.end(nil, wire.AbortClosed) }
 
 // aborted takes the peer's word that it has cut the session.
 func (s *session) aborted(reason wire.AbortReason) {
-	why := transport.Faultf(transport.ErrPeerLost, "%s cut the connection", s.remote)
+	why := transport.Faultf(transport.LostCut, "%s cut the connection", s.remote)
 	switch reason {
 	case wire.AbortSilence:
 		why.Cause += " because it heard nothing from this side"
@@ -51,14 +51,14 @@ func (s *session) receiveReset(h wire.Header, packet []byte) {
 		s.t.drops[dropHandshake]++
 		return
 	}
-	s.end(transport.Faultf(transport.ErrPeerLost, "%s no longer knows this connection: it has restarted, or gave this side up", s.remote).
+	s.end(transport.Faultf(transport.LostGone, "%s no longer knows this connection: it has restarted, or gave this side up", s.remote).
 		Try("connect again"), 0)
 }
 
 // violate cuts off a peer that has broken the protocol.
 func (s *session) violate(what string) {
 	s.t.drops[dropMalformed]++
-	s.end(transport.Faultf(transport.ErrPeerLost, "%s broke the protocol: %s", s.remote, what), wire.AbortViolation)
+	s.end(transport.Faultf(transport.LostProtocol, "%s broke the protocol: %s", s.remote, what), wire.AbortViolation)
 }
 
 // end stops all access to memory. The next tick tells the engine why, and the

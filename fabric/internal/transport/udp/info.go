@@ -62,6 +62,7 @@ func (s *session) Info() transport.ConnInfo {
 	var why []string
 	switch {
 	case path.Reason == netio.NoLease && !s.followsPath():
+		info.Idle = true
 		why = append(why, "the peer is one of many that are idle, and gets AF_XDP back with its next traffic")
 	case !path.XDP && path.Why != "":
 		why = append(why, path.Why)

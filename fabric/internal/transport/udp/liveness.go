@@ -184,26 +184,24 @@ func (t *Transport) overflowing(now mono.Time) bool {
 func (s *session) giveUp(now mono.Time) {
 	v, timeout := &s.life, s.t.cfg.PeerTimeout
 	past := func(t mono.Time) bool { return t != 0 && now.Sub(t) >= timeout }
-	lost := func(format string, args ...any) *transport.Fault {
-		return transport.Faultf(transport.ErrPeerLost, format, args...)
-	}
 	var why *transport.Fault
 	reason := wire.AbortSilence
 	switch {
 	case v.refusedAt != 0 && s.path.SameHost:
-		why = lost("nothing listens at %s any more", s.remote).Try("its process has ended, or closed the endpoint: see why, then connect again")
+		why = transport.Faultf(transport.LostGone, "nothing listens at %s any more", s.remote).
+			Try("its process has ended, or closed the endpoint: see why, then connect again")
 	case v.refusedAt != 0:
-		why = lost("%s is silent, and its host says that the port is closed", s.remote).
+		why = transport.Faultf(transport.LostGone, "%s is silent, and its host says that the port is closed", s.remote).
 			Try("either its process has ended, or its firewall rejects UDP port %d", s.remote.Port())
 	case past(v.heardAt):
-		why = lost("nothing was heard from %s for %v%s", s.remote, timeout, s.networkSays()).
+		why = transport.Faultf(transport.LostSilent, "nothing was heard from %s for %v%s", s.remote, timeout, s.networkSays()).
 			Try("check that its process is running and not stopped, and that the network is up")
 	case v.unansweredSince == 0 && past(v.offXDPSince):
-		why, reason = lost("AF_XDP has been unavailable for %v: %s", timeout, s.path.Why).Try(tryAuto), wire.AbortNoXDP
+		why, reason = transport.Faultf(transport.LostLink, "AF_XDP has been unavailable for %v: %s", timeout, s.path.Why).Try(tryAuto), wire.AbortNoXDP
 	case v.unansweredSince == 0 && s.t.strict && s.link.bypassFails():
-		why, reason = lost(bypassUnanswered).Try(tryAuto), wire.AbortNoXDP
+		why, reason = transport.Faultf(transport.LostLink, bypassUnanswered).Try(tryAuto), wire.AbortNoXDP
 	default:
-		why = lost("%s is heard, but has not acknowledged what was sent to it for %v%s", s.remote, timeout, s.networkSays()).
+		why = transport.Faultf(transport.LostSilent, "%s is heard, but has not acknowledged what was sent to it for %v%s", s.remote, timeout, s.networkSays()).
 			Try("check for a firewall that drops UDP towards it")
 	}
 	s.end(why, reason)
