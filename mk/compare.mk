@@ -17,9 +17,18 @@ $(BASE_TREE)/rows.txt:
 	mv $@.new $@
 endif
 
+# Debian's UCX is years older and slower. Without micromamba it must do; the report names the version.
+UCX_VERSION := 1.22.0
+UCX_HOME := $(TOOLS)/ucx-$(UCX_VERSION)
+
+compare: $(if $(shell command -v micromamba),$(UCX_HOME)/bin/ucx_perftest)
+
+$(UCX_HOME)/bin/ucx_perftest:
+	micromamba create -qy -p $(UCX_HOME) -c conda-forge ucx=$(UCX_VERSION)
+
 # ARGS='-only send/raw' measures one target; ARGS=-help lists the flags.
 compare: build bin/compare ## measure xfab against the bare link and its peers, as root (ARGS=, BASE=)
-	$(if $(filter 0,$(shell id -u)),,sudo) bin/compare $(if $(BASE),-base $(BASE_TREE)/bin) $(ARGS)
+	$(if $(filter 0,$(shell id -u)),,sudo) env PATH="$(UCX_HOME)/bin:$$PATH" bin/compare $(if $(BASE),-base $(BASE_TREE)/bin) $(ARGS)
 
 figures: bin/compare ## put the figures of the last make compare into docs/performance.md
 	bin/compare -docs docs/performance.md

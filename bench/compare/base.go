@@ -26,8 +26,7 @@ func (r row) onBase() row {
 	return r
 }
 
-// markBaseRows marks the rows that the binaries in dir can run: those whose
-// worker or binary serves a row that they list.
+// markBaseRows marks those of xfab's rows that the binaries in dir list.
 func markBaseRows(ctx context.Context, dir string, groups []*group) error {
 	list, err := exec.CommandContext(ctx, filepath.Join(dir, "compare"), "-list").Output()
 	if err != nil {
@@ -36,10 +35,7 @@ func markBaseRows(ctx context.Context, dir string, groups []*group) error {
 	listed := strings.Fields(string(list))
 	for _, g := range groups {
 		for i, r := range g.rows {
-			g.rows[i].hasBase = r.ours && slices.ContainsFunc(rows, func(other row) bool {
-				return other.worker == r.worker && other.binary == r.binary && other.upFlags == r.upFlags &&
-					(other.topology == oneHost) == (r.topology == oneHost) && slices.Contains(listed, other.name)
-			})
+			g.rows[i].hasBase = r.ours && slices.Contains(listed, r.name)
 		}
 	}
 	return nil

@@ -33,6 +33,18 @@ func TestRowsAndTargetsNameEachOther(t *testing.T) {
 			unused[name] = false
 		}
 	}
+	for _, name := range headlineTargets {
+		if !slices.ContainsFunc(targets, func(t target) bool { return t.name == name }) {
+			t.Errorf("the manual would show %s, which is no target", name)
+		}
+	}
+	for _, line := range headlineRows {
+		for _, name := range line.rows {
+			if _, ok := unused[name]; !ok {
+				t.Errorf("the manual would show %s, which is no row", name)
+			}
+		}
+	}
 	for name, is := range unused {
 		if is {
 			t.Errorf("row %s would never run: no target names it", name)
@@ -57,14 +69,31 @@ func TestRatiosAreTakenRoundByRound(t *testing.T) {
 	}
 }
 
+func TestTargetsOfOneNameShowTheWorst(t *testing.T) {
+	round := map[string]bench.Result{"a": {P50: 2}, "b": {P50: 3}, "c": {P50: 1}}
+	for _, c := range []struct {
+		rows  string
+		bound bound
+		want  string
+	}{{"a b c", atMost(2), "b"}, {"a c b", atLeast(2), "c"}, {"a absent b", atMost(9), "absent"}} {
+		g := &group{rounds: []map[string]bench.Result{round}}
+		for _, name := range strings.Fields(c.rows) {
+			g.targets = append(g.targets, target{"all", name, median.of(name), term{}, c.bound})
+		}
+		if got := summarize([]*group{g}, nil).Targets; len(got) != 1 || got[0].What != c.want || got[0].Verdict == met {
+			t.Errorf("%s %v: got %+v; want %s", c.rows, c.bound, got, c.want)
+		}
+	}
+}
+
 func TestMissingProgramIsNamed(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
-	_, err := new(testbed).measure(t.Context(), iperf3("bulk/iperf3"), 0)
-	groups := selectGroups(regexp.MustCompile("^bulk-auto/write$"))
-	groups[0].rounds = []map[string]bench.Result{{"bulk/auto-write": {Test: bench.Bandwidth, GbitPerS: 1}}}
+	_, err := new(testbed).measure(t.Context(), iperf3("bulk/iperf3"))
+	groups := selectGroups(regexp.MustCompile("^bulk/udp$"))
+	groups[0].rounds = []map[string]bench.Result{{"bulk/udp-write": {Test: bench.Bandwidth, GbitPerS: 1}}}
 	r := summarize(groups, map[string]error{"bulk/iperf3": err})
-	if !errors.As(err, new(missingError)) || r.count(unmeasured) != 1 || !strings.Contains(r.text(false), "bulk/iperf3: iperf3 is missing") {
-		t.Errorf("got %v and\n%s", err, r.text(false))
+	if !errors.As(err, new(missingError)) || r.count(unmeasured) != 1 || !strings.Contains(r.text(), "bulk/iperf3: iperf3 is missing") {
+		t.Errorf("got %v and\n%s", err, r.text())
 	}
 }
 
@@ -123,13 +152,14 @@ func TestFiguresReplaceOnlyThemselves(t *testing.T) {
 	if !strings.HasPrefix(text, "before\n") || !strings.HasSuffix(text, figuresEnd+"after\n") || strings.Contains(text, "stale") || strings.Count(text, "| send/raw |") != 1 {
 		t.Errorf("the page is now\n%s", text)
 	}
-	for _, c := range charts {
-		svg, err := os.ReadFile(filepath.Join(dir, "plots", c.file()))
-		var plot struct {
-			Lines []struct{} `xml:"polyline"`
-		}
-		if err := errors.Join(err, xml.Unmarshal(svg, &plot)); err != nil || len(plot.Lines) != len(c.series) || !strings.Contains(text, "(plots/"+c.file()+")") {
-			t.Errorf("%s has %d lines: %v", c.file(), len(plot.Lines), err)
-		}
+	if words := len(strings.Fields(strings.ReplaceAll(text, "|", ""))); words > 1200 {
+		t.Errorf("the figures take %d words, with most targets missed", words)
+	}
+	svg, err := os.ReadFile(filepath.Join(dir, "plots", plotFile))
+	var plot struct {
+		Lines []struct{} `xml:"polyline"`
+	}
+	if err := errors.Join(err, xml.Unmarshal(svg, &plot)); err != nil || len(plot.Lines) != len(sweep) || !strings.Contains(text, "(plots/"+plotFile+")") {
+		t.Errorf("the plot has %d lines: %v", len(plot.Lines), err)
 	}
 }

@@ -6,6 +6,10 @@ package main
 
 import (
 	"context"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"io"
 	"net"
@@ -20,13 +24,14 @@ import (
 
 const connService = "conn"
 
-func onStream(name, backend string, spec bench.Spec) row {
-	return workerRow(row{name: name, attach: backend != "udp"}, task{Worker: "conn", Backend: backend, Spec: spec})
+func onStream(name, backend string, spec bench.Spec, vary ...variation) row {
+	return workerRow(row{name: name, attach: backend != "udp"}, task{Worker: "conn", Backend: backend, Spec: spec}, vary...)
 }
 
-func onTCP(name string, spec bench.Spec) row {
+// onTCP runs on a net.TCPConn, and with a secret on TLS over it.
+func onTCP(name string, spec bench.Spec, vary ...variation) row {
 	spec.TCP = true
-	return workerRow(row{name: name}, task{Worker: "conn", Spec: spec})
+	return workerRow(row{name: name}, task{Worker: "conn", Spec: spec}, vary...)
 }
 
 // serveConn echoes in a latency test. Otherwise it reads to the end, and then closes.
@@ -37,15 +42,21 @@ func serveConn(ctx context.Context, o task, ready func()) error {
 	}
 	context.AfterFunc(ctx, func() { listener.Close() })
 	ready()
-	buf := make([]byte, large)
+	buf := filled(max(o.Spec.Size, large))
+	if o.Spec.Test == bench.Bandwidth {
+		buf = buf[:o.Spec.Size]
+	}
 	for {
 		conn, err := listener.Accept()
 		if ctx.Err() != nil {
 			return nil
 		}
-		for err == nil {
+		for at := 0; err == nil; {
 			var n int
-			if n, err = conn.Read(buf); err == nil && o.Spec.Test == bench.Latency {
+			n, err = conn.Read(buf[at:])
+			if o.Spec.Test == bench.Bandwidth {
+				at = (at + n) % len(buf) // each byte goes to its place in the message
+			} else if err == nil && o.Spec.Test == bench.Latency {
 				_, err = conn.Write(buf[:n])
 			}
 		}
@@ -58,6 +69,9 @@ func serveConn(ctx context.Context, o task, ready func()) error {
 
 // listenConn and dialConn leave their endpoint open: it ends with the process.
 func listenConn(o task) (net.Listener, error) {
+	if o.Spec.TCP && o.Secret != "" {
+		return listenTLS(o.Server.String())
+	}
 	if o.Spec.TCP {
 		return net.Listen("tcp", o.Server.String())
 	}
@@ -68,7 +82,23 @@ func listenConn(o task) (net.Listener, error) {
 	return xstream.Listen(ep, connService)
 }
 
+func listenTLS(addr string) (net.Listener, error) {
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return nil, err
+	}
+	template := new(x509.Certificate)
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	if err != nil {
+		return nil, err
+	}
+	return tls.Listen("tcp", addr, &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: private}}})
+}
+
 func dialConn(ctx context.Context, o task) (net.Conn, error) {
+	if o.Spec.TCP && o.Secret != "" {
+		return tls.Dial("tcp", o.Server.String(), &tls.Config{InsecureSkipVerify: true}) //nolint:gosec // the server is our own, and its key is new
+	}
 	if o.Spec.TCP {
 		return net.Dial("tcp", o.Server.String())
 	}
@@ -77,7 +107,7 @@ func dialConn(ctx context.Context, o task) (net.Conn, error) {
 		return nil, err
 	}
 	conn, err := xstream.Dial(ctx, ep, o.Server.String()+"/"+connService)
-	if err != nil || o.Backend == "udp" {
+	if err != nil || o.Backend == "udp" || o.NoAgent {
 		return conn, err
 	}
 	return conn, await(ctx, "AF_XDP to join in", func() (bool, error) { return conn.(*xstream.Conn).Path().Send == "xdp", nil })
@@ -90,11 +120,12 @@ func driveConn(ctx context.Context, o task) (bench.Result, error) {
 		return result, err
 	}
 	defer conn.Close()
-	if _, err := passConn(conn, &result, o.Spec.Duration/8); err != nil {
+	buf := filled(result.Size)
+	if _, err := passConn(conn, buf, &result, o.Spec.Duration/8); err != nil {
 		return result, err
 	}
 	start := mono.Now()
-	ops, err := passConn(conn, &result, o.Spec.Duration)
+	ops, err := passConn(conn, buf, &result, o.Spec.Duration)
 	if err != nil {
 		return result, err
 	}
@@ -110,8 +141,8 @@ func driveConn(ctx context.Context, o task) (bench.Result, error) {
 	return result, err
 }
 
-func passConn(conn net.Conn, result *bench.Result, duration time.Duration) (ops int64, err error) {
-	buf, timings := filled(result.Size), bench.NewTimings()
+func passConn(conn net.Conn, buf []byte, result *bench.Result, duration time.Duration) (ops int64, err error) {
+	timings := bench.NewTimings()
 	last := mono.Now()
 	for end := last.Add(duration); last < end && err == nil; ops++ {
 		if _, err = conn.Write(buf); err == nil && result.Test == bench.Latency {

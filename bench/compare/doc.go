@@ -4,7 +4,7 @@
 //
 // To add an implementation, add a row in rows.go and a target that names it in
 // targets.go. A row runs a worker of this program (worker.go), or another
-// program (peers.go).
+// program (peers.go). The manual shows those that publish.go names.
 //
 // # Rounds
 //
@@ -12,17 +12,18 @@
 // So the rows that a group of targets compares run back to back, forwards in one round and
 // backwards in the next. Each ratio is taken within a round, and the tables give the median and
 // the range over the rounds. "The faster of" is picked in each round. A row's own figures pool
-// every group in which it ran. The points of the plots run for a quarter of a row's time. The
-// report warns if other work keeps the cores busy.
+// every group in which it ran. Targets that share a name, such as one for each size, are shown
+// by the worst. The report warns if other work keeps the cores busy.
 //
 // Below a -duration of 100ms a run only shows that the rows work, with a fiftieth of the peers
-// and delays. The files of a run with -only or -rows start with "partial-".
+// and delays, and without the sweep and the 64 MiB rows. The files of a run with -only or -rows
+// start with "partial-".
 //
 // # Rows
 //
-// For most rows, two network namespaces share one veth pair with one queue, at MTU 1500 except
-// for the jumbo row. Each side is a new process for every measurement, pinned to a core of its
-// own unless the row says unpinned or one-proc. A pinned Go process has GOMAXPROCS=1.
+// For most rows, two network namespaces share one veth pair with one queue, at MTU 1500.
+// Each side is a new process for every measurement, pinned to a core of its own unless the row
+// says unpinned or one-proc. A pinned Go process has GOMAXPROCS=1.
 //
 //	implementation            what runs
 //	xdp, auto                 the engine of "xfab bench", on the public API, after "xfab up" on both
@@ -30,37 +31,33 @@
 //	                          used
 //	ring, ring-tc             the same on auto, as a member of --group, with the agents in generic or tc
 //	                          mode. The row fails if the ring is not used
-//	udp                       the same, with no program attached
+//	no-agent, secret, udp     the same on auto or udp, with no program attached
 //	raw-xdp                   package xsk behind a minimal program in generic mode. Frames have the
 //	                          length of a UDP packet with that payload. Nothing is checked, acknowledged
 //	                          or copied, both sides poll without pause, and rates count the frames that
 //	                          arrived
-//	raw-udp, raw-udp-gso      the same on a connected UDP socket; bulk goes as the longest GSO batches
-//	                          and is received with GRO
 //	go-tcp                    the TCP baseline of "xfab bench"
-//	stream, go-tcp-unbatched  one loop of Write and Read on a net.Conn, from package stream on auto or
-//	                          from package net
+//	stream, tcp-conn, go-tls, one loop of Write and Read on a net.Conn, from package stream on auto,
+//	go-tcp-unbatched          net or crypto/tls
 //	grpc-…                    examples/grpc on such a stream or on TCP, with gRPC's defaults and no TLS.
 //	                          A call's latency is its whole round trip
-//	libfabric-…               fi_pingpong, with "-p tcp" on msg and rdm endpoints, and with "-p
-//	                          'udp;ofi_rxd'"
+//	libfabric-…               fi_pingpong, with "-p tcp" on msg and rdm endpoints
 //	libfabric-xfab…           the same fi_pingpong on the provider, after "xfab up" on both ends
 //	mpi-tcp, mpi-xfab         bench/compare/mpi/pingpong.c under Open MPI: on its own TCP transport
 //	                          (ob1), and on the provider
 //	ucx-tcp                   ucx_perftest with UCX_TLS=tcp: tag_lat, tag_bw, ucp_get and ucp_fadd
-//	iperf3                    one stream, as the receiver counts it. iperf3-beside-tc runs after "xfab
-//	                          up --mode tc" on both ends
+//	iperf3                    one stream of 1 MiB writes, as the receiver counts it
+//	…-beside-xdp, …-beside-tc the same after "xfab up", or "xfab up --mode tc", on both ends
 //
-// Every TCP connection uses cubic, since BBR is much slower on a veth. No XDP program is
-// attached while a peer runs, since one slows the kernel's own traffic. Streams have the same
-// window everywhere: 256 operations, or 8 MiB if that is less. Every implementation uses one
-// buffer again and again.
+// Every TCP connection uses cubic, since BBR is much slower on a veth. No program is attached
+// while a peer runs unless its row says so, since XDP slows the kernel's own traffic. Streams
+// have the same window everywhere: 256 operations, or 8 MiB if that is less, and at least two.
+// Every implementation uses one buffer again and again.
 //
 //   - fi_pingpong reports only a mean, which stands in for its median, and has no warm-up.
-//     peers/means compares means with means.
-//   - ucp_get takes about a millisecond in ucx_perftest 1.13, the interval at which that program
-//     polls while it waits for its peer. That says little of UCX, so reads are held against the
-//     faster of it and UCX's fetch-add.
+//     peers/means and the sweep hold it against xfab's mean. Its bandwidth is a ping-pong's.
+//   - The sweep has three rounds, and up to 1 MiB its points run for a quarter of a row's time.
+//   - The rails are two veth pairs, each limited by tbf, in two rounds.
 //   - write/xdp, read/xdp and atomic/xdp use registered memory, which the target's process
 //     serves. The asleep rows use Alloc and a target that never polls.
 //   - parallel is 64 goroutines doing blocking request and reply through one peer, or through 64
@@ -100,12 +97,12 @@
 //
 // The long rows cross a round trip of 40 ms, in two rounds of 1 s. Each host's interface is a
 // tap, and the comparison's own process relays between the two, 20 ms late. Like a veth, the
-// relay keeps a GSO batch whole. Both of xfab's rows keep 8 MiB posted.
+// relay keeps a GSO batch whole. xfab's rows keep 8 MiB posted.
 //
 // # Another revision
 //
 // "make compare BASE=REVISION" builds that git revision with its own Makefile, once, in
-// ~/.cache/xfab/base. Each of xfab's rows that the revision can run then runs on its binaries
+// ~/.cache/xfab/base. Each of xfab's rows that the revision lists then runs on its binaries
 // too, its agent included, directly before or after ours. A further table gives each row's
 // figure divided by the base's. A range on both sides of 1 means that the run could not tell
 // them apart.

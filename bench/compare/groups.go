@@ -21,9 +21,7 @@ type group struct {
 	name    string
 	rows    []row
 	targets []target
-	// brief groups are the points of a chart, and take a quarter of the time.
-	brief  bool
-	rounds []map[string]bench.Result
+	rounds  []map[string]bench.Result
 }
 
 func (t target) rowNames() []string { return slices.Concat(t.figure.rows, t.per.rows) }
@@ -34,7 +32,7 @@ func (g *group) add(r row) {
 	}
 }
 
-// selectGroups returns the groups of the targets and charts that match.
+// selectGroups returns the groups of the targets that match.
 func selectGroups(only *regexp.Regexp) (groups []*group) {
 	for _, t := range targets {
 		if !only.MatchString(t.name) {
@@ -52,11 +50,6 @@ func selectGroups(only *regexp.Regexp) (groups []*group) {
 			}
 		}
 	}
-	for _, c := range charts {
-		if name := "plot-" + c.name; only.MatchString(name) {
-			groups = append(groups, c.group(name))
-		}
-	}
 	return groups
 }
 
@@ -72,37 +65,17 @@ func selectRows(only *regexp.Regexp) (groups []*group) {
 	return groups
 }
 
-func (c chart) group(name string) *group {
-	g := &group{name: name, brief: true}
-	for _, size := range chartSizes {
-		for _, s := range c.series {
-			g.add(s.row(c.rowName(s, size), size))
-		}
-	}
-	return g
-}
-
 func listGroups(w io.Writer, groups []*group) {
 	for _, g := range groups {
 		for _, t := range g.targets {
 			fmt.Fprintf(w, "%-30s %-7s %s: %s\n", t.name, t.bound, t.what, strings.Join(t.rowNames(), " "))
 		}
-		if g.targets == nil {
-			fmt.Fprintf(w, "%-30s %d rows\n", g.name, len(g.rows))
-		}
 	}
 }
 
-// order returns the rows as they run in a round, each next to its run on the base.
+// order returns the rows as they run in a round, each next to its run on the base. Every other such pair is swapped.
 func (g *group) order(round int) (order []row) {
-	// Attaching takes time, so rows that need it stand together, and every other pair is swapped.
-	rank := func(r row) int {
-		if !r.attach {
-			return 0
-		}
-		return 1 + r.mtu
-	}
-	for i, r := range slices.SortedStableFunc(slices.Values(g.rows), func(a, b row) int { return rank(a) - rank(b) }) {
+	for i, r := range g.rows {
 		switch {
 		case !r.hasBase:
 			order = append(order, r)
@@ -131,16 +104,12 @@ func runGroups(ctx context.Context, b *testbed, groups []*group) (failures map[s
 				continue
 			}
 			fmt.Fprint(os.Stderr, " ", g.name)
-			duration := b.duration
-			if g.brief {
-				duration /= 4
-			}
 			results := map[string]bench.Result{}
 			for _, r := range g.order(round) {
-				if ctx.Err() != nil || failures[r.name] != nil {
+				if ctx.Err() != nil || failures[r.name] != nil || r.notInSmoke && b.smoke() {
 					continue
 				}
-				if result, err := b.measure(ctx, r, duration); err != nil {
+				if result, err := b.measure(ctx, r); err != nil {
 					failures[r.name] = err
 				} else {
 					results[r.name] = result

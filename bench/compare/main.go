@@ -48,7 +48,7 @@ func main() {
 
 func run(ctx context.Context) error {
 	o := options{duration: 200 * time.Millisecond, only: regexp.MustCompile("")}
-	flag.Func("only", "measure only the targets and plots whose names match this `regexp`", func(text string) (err error) {
+	flag.Func("only", "measure only the targets whose names match this `regexp`", func(text string) (err error) {
 		o.only, err = regexp.Compile(text)
 		return err
 	})
@@ -63,7 +63,7 @@ func run(ctx context.Context) error {
 	})
 	flag.BoolVar(&o.profile, "profile", false, "write CPU profiles of both sides, which slows them")
 	flag.BoolVar(&o.strict, "strict", false, "fail unless every target is met")
-	flag.StringVar(&o.out, "out", "out/compare", "the `folder` for the table, JSON, plots and profiles")
+	flag.StringVar(&o.out, "out", "out/compare", "the `folder` for the table, JSON, plot and profiles")
 	flag.StringVar(&o.bin, "bin", "bin", "the `folder` with xfab, this program and the project's other binaries")
 	flag.StringVar(&o.base, "base", "", "also run xfab's rows on the binaries in this `folder`, and compare")
 	flag.StringVar(&o.docs, "docs", "", "measure nothing: put the last full run's figures into this Markdown `page`")
@@ -97,7 +97,7 @@ func compare(ctx context.Context, o options, groups []*group) error {
 			return err
 		}
 	}
-	b, err := newTestbed(o)
+	b, err := newTestbed(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func compare(ctx context.Context, o options, groups []*group) error {
 	r := summarize(groups, failures)
 	r.Setting = describeSetting(ctx, o, start)
 	r.Setting.Load = spreadOf(b.loads)
-	fmt.Print(r.text(false))
+	fmt.Print(r.text())
 	if err := r.save(o.out); err != nil {
 		return err
 	}

@@ -17,7 +17,8 @@ import (
 )
 
 // ownSysfs runs a command with a /sys that shows its namespace's interfaces, which UCX needs.
-var ownSysfs = []string{"unshare", "--mount", "sh", "-c", `mount -t sysfs sysfs /sys && exec "$@"`, "sh"}
+// It hides the kernel's symbols, which libfabric takes 0.15 s to search for GPU drivers at every start.
+var ownSysfs = []string{"unshare", "--mount", "sh", "-c", `mount --bind /dev/null /proc/kallsyms; mount -t sysfs sysfs /sys && exec "$@"`, "sh"}
 
 // runPrograms starts a server, waits until it listens at the trial's TCP port,
 // and returns the output of the client.
@@ -78,7 +79,7 @@ func (m *trial) iterations(legs, size int) int {
 	if m.row.topology == oneHost {
 		perLeg, bytesPerNanosecond = time.Duration(legs)*100*time.Nanosecond, 16
 	}
-	return max(int(m.duration/(time.Duration(legs)*(perLeg+time.Duration(size/bytesPerNanosecond)))), 20)
+	return max(int(m.duration/(time.Duration(legs)*(perLeg+time.Duration(size/bytesPerNanosecond)))), 12)
 }
 
 // column finds a number in the last line of a table, by its heading.
@@ -118,6 +119,18 @@ func fiPingpong(name, provider, endpoint string, size int) row {
 	return r
 }
 
+// fiBandwidth is that ping-pong's bytes, both ways, over its time. libfabric's tools have no stream.
+func fiBandwidth(name string, size int) row {
+	r := fiPingpong(name, "tcp", "msg", size)
+	pingPong := r.run
+	r.headline, r.run = bandwidth, func(m *trial) (bench.Result, error) {
+		result, err := pingPong(m)
+		result.SetRate(2*result.Ops, microseconds(result.Seconds*1e6))
+		return result, err
+	}
+	return r
+}
+
 // xfabCommand runs a ping-pong of "xfab bench" itself, for a back end that needs
 // cgo, which this program is built without. The back end must listen on TCP.
 func xfabCommand(name, backend string, size int) row {
@@ -145,16 +158,14 @@ func ucx(name, test string, spec bench.Spec) row {
 			legs = 2
 		}
 		n := m.iterations(legs, spec.Size)
-		if test == "ucp_get" {
-			n = min(n, 200) // see ucxRead
-		}
 		server := []string{"ucx_perftest", "-p", strconv.Itoa(m.port)}
-		client := strings.Fields(fmt.Sprintf("%s -t %s -s %d -O %d -n %d -w %d -f -v", m.server.IPv4, test, spec.Size, spec.Window, n, n/8))
+		client := strings.Fields(fmt.Sprintf("%s -t %s -s %d -O %d -n %d -w %d -f -v", m.server.IPv4, test, spec.Size, spec.Window, n, max(n/8, 2)))
 		env, path := []string{"UCX_TLS=tcp", "UCX_NET_DEVICES=" + lab.Interface}, "tcp"
 		if m.row.topology == oneHost {
 			env, path = []string{"UCX_TLS=sm,self"}, "sm"
 		}
-		out, err := m.runPrograms(env, server, slices.Concat(server, client))
+		// Its hooks on mmap serve only RDMA's registration cache, and take 0.4 s to install.
+		out, err := m.runPrograms(append(env, "UCX_MEM_EVENTS=no"), server, slices.Concat(server, client))
 		if err != nil {
 			return bench.Result{}, err
 		}
@@ -179,7 +190,7 @@ func parseUCX(out string, spec bench.Spec, n int) (bench.Result, error) {
 	return result, err
 }
 
-// iperf3 runs one TCP stream. It runs for whole seconds or by bytes, so it is given bytes.
+// iperf3 runs one TCP stream of 1 MiB writes, its longest. It runs for whole seconds or by bytes, so it is given bytes.
 func iperf3(name string) row {
 	r := row{name: name, headline: bandwidth, needs: map[string]string{"iperf3": "iperf3"}}
 	r.run = func(m *trial) (bench.Result, error) {
@@ -187,7 +198,7 @@ func iperf3(name string) row {
 		port := strconv.Itoa(m.port)
 		out, err := m.runPrograms(nil, []string{"iperf3", "--server", "--one-off", "--port", port}, []string{
 			"iperf3", "--client", m.server.IPv4.String(), "--port", port, "--json", "--congestion", "cubic",
-			"--bytes", fmt.Sprint(m.duration.Nanoseconds() * bytesPerNanosecond),
+			"--length", strconv.Itoa(large), "--bytes", fmt.Sprint(m.duration.Nanoseconds() * bytesPerNanosecond),
 		})
 		if err != nil {
 			return bench.Result{}, err

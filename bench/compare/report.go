@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -58,11 +57,21 @@ func summarize(groups []*group, failures map[string]error) *report {
 			}
 		}
 		for _, t := range g.targets {
-			r.Targets = append(r.Targets, t.judge(g.rounds))
+			r.add(t.judge(g.rounds))
 		}
 	}
 	r.Base = baseOutcomes(groups)
 	return r
+}
+
+// add keeps the worst outcome of each name. One that was not measured is the worst.
+func (r *report) add(o outcome) {
+	i := slices.IndexFunc(r.Targets, func(have outcome) bool { return have.Name == o.Name })
+	if i < 0 {
+		r.Targets = append(r.Targets, o)
+	} else if have := r.Targets[i]; have.Values != nil && (o.Values == nil || o.Bound.worse(o.Median, have.Median)) {
+		r.Targets[i] = o
+	}
 }
 
 func (t target) judge(rounds []map[string]bench.Result) outcome {
@@ -100,16 +109,13 @@ func (s spread) cells() (middle, extremes string) {
 	return bench.Figure(s.Median), bench.Figure(s.Min) + "–" + bench.Figure(s.Max)
 }
 
-// text returns the tables, for a terminal or as Markdown.
-func (r *report) text(markdown bool) string {
+// text returns every table, for a terminal.
+func (r *report) text() string {
 	parts := []string{""}
-	for _, cells := range [][][]string{r.rowCells(), outcomeCells("row", "ours ÷ base", r.Base), outcomeCells("target", "what", r.Targets)} {
+	for _, cells := range [][][]string{r.sweepCells(), r.rowCells(), outcomeCells("row", "ours ÷ base", r.Base), outcomeCells("target", "what", r.Targets)} {
 		if len(cells) > 1 {
-			parts = append(parts, table(cells, markdown))
+			parts = append(parts, table(cells))
 		}
-	}
-	if markdown {
-		slices.Reverse(parts[1:]) // a reader starts at the top, and a terminal shows the end
 	}
 	if len(r.Failures) > 0 {
 		parts = append(parts, r.failureText())
@@ -150,7 +156,7 @@ func (r *report) rowCells() [][]string {
 	cells := [][]string{{"row", "median", "range", "mean µs", "p99 µs", "Mop/s", "Gbit/s", "resent"}}
 	for _, row := range rows {
 		results := r.Rows[row.name]
-		if results == nil {
+		if results == nil || strings.HasPrefix(row.name, sweepPrefix) {
 			continue
 		}
 		headline := row.headline
@@ -172,17 +178,8 @@ func (r *report) rowCells() [][]string {
 	return cells
 }
 
-func table(cells [][]string, markdown bool) string {
+func table(cells [][]string) string {
 	var b strings.Builder
-	if markdown {
-		for i, line := range cells {
-			fmt.Fprintf(&b, "| %s |\n", strings.Join(line, " | "))
-			if i == 0 {
-				b.WriteString(strings.Repeat("|---", len(line)) + "|\n")
-			}
-		}
-		return b.String()
-	}
 	widths := make([]int, len(cells[0]))
 	for _, line := range cells {
 		for i, cell := range line {
@@ -199,7 +196,7 @@ func table(cells [][]string, markdown bool) string {
 	return b.String()
 }
 
-// save writes the JSON, the table and the plots. A partial run leaves a full one's files alone.
+// save writes the JSON, the table and the plot. A partial run leaves a full one's files alone.
 func (r *report) save(dir string) error {
 	text, err := json.MarshalIndent(r, "", " ")
 	if err != nil {
@@ -209,8 +206,10 @@ func (r *report) save(dir string) error {
 	if r.Setting.Only != "" {
 		prefix = "partial-"
 	}
-	files := r.plots()
-	files[reportFile], files["table.txt"] = string(text)+"\n", r.Setting.String()+"\n"+r.text(false)
+	files := map[string]string{reportFile: string(text) + "\n", "table.txt": r.Setting.String() + "\n" + r.text()}
+	if plot := r.plot(); plot != "" {
+		files[plotFile] = plot
+	}
 	return writeFiles(dir, prefix, files)
 }
 
@@ -220,46 +219,4 @@ func writeFiles(dir, prefix string, files map[string]string) error {
 		err = cmp.Or(err, os.WriteFile(filepath.Join(dir, prefix+name), []byte(content), 0o666))
 	}
 	return err
-}
-
-// The figures of the manual stand between these lines.
-const (
-	figuresBegin = "<!-- figures: written by make figures -->\n"
-	figuresEnd   = "<!-- end of figures -->\n"
-)
-
-// publish rewrites the figures of a page, and the plots beside it, from the last full run in dir.
-func publish(dir, page string) error {
-	saved, err := os.ReadFile(filepath.Join(dir, reportFile))
-	if err != nil {
-		return fmt.Errorf("%w; run make compare first", err)
-	}
-	var r report
-	if err := json.Unmarshal(saved, &r); err != nil || r.Version != reportVersion {
-		return fmt.Errorf("%s is not a report of version %d; run make compare again", reportFile, reportVersion)
-	}
-	const fewestRounds = 5
-	if r.Setting.Rounds < fewestRounds || r.Setting.Profiled || r.Setting.Smoke {
-		return errors.New("the manual takes a run of at least five rounds of 100ms, without -profile; run make compare again")
-	}
-	old, err := os.ReadFile(page)
-	if err != nil {
-		return err
-	}
-	before, rest, begins := strings.Cut(string(old), figuresBegin)
-	_, after, ends := strings.Cut(rest, figuresEnd)
-	if !begins || !ends {
-		return fmt.Errorf("%s lacks the lines %q and %q", page, figuresBegin, figuresEnd)
-	}
-	figures := "\n" + r.Setting.String() + "\n" + r.tally() + ".\n" + r.text(true) + "\n"
-	plots := r.plots()
-	for _, c := range charts {
-		if plots[c.file()] != "" {
-			figures += fmt.Sprintf("![%s against size](plots/%s)\n\n", c.title, c.file())
-		}
-	}
-	if err := writeFiles(filepath.Join(filepath.Dir(page), "plots"), "", plots); err != nil {
-		return err
-	}
-	return os.WriteFile(page, []byte(before+figuresBegin+figures+figuresEnd+after), 0o666)
 }

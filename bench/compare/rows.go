@@ -32,15 +32,19 @@ type row struct {
 	upFlags string
 	// unpinned lets both sides use every core.
 	unpinned bool
-	// mtu replaces 1500, and duration the -duration.
-	mtu      int
+	// duration replaces the -duration, and share, if not zero, scales it.
 	duration time.Duration
+	share    float64
+	// notInSmoke leaves the row out of a smoke run, as it differs from another only in size.
+	notInSmoke bool
 }
 
 const (
 	small = 64
 	large = 1 << 20
 	huge  = 16 << 20
+	// copySize is that of io.Copy's writes.
+	copySize = 32 << 10
 	// window is that of xfab bench for small operations, given to every implementation that has one.
 	window = 256
 )
@@ -62,7 +66,6 @@ var (
 
 var rows = slices.Concat([]row{
 	bare("lat/raw-xdp", "raw-xdp", pingPong),
-	bare("lat/raw-udp", "raw-udp", pingPong),
 	xfab("lat/xdp", "xdp", pingPong),
 	xfab("lat/auto", "auto", pingPong),
 	xfab("lat/ring", "auto", pingPong, asMember),
@@ -72,13 +75,13 @@ var rows = slices.Concat([]row{
 	xfab("lat/xdp-unpinned", "xdp", pingPong, unpinned),
 	xfab("lat/xdp-one-proc", "xdp", pingPong, unpinned, oneProc),
 	xfab("lat/auto-beside-bulk", "auto", pingPong, besideBulk, lasting(300*time.Millisecond)),
+	xfab("lat/auto-beside-bulk-unpinned", "auto", pingPong, besideBulk, unpinned, lasting(300*time.Millisecond)),
 	goTCP("lat/go-tcp", pingPong),
 	ucx("lat/ucx-tcp", "tag_lat", pingPong),
 	fiPingpong("lat/libfabric-tcp", "tcp", "msg", small),
 	fiPingpong("lat/libfabric-tcp-rdm", "tcp", "rdm", small),
 	fiPingpong("lat/libfabric-rxm", "tcp;ofi_rxm", "rdm", small),
 	xfabCommand("lat/ofi-rxm", "ofi:tcp;ofi_rxm", small),
-	fiPingpong("lat/libfabric-rxd", "udp;ofi_rxd", "rdm", small),
 	fiPingpongXfab("lat/libfabric-xfab", "msg"),
 	fiPingpongXfab("lat/libfabric-xfab-rdm", "rdm"),
 	mpiTCP("lat/mpi-tcp"),
@@ -104,28 +107,18 @@ var rows = slices.Concat([]row{
 	ucx("rate/ucx-tcp", "tag_bw", messages),
 
 	bare("bulk/raw-xdp", "raw-xdp", stream(bench.Send, large)),
-	bare("bulk/raw-udp-gso", "raw-udp", stream(bench.Send, large)),
 	xfab("bulk/xdp-write", "xdp", stream(bench.Write, large), registered),
 	xfab("bulk/xdp-read", "xdp", stream(bench.Read, large), registered),
 	xfab("bulk/xdp-send", "xdp", stream(bench.Send, large)),
-	xfab("bulk/xdp-write-jumbo", "xdp", stream(bench.Write, large), registered, jumbo),
-	xfab("bulk/auto-write", "auto", stream(bench.Write, large), registered),
-	xfab("bulk/auto-read", "auto", stream(bench.Read, large), registered),
-	xfab("bulk/auto-send", "auto", stream(bench.Send, large)),
-	xfab("bulk/auto-write-secret", "auto", stream(bench.Write, large), registered, withSecret),
 	xfab("bulk/auto-one-16MiB", "auto", latency(bench.Write, huge), registered),
-	xfab("bulk/ring-tc-write", "auto", stream(bench.Write, large), registered, asMember, byTC),
-	xfab("bulk/udp-write", "udp", stream(bench.Write, large), registered),
-	goTCP("bulk/go-tcp", stream(bench.Send, large)),
-	ucx("bulk/ucx-tcp", "tag_bw", stream(bench.Send, large)),
-	iperf3("bulk/iperf3"),
-	besideTC(iperf3("bulk/iperf3-beside-tc")),
 
 	onStream("lat/stream", "auto", pingPong),
-	onStream("lat/stream-udp", "udp", pingPong),
 	onStream("rate/stream", "auto", messages),
 	onTCP("rate/go-tcp-unbatched", messages),
-	onStream("bulk/stream", "auto", stream(bench.Send, large)),
+	onStream("bulk/stream-no-agent", "auto", stream(bench.Send, large), noAgent),
+	onTCP("bulk/tcp-conn", stream(bench.Send, large)),
+	onStream("bulk/stream-32KiB", "auto", stream(bench.Send, copySize), noAgent),
+	onTCP("bulk/tcp-conn-32KiB", stream(bench.Send, copySize)),
 	grpc("unary/grpc-stream", "auto", pingPong),
 	grpc("unary/grpc-tcp", "tcp", pingPong),
 	grpc("unary/grpc-stream-unpinned", "auto", pingPong, unpinned),
@@ -137,6 +130,8 @@ var rows = slices.Concat([]row{
 
 	xfab("long/udp-16KiB", "udp", bench.Spec{Op: bench.Send, Test: bench.Bandwidth, Size: 16 << 10, Window: 512}, longPath),
 	xfab("long/udp-1MiB", "udp", stream(bench.Send, large), longPath),
+	xfab("long/send", "auto", stream(bench.Send, large), noAgent, longPath),
+	xfab("long/write", "auto", stream(bench.Write, large), noAgent, longPath, registered),
 	goTCP("long/go-tcp", stream(bench.Send, large), longPath),
 
 	xfab("lat/shm", "auto", pingPong, onOneHost),
@@ -154,7 +149,7 @@ var rows = slices.Concat([]row{
 	sharingMemory(ucx("bulk/ucx-sm", "tag_bw", stream(bench.Send, large))),
 	besideIdle("lat/shm-beside-1000", "auto", 1000, pingPong, onOneHost),
 	besideIdle("lat/shm-beside-none", "auto", 0, pingPong, onOneHost),
-}, manyPeerRows())
+}, bulkRows(), sweepRows(), manyPeerRows())
 
 // manyPeerBackends run each of the rows with many peers.
 var manyPeerBackends = []string{"udp", "xdp"}
@@ -202,41 +197,6 @@ func manyPeerRows() (rows []row) {
 	return rows
 }
 
-// A chart plots one metric against size, with a line for each series.
-type chart struct {
-	name, title string
-	metric      metric
-	series      []series
-}
-
-type series struct {
-	label string
-	row   func(name string, size int) row
-}
-
-var chartSizes = []int{64, 256, 1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20}
-
-var charts = []chart{
-	{"latency", "Send latency, half a round trip", median, []series{
-		{"xfab auto", func(name string, size int) row { return xfab(name, "auto", latency(bench.Send, size)) }},
-		{"xfab xdp", func(name string, size int) row { return xfab(name, "xdp", latency(bench.Send, size)) }},
-		{"xfab udp", func(name string, size int) row { return xfab(name, "udp", latency(bench.Send, size)) }},
-		{"Go TCP", func(name string, size int) row { return goTCP(name, latency(bench.Send, size)) }},
-		{"UCX tcp", func(name string, size int) row { return ucx(name, "tag_lat", latency(bench.Send, size)) }},
-	}},
-	{"bandwidth", "Send bandwidth", bandwidth, []series{
-		{"xfab auto", func(name string, size int) row { return xfab(name, "auto", stream(bench.Send, size)) }},
-		{"xfab xdp", func(name string, size int) row { return xfab(name, "xdp", stream(bench.Send, size)) }},
-		{"xfab udp", func(name string, size int) row { return xfab(name, "udp", stream(bench.Send, size)) }},
-		{"Go TCP", func(name string, size int) row { return goTCP(name, stream(bench.Send, size)) }},
-		{"UCX tcp", func(name string, size int) row { return ucx(name, "tag_bw", stream(bench.Send, size)) }},
-	}},
-}
-
-func (c chart) rowName(s series, size int) string {
-	return fmt.Sprintf("plot-%s/%s/%d", c.name, s.label, size)
-}
-
 // A variation changes a row that runs a worker.
 type variation func(*row, *task)
 
@@ -246,7 +206,6 @@ func serverAsleep(_ *row, o *task) { o.ServerSpin = -1 }
 func oneProc(_ *row, o *task)      { o.Procs = 1 }
 func besideBulk(_ *row, o *task)   { o.Worker = "xfab-beside-bulk" }
 func unpinned(r *row, _ *task)     { r.unpinned = true }
-func jumbo(r *row, _ *task)        { r.mtu = 9000 }
 
 // member is a user and group without privileges, which "xfab up --group" gives rings.
 const member = 61016
@@ -256,10 +215,17 @@ func asMember(r *row, o *task) {
 }
 func byTC(r *row, _ *task) { r.upFlags += " --mode=tc" }
 
-func besideTC(r row) row {
+func noAgent(r *row, o *task) { r.attach, o.NoAgent = false, true }
+
+// besideXDP runs another program's row after "xfab up".
+func besideXDP(r row) row {
 	r.attach = true
-	byTC(&r, nil)
 	return r
+}
+
+func besideTC(r row) row {
+	byTC(&r, nil)
+	return besideXDP(r)
 }
 
 func longPath(r *row, _ *task) { r.topology, r.unpinned, r.duration = delayed, true, time.Second }

@@ -6,6 +6,7 @@ import "slices"
 
 // A target is a ratio of two figures from one group, and its bound. The part of
 // its name before the slash is that group: rows that run back to back in every round.
+// Of targets that share a name, the report shows the worst.
 type target struct {
 	name, what string
 	// per may be empty, and the target is then the figure itself.
@@ -17,12 +18,10 @@ var (
 	rawRoundTrip  = twice(median.of("lat/raw-xdp"))
 	libfabricTCP  = median.of("lat/libfabric-tcp", "lat/libfabric-tcp-rdm")
 	socketFabrics = []string{"lat/ucx-tcp", "lat/libfabric-tcp", "lat/libfabric-tcp-rdm"}
-	// In UCX 1.13 the target of ucp_get polls once a millisecond, so its fetch-add may stand in.
-	ucxRead = median.of("read/ucx-tcp", "atomic/ucx-tcp")
 )
 
 // roundLimits holds the groups that take too long to run in every round.
-var roundLimits = map[string]int{"fan-in": 3, "stress": 1, "idle-peers": 1, "beside-idle": 3, "long": 2}
+var roundLimits = map[string]int{"fan-in": 3, "stress": 1, "idle-peers": 1, "beside-idle": 3, "long": 2, "sweep": 3, "rails": 2}
 
 var targets = slices.Concat([]target{
 	{"send/raw", "64 B send latency ÷ raw AF_XDP's", median.of("lat/xdp"), median.of("lat/raw-xdp"), atMost(1.3)},
@@ -39,15 +38,10 @@ var targets = slices.Concat([]target{
 	{"ring/udp", "that ÷ on udp", median.of("lat/ring-tc"), median.of("lat/udp"), reported},
 	{"ring/allocs", "allocations per send", allocations.worstOf("lat/ring", "lat/ring-tc"), term{}, noAllocation},
 
-	{"tc/iperf3", "iperf3 beside the tc program ÷ alone", bandwidth.of("bulk/iperf3-beside-tc"), bandwidth.of("bulk/iperf3"), atLeast(0.95)},
-	{"tc/write", "1 MiB writes in tc mode ÷ iperf3", bandwidth.of("bulk/ring-tc-write"), bandwidth.of("bulk/iperf3"), reported},
-
 	{"peers/fastest", "64 B send latency ÷ the faster of UCX and libfabric tcp", median.of("lat/xdp"), median.of(socketFabrics...), atMost(0.5)},
 	{"peers/means", "the same, mean ÷ mean", mean.of("lat/xdp"), mean.of(socketFabrics...), reported},
 	{"peers/go-tcp", "64 B send latency ÷ Go TCP's", median.of("lat/xdp"), median.of("lat/go-tcp"), reported},
-	{"peers/rxd", "64 B send latency ÷ libfabric udp;ofi_rxd's", median.of("lat/xdp"), median.of("lat/libfabric-rxd"), reported},
 	{"peers/udp", "64 B latency on udp ÷ libfabric tcp's", median.of("lat/udp"), libfabricTCP, atMost(1)},
-	{"peers/raw-udp", "64 B latency on udp ÷ raw UDP's", median.of("lat/udp"), median.of("lat/raw-udp"), reported},
 
 	{"ofi/rxm", "64 B latency on ofi:tcp;ofi_rxm ÷ fi_pingpong's there, mean ÷ mean", mean.of("lat/ofi-rxm"), mean.of("lat/libfabric-rxm"), atMost(1.3)},
 
@@ -62,7 +56,7 @@ var targets = slices.Concat([]target{
 
 	{"direct/read", "64 B read of a target that never polls ÷ the raw round trip", median.of("read/xdp-asleep"), rawRoundTrip, atMost(1)},
 	{"direct/atomic", "such a fetch-add ÷ the raw round trip", median.of("atomic/xdp-asleep"), rawRoundTrip, atMost(1)},
-	{"direct/read-ucx", "such a read ÷ the faster of UCX tcp's read and fetch-add", median.of("read/xdp-asleep"), ucxRead, atMost(0.4)},
+	{"direct/read-ucx", "such a read ÷ UCX tcp's", median.of("read/xdp-asleep"), median.of("read/ucx-tcp"), atMost(0.4)},
 	{"direct/atomic-ucx", "such a fetch-add ÷ UCX tcp's", median.of("atomic/xdp-asleep"), median.of("atomic/ucx-tcp"), atMost(0.4)},
 	{"direct/cpu", "that target's process, % of a core", serverCPU.worstOf("read/xdp-asleep", "atomic/xdp-asleep"), term{}, atMost(1)},
 
@@ -79,22 +73,15 @@ var targets = slices.Concat([]target{
 	{"bulk-xdp/write", "1 MiB writes on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-write"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
 	{"bulk-xdp/read", "1 MiB reads on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-read"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
 	{"bulk-xdp/send", "1 MiB sends on xdp ÷ raw AF_XDP", bandwidth.of("bulk/xdp-send"), bandwidth.of("bulk/raw-xdp"), atLeast(0.85)},
-	{"bulk-xdp/jumbo", "writes at MTU 9000 ÷ at 1500", bandwidth.of("bulk/xdp-write-jumbo"), bandwidth.of("bulk/xdp-write"), reported},
-
-	{"bulk-auto/write", "1 MiB writes on auto ÷ iperf3", bandwidth.of("bulk/auto-write"), bandwidth.of("bulk/iperf3"), atLeast(0.6)},
-	{"bulk-auto/read", "1 MiB reads on auto ÷ iperf3", bandwidth.of("bulk/auto-read"), bandwidth.of("bulk/iperf3"), atLeast(0.6)},
-	{"bulk-auto/send", "1 MiB sends on auto ÷ iperf3", bandwidth.of("bulk/auto-send"), bandwidth.of("bulk/iperf3"), atLeast(0.6)},
-	{"bulk-auto/peers", "1 MiB sends on auto ÷ the faster of UCX and Go TCP", bandwidth.of("bulk/auto-send"), bandwidth.of("bulk/ucx-tcp", "bulk/go-tcp"), reported},
-	{"bulk-auto/secret", "writes with a Secret ÷ without", bandwidth.of("bulk/auto-write-secret"), bandwidth.of("bulk/auto-write"), reported},
-	{"bulk-udp/write", "1 MiB writes on udp ÷ raw UDP GSO", bandwidth.of("bulk/udp-write"), bandwidth.of("bulk/raw-udp-gso"), reported},
 
 	{"mixed/p99", "64 B send latency beside 16 MiB writes, p99 in µs", p99.of("lat/auto-beside-bulk"), term{}, reported},
-	{"mixed/overtake", "its p99 round trip ÷ one such write", twice(p99.of("lat/auto-beside-bulk")), median.of("bulk/auto-one-16MiB"), atMost(0.5)},
+	{"mixed/overtake", "p99 of 64 B round trips beside 16 MiB writes ÷ one such write", twice(p99.of("lat/auto-beside-bulk")), median.of("bulk/auto-one-16MiB"), atMost(0.1)},
+	{"mixed/unpinned", "the same, unpinned", twice(p99.of("lat/auto-beside-bulk-unpinned")), median.of("bulk/auto-one-16MiB"), atMost(0.1)},
 
 	{"stream/echo", "64 B echo on a net.Conn, on auto ÷ on Go TCP", median.of("lat/stream"), median.of("lat/go-tcp"), atMost(0.5)},
-	{"stream/echo-udp", "the same on udp", median.of("lat/stream-udp"), median.of("lat/go-tcp"), reported},
 	{"stream/writes", "64 B writes, one by one, on auto ÷ on Go TCP", rate.of("rate/stream"), rate.of("rate/go-tcp-unbatched"), reported},
-	{"stream/bulk", "1 MiB writes on auto ÷ on Go TCP", bandwidth.of("bulk/stream"), bandwidth.of("bulk/go-tcp"), reported},
+	{"stream/bulk", "1 MiB writes on a stream ÷ on a net.TCPConn", bandwidth.of("bulk/stream-no-agent"), bandwidth.of("bulk/tcp-conn"), atLeast(0.9)},
+	{"stream/32KiB", "32 KiB writes on a stream ÷ on a net.TCPConn", bandwidth.of("bulk/stream-32KiB"), bandwidth.of("bulk/tcp-conn-32KiB"), atLeast(0.9)},
 
 	{"grpc/unary", "a 64 B unary gRPC call on auto ÷ on TCP", median.of("unary/grpc-stream"), median.of("unary/grpc-tcp"), reported},
 	{"grpc/unpinned", "the same with both unpinned", median.of("unary/grpc-stream-unpinned"), median.of("unary/grpc-tcp-unpinned"), reported},
@@ -115,8 +102,10 @@ var targets = slices.Concat([]target{
 	{"idle/cpu", "an idle, connected endpoint, % of a core", busierCPU.of("idle/xdp"), term{}, atMost(1)},
 
 	{"long/16KiB", "16 KiB messages ÷ 1 MiB ones, across a 40 ms round trip", bandwidth.of("long/udp-16KiB"), bandwidth.of("long/udp-1MiB"), atLeast(0.9)},
-	{"long/go-tcp", "those 1 MiB messages ÷ Go TCP's", bandwidth.of("long/udp-1MiB"), bandwidth.of("long/go-tcp"), reported},
-}, manyPeerTargets())
+	{"long/udp", "those 1 MiB messages on udp ÷ Go TCP's", bandwidth.of("long/udp-1MiB"), bandwidth.of("long/go-tcp"), reported},
+	{"long/send", "1 MiB sends ÷ Go TCP's, with 20 ms each way", bandwidth.of("long/send"), bandwidth.of("long/go-tcp"), atLeast(0.9)},
+	{"long/write", "1 MiB writes ÷ the same", bandwidth.of("long/write"), bandwidth.of("long/go-tcp"), atLeast(0.9)},
+}, bulkTargets(), sweepTargets(), manyPeerTargets())
 
 func manyPeerTargets() (targets []target) {
 	for _, b := range manyPeerBackends {

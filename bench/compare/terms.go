@@ -55,8 +55,10 @@ func (m metric) worstOf(rows ...string) term {
 	return term{metric: m, rows: rows, factor: 1, worst: true}
 }
 
-func twice(t term) term {
-	t.factor *= 2
+func twice(t term) term { return t.times(2) }
+
+func (t term) times(factor float64) term {
+	t.factor *= factor
 	return t
 }
 
@@ -122,6 +124,14 @@ func (b bound) judge(value float64) string {
 		return met
 	}
 	return missed
+}
+
+// worse reports whether x is further from meeting b than y. Without a bound, higher is worse.
+func (b bound) worse(x, y float64) bool {
+	if b == atLeast(b.Limit) {
+		return x < y
+	}
+	return x > y
 }
 
 func (b bound) String() string {

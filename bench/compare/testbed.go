@@ -19,13 +19,12 @@ import (
 // The testbed holds the namespaces in which rows run.
 type testbed struct {
 	options
-	cores    []int
-	networks map[topology]*lab.Network
-	// current is how network is set up, and agents hold the program if it is attached.
-	current        setup
+	cores []int
+	// sites lasts for the whole run, so rows with and without a program can alternate at no cost.
+	sites map[setup]*site
+	// network is the current row's.
 	network        *lab.Network
 	server, client side
-	agents         []*lab.Job
 	trials         int
 	// loads holds otherLoad before each round.
 	loads []float64
@@ -49,6 +48,9 @@ const (
 	delayed
 	// oneHost has both sides in one namespace.
 	oneHost
+	// equalRails and unequalRails join two hosts by two veth pairs of limited rates.
+	equalRails
+	unequalRails
 )
 
 const (
@@ -60,11 +62,16 @@ type setup struct {
 	topology topology
 	// agent is the xfab command that attaches the program, or empty for none.
 	agent, flags string
-	mtu          int
 }
 
-func newTestbed(o options) (*testbed, error) {
-	b := &testbed{options: o, networks: map[topology]*lab.Network{}}
+// A site is the network of one setup, and the agents that hold its programs.
+type site struct {
+	network *lab.Network
+	agents  []*lab.Job
+}
+
+func newTestbed(ctx context.Context, o options) (*testbed, error) {
+	b := &testbed{options: o, sites: map[setup]*site{}}
 	cores, err := lab.CPUs()
 	if err != nil {
 		return nil, err
@@ -79,77 +86,83 @@ func newTestbed(o options) (*testbed, error) {
 			return nil, err
 		}
 	}
-	return b, b.use(vethPair) // fails early without root
+	return b, b.arrange(ctx, setup{}) // fails early without root
 }
 
 func (b *testbed) close() {
-	b.detach()
-	for _, network := range b.networks {
-		network.Close()
+	for _, s := range b.sites {
+		s.close()
 	}
 }
 
-func (b *testbed) detach() {
-	for _, agent := range b.agents {
-		agent.Stop(time.Second) // so that a tc program is gone afterwards
+func (s *site) close() {
+	for _, agent := range s.agents {
+		agent.Stop(time.Second)
 	}
-	b.agents, b.current = nil, setup{}
+	s.network.Close()
 }
 
-// use makes a topology the current one, and builds it the first time.
-func (b *testbed) use(t topology) (err error) {
-	network := b.networks[t]
-	switch {
-	case network != nil:
-	case t == bridged:
-		if network, err = lab.NewBridged(1+fanInClients, lab.LinkOptions{}); err == nil {
+// arrange makes a setup the current one, and builds it the first time.
+func (b *testbed) arrange(ctx context.Context, want setup) error {
+	if b.sites[want] == nil {
+		network, err := b.newNetwork(want.topology)
+		if err != nil {
+			return err
+		}
+		s := &site{network: network}
+		if err := s.startAgents(ctx, want); err != nil {
+			s.close()
+			return err
+		}
+		b.sites[want] = s
+	}
+	b.network = b.sites[want].network
+	b.server, b.client = side{b.network.Hosts[0], "server", b.cores[0]}, side{b.network.Hosts[1], "client", b.cores[1]}
+	if want.topology == oneHost {
+		b.client.Host = b.server.Host
+	}
+	if want.agent != "" {
+		return nil
+	}
+	// The bare link brings a program of its own, which may outlast its row.
+	return cmp.Or(awaitNoProgram(ctx, b.server.Host), awaitNoProgram(ctx, b.client.Host))
+}
+
+func (b *testbed) newNetwork(t topology) (*lab.Network, error) {
+	switch t {
+	case bridged:
+		network, err := lab.NewBridged(1+fanInClients, lab.LinkOptions{})
+		if err == nil {
 			// The bridge stands for a switch, and should not filter. Without br_netfilter it does not.
 			_ = network.Middle.Sysctl("net.bridge.bridge-nf-call-iptables", "0")
 		}
-	case t == delayed:
-		network, err = lab.NewDelayed(scaled(b.options, longRoundTrip))
-	default:
-		network, err = lab.NewPair(lab.LinkOptions{})
+		return network, err
+	case delayed:
+		return lab.NewDelayed(scaled(b.options, longRoundTrip))
+	case equalRails:
+		return newRails(railRate)
+	case unequalRails:
+		return newRails(slowRailRate)
 	}
-	if err != nil {
-		return err
-	}
-	b.networks[t], b.network = network, network
-	b.server, b.client = side{network.Hosts[0], "server", b.cores[0]}, side{network.Hosts[1], "client", b.cores[1]}
-	if t == oneHost {
-		b.client.Host = b.server.Host
-	}
-	return nil
+	return lab.NewPair(lab.LinkOptions{})
 }
 
-func (b *testbed) arrange(ctx context.Context, want setup) error {
-	// Without an agent there is still the last row's program to wait for: the bare link brings one.
-	if want == b.current && want.agent != "" {
+func (s *site) startAgents(ctx context.Context, want setup) error {
+	if want.agent == "" {
 		return nil
 	}
-	b.detach()
-	if err := b.use(want.topology); err != nil {
-		return err
-	}
-	for _, host := range b.network.Hosts {
-		if err := cmp.Or(awaitNoProgram(ctx, host), host.SetMTU(lab.Interface, want.mtu)); err != nil {
-			return err
-		}
-		if want.agent == "" {
-			continue
-		}
+	for _, host := range s.network.Hosts {
 		agent, err := lab.StartJob(host.Namespace, exec.Command(want.agent, strings.Fields("up --foreground "+lab.Interface+want.flags)...), lab.StartOptions{})
 		if err != nil {
 			return err
 		}
-		b.agents = append(b.agents, agent)
+		s.agents = append(s.agents, agent)
 	}
-	for _, agent := range b.agents {
+	for _, agent := range s.agents {
 		if _, err := agent.Line(ctx); err != nil { // it speaks once it is ready
 			return err
 		}
 	}
-	b.current = want
 	return nil
 }
 

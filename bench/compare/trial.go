@@ -45,7 +45,7 @@ func scaled[T int | time.Duration](o options, full T) T {
 	return full
 }
 
-func (b *testbed) measure(ctx context.Context, r row, duration time.Duration) (bench.Result, error) {
+func (b *testbed) measure(ctx context.Context, r row) (bench.Result, error) {
 	for program, source := range r.needs {
 		if _, err := exec.LookPath(program); err != nil {
 			return bench.Result{}, missingError{program, source}
@@ -53,7 +53,7 @@ func (b *testbed) measure(ctx context.Context, r row, duration time.Duration) (b
 	}
 	const firstPort, ports, timeout, longestSmoke = 10000, 20000, 20 * time.Second, 300 * time.Millisecond
 	b.trials++
-	m := &trial{testbed: b, row: r, duration: cmp.Or(r.duration, duration), port: firstPort + b.trials%ports}
+	m := &trial{testbed: b, row: r, duration: cmp.Or(r.duration, time.Duration(float64(b.duration)*cmp.Or(r.share, 1))), port: firstPort + b.trials%ports}
 	if b.smoke() {
 		m.duration = min(m.duration, longestSmoke)
 	}
@@ -68,12 +68,11 @@ func (b *testbed) measure(ctx context.Context, r row, duration time.Duration) (b
 	if _, err := os.Stat(m.built(r.binary)); r.binary != "" && err != nil {
 		return bench.Result{}, missingError{m.built(r.binary), "make compare, if what it needs is installed"}
 	}
-	want := setup{topology: r.topology, mtu: cmp.Or(r.mtu, standardMTU)}
+	want := setup{topology: r.topology}
 	if r.attach {
 		want.agent, want.flags = m.built("xfab"), r.upFlags
 	}
 	if err := b.arrange(m.ctx, want); err != nil {
-		b.detach()
 		return bench.Result{}, err
 	}
 	result, err := r.run(m)

@@ -40,7 +40,6 @@ var workers = map[string]worker{
 	"idle-peers":       {serve: serveEcho, drive: driveBesideIdle},
 	"fan-in":           {serve: serveFanIn, send: sendFanIn},
 	"raw-xdp":          bareWorker(openBareXDP),
-	"raw-udp":          bareWorker(openBareUDP),
 	"raw-shm":          bareWorker(openBareRing),
 	"copy":             {serve: serveNothing, drive: driveCopy},
 }
@@ -61,6 +60,9 @@ type task struct {
 	IdlePeers int       `json:",omitzero"`
 	// User, if not zero, is the user and group that both sides become.
 	User int `json:",omitzero"`
+	// NoAgent says that auto will find no program attached.
+	NoAgent bool              `json:",omitzero"`
+	Options map[string]string `json:",omitzero"`
 
 	// The trial fills in the rest.
 	Serve          bool
@@ -173,6 +175,8 @@ func (o task) fastPath() string {
 	switch {
 	case o.Server.Addr() == o.Client.Addr():
 		return "shm"
+	case o.NoAgent:
+		return "udp"
 	case o.User != 0:
 		return "ring"
 	}
@@ -181,7 +185,7 @@ func (o task) fastPath() string {
 
 // config is the side's fabric.Config.
 func (o task) config() fabric.Config {
-	cfg := fabric.Config{Backend: o.Backend}
+	cfg := fabric.Config{Backend: o.Backend, Options: o.Options}
 	if o.Secret != "" {
 		cfg.Secret = []byte(o.Secret)
 	}
