@@ -3,8 +3,10 @@
 package verbs
 
 import (
+	"errors"
 	"math"
 	"slices"
+	"syscall"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
@@ -17,6 +19,12 @@ const (
 	wantedCQDepth      = 16 << 10
 	leastReceiveDepth  = 8
 	cqEntrySize        = 64 // on most devices
+)
+
+// Tests replace these, to behave as other devices' drivers do.
+var (
+	newQP  = ibv.ID.NewQP
+	newSRQ = (*ibv.Domain).NewSRQ
 )
 
 // adapter is what the links through one RDMA device share. Only their send
@@ -117,7 +125,7 @@ func (a *adapter) open() (err error) {
 		return explain("query "+a.name, err)
 	}
 	if a.can.MaxSRQ < leastReceiveDepth {
-		return transport.Faultf(transport.ErrUnsupported, "%s has no shared receive queue", a.name).Try("use the back end ofi:verbs")
+		return a.noSRQFault()
 	}
 	if a.domain, err = a.context.NewDomain(); err != nil {
 		return explain("open "+a.name, err)
@@ -136,6 +144,12 @@ func (a *adapter) open() (err error) {
 	if err = a.receives.open(a, receiveDepth); err != nil {
 		return err
 	}
+	// Only making one tells: irdma reports a depth also on the generations that have none.
+	if err = a.receives.start(a.domain); errors.Is(err, syscall.ENOMEM) {
+		return explain("make a shared receive queue on "+a.name, err)
+	} else if err != nil {
+		return a.noSRQFault()
+	}
 	if a.small, err = a.newPool(smallSize, 128, min(budget, lockable)/8); err != nil {
 		return err
 	}
@@ -147,6 +161,10 @@ func (a *adapter) open() (err error) {
 		return explain("ask "+a.name+" for completion events", err)
 	}
 	return nil
+}
+
+func (a *adapter) noSRQFault() error {
+	return transport.Faultf(transport.ErrUnsupported, "%s has no shared receive queue", a.name).Try("use the back end ofi:verbs")
 }
 
 // params are the most that this side can offer to a connection.

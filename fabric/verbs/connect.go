@@ -84,7 +84,7 @@ func (d *device) Dial(to netip.AddrPort, events rdma.LinkEvents) (rdma.Link, err
 		}
 		from = d.locals[i].ip
 	}
-	id, err := d.events.NewID()
+	id, err := d.withTOS(d.events.NewID())
 	if err != nil {
 		return nil, explain("make an RDMA connection", err)
 	}
@@ -162,7 +162,7 @@ func (d *device) handle(e ibv.Event) {
 
 // redial starts again, since a queue pair's timeout is fixed as it connects.
 func (l *link) redial(exponent uint8) error {
-	id, err := l.device.events.NewID()
+	id, err := l.device.withTOS(l.device.events.NewID())
 	if err != nil {
 		return explain("make an RDMA connection", err)
 	}
@@ -248,12 +248,12 @@ func (l *link) attach(a *adapter) (err error) {
 	}
 	// A kernel without this option keeps its default, which only gives up at another time.
 	_ = l.id.SetAckTimeout(l.exponent)
-	// No attribute tells how much a device takes inline.
+	// No attribute tells how much a device takes inline, and bnxt_re refuses more without an errno.
 	inline := a.inline
-	l.qp, err = l.id.NewQP(a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
-	for errors.Is(err, syscall.EINVAL) && inline > 0 {
+	l.qp, err = newQP(l.id, a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
+	for err != nil && inline > 0 {
 		inline -= 32
-		l.qp, err = l.id.NewQP(a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
+		l.qp, err = newQP(l.id, a.domain, a.cq, a.receives.srq, a.sendDepth, inline)
 	}
 	if err != nil {
 		return explain("make a queue pair on "+a.name, err)

@@ -35,6 +35,7 @@ type device struct {
 	addr     netip.AddrPort
 	locals   []localAddress
 	worker   *rdma.Worker
+	tos      int // or -1 for the host's default
 
 	events    *ibv.Channel
 	eventPoll [1]unix.PollFd

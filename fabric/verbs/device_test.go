@@ -199,6 +199,42 @@ func onRegister(t *testing.T, hook func() error) {
 	}
 }
 
+// bnxt_re before rdma-core 61 sets no errno, which package ibv reports as EIO.
+func TestDeviceThatRefusesInlineBytesWithoutAReason(t *testing.T) {
+	t.Cleanup(func() { newQP = ibv.ID.NewQP })
+	newQP = func(id ibv.ID, d *ibv.Domain, cq *ibv.CQ, srq *ibv.SRQ, depth, inline int) (*ibv.QP, error) {
+		if inline > 96 {
+			return nil, unix.EIO
+		}
+		return id.NewQP(d, cq, srq, depth, inline)
+	}
+	server, client := openEndpoint(t, fabric.Config{Listen: ":0"}), openEndpoint(t, fabric.Config{})
+	want, got := noise(1, 200), make([]byte, 200)
+	labtest.Must(t, connect(t, client, server).Send(t.Context(), 0, want))
+	if _, err := server.Recv(t.Context(), fabric.Match{}, got); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("the message differs, or: %v", err)
+	}
+}
+
+// irdma reports a depth for shared receive queues on the generations that have none.
+func TestDeviceThatOnlyClaimsASharedReceiveQueue(t *testing.T) {
+	needDevice(t)
+	t.Cleanup(func() { newSRQ = (*ibv.Domain).NewSRQ })
+	newSRQ = func(*ibv.Domain, int) (*ibv.SRQ, error) { return nil, unix.EOPNOTSUPP }
+	ep, err := fabric.Open(fabric.Config{Backend: name})
+	if err == nil {
+		defer ep.Close()
+	}
+	wantFault(t, err, fabric.ErrUnsupported, "ofi:verbs")
+}
+
+func TestBadOptions(t *testing.T) {
+	for option, words := range map[[2]string]string{{"tos", "256"}: "0 to 255", {"tos", "-1"}: "0 to 255", {"dscp", "26"}: "auth-only, tos"} {
+		_, err := fabric.Open(fabric.Config{Backend: name, Options: map[string]string{option[0]: option[1]}})
+		wantFault(t, err, fabric.ErrInvalid, words)
+	}
+}
+
 func TestSlowRegistrationHoldsUpOnlyItsOperation(t *testing.T) {
 	for name, ops := range map[string][]fabric.Op{
 		"a message":      {{Kind: fabric.OpSend, Buf: make([]byte, 2*largeSize)}},

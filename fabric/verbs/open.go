@@ -5,6 +5,7 @@ package verbs
 import (
 	"errors"
 	"maps"
+	"math"
 	"net"
 	"net/netip"
 	"os"
@@ -19,7 +20,10 @@ import (
 	"github.com/xfab-io/xfab/fabric/verbs/internal/ibv"
 )
 
-const name = "verbs"
+const (
+	name      = "verbs"
+	optionTOS = "tos"
+)
 
 func init() {
 	transport.Register(name, func(cfg transport.Config) (transport.Transport, error) { return rdma.Open(cfg, open) })
@@ -33,8 +37,15 @@ type localAddress struct {
 }
 
 func open(cfg transport.Config, worker *rdma.Worker, incoming func(rdma.Link) rdma.LinkEvents) (rdma.Device, error) {
-	if len(cfg.Options) > 0 {
-		return nil, transport.Faultf(transport.ErrInvalid, "the verbs back end has no option %q", slices.Min(slices.Collect(maps.Keys(cfg.Options))))
+	for _, option := range slices.Sorted(maps.Keys(cfg.Options)) {
+		if option != optionTOS {
+			return nil, transport.Faultf(transport.ErrInvalid, "the verbs back end has no option %q", option).
+				Try("it has %s, %s", rdma.OptionAuthOnly, optionTOS)
+		}
+	}
+	tos, err := rdma.Number(cfg.Options, optionTOS, 0, math.MaxUint8)
+	if err != nil {
+		return nil, err
 	}
 	if err := ibv.Load(); err != nil {
 		return nil, transport.Faultf(transport.ErrUnsupported, "the RDMA libraries cannot be loaded (%v)", err).
@@ -45,13 +56,26 @@ func open(cfg transport.Config, worker *rdma.Worker, incoming func(rdma.Link) rd
 		return nil, explainNoChannel(err)
 	}
 	d := &device{
-		cfg: cfg, worker: worker, incoming: incoming, events: events,
+		cfg: cfg, worker: worker, incoming: incoming, events: events, tos: tos,
 		links: map[ibv.ID]*link{}, probes: map[ibv.ID]*link{}, opening: map[ibv.Context][]func(*adapter, error){},
 	}
 	if err := d.start(); err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
 	return d, nil
+}
+
+// withTOS gives a new ID the type of service by which a RoCE network picks its lossless
+// class. There the dialer's goes with its request, and holds in both directions.
+func (d *device) withTOS(id ibv.ID, err error) (ibv.ID, error) {
+	if err != nil || d.tos < 0 {
+		return id, err
+	}
+	if err := id.SetTOS(uint8(d.tos)); err != nil {
+		id.Close()
+		return ibv.ID{}, err
+	}
+	return id, nil
 }
 
 func explainNoChannel(err error) error {
@@ -155,7 +179,7 @@ func describe(locals []localAddress) string {
 
 // bind reserves the port, listens if peers are accepted, and returns the device behind Addr.
 func (d *device) bind() (home ibv.Context, err error) {
-	if d.listener, err = d.events.NewID(); err != nil {
+	if d.listener, err = d.withTOS(d.events.NewID()); err != nil {
 		return home, explain("make an RDMA listener", err)
 	}
 	ip, port := d.cfg.Listen.Addr().Unmap(), d.cfg.Listen.Port()

@@ -33,7 +33,7 @@ func (l *link) Probe() {
 	if !l.lookup.to.IsValid() { // only a dialer knows the other's port
 		return
 	}
-	id, err := l.device.events.NewDatagramID()
+	id, err := l.device.withTOS(l.device.events.NewDatagramID())
 	if err != nil {
 		return
 	}

@@ -25,7 +25,7 @@ const (
 // buffer is known to be lost and is posted again.
 type receiveQueue struct {
 	memory pool     // stays full: Free is indexed
-	srq    *ibv.SRQ // nil while there is no link
+	srq    *ibv.SRQ // nil from the last link's end until the next
 
 	sequences    []uint64   // of each buffer; 0 if the device does not have it
 	idle         []ibv.Work // the buffers to post again
@@ -42,12 +42,12 @@ func (in *receiveQueue) open(a *adapter, depth int) (err error) {
 
 func (in *receiveQueue) buffer(index int) buffer { return in.memory.Free[index] }
 
-// start makes the queue for the first link.
+// start makes the queue, if there is none.
 func (in *receiveQueue) start(domain *ibv.Domain) (err error) {
 	if in.srq != nil {
 		return nil
 	}
-	if in.srq, err = domain.NewSRQ(len(in.sequences)); err != nil {
+	if in.srq, err = newSRQ(domain, len(in.sequences)); err != nil {
 		return err
 	}
 	for index := range in.sequences {

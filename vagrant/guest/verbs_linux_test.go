@@ -1,8 +1,12 @@
 package guest
 
 import (
+	"encoding/binary"
+	"net"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/xfab-io/xfab/bench"
 	"github.com/xfab-io/xfab/fabric"
@@ -42,6 +46,41 @@ func TestVerbsDialsAnUnknownNeighbour(t *testing.T) {
 		peer, err := ep.Connect(t.Context(), farAddress["roce"], []byte(bench.Greeting))
 		labtest.Must(t, err)
 		labtest.Must(t, peer.Close())
+	}
+}
+
+func TestVerbsTypeOfServiceHoldsBothWays(t *testing.T) {
+	needNetwork(t, "roce")
+	far.start(t, benchCommand+" --backend verbs")
+	roce, err := net.InterfaceByName("roce")
+	labtest.Must(t, err)
+	const everyProtocol = unix.ETH_P_ALL << 8 // in network order
+	capture, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	labtest.Must(t, err)
+	defer unix.Close(capture)
+	labtest.Must(t, unix.Bind(capture, &unix.SockaddrLinklayer{Protocol: everyProtocol, Ifindex: roce.Index}))
+
+	ep, err := fabric.Open(fabric.Config{Backend: "verbs", Options: map[string]string{"tos": "104"}})
+	labtest.Must(t, err)
+	defer ep.Close()
+	_, err = ep.Connect(t.Context(), farAddress["roce"], []byte(bench.Greeting))
+	labtest.Must(t, err)
+
+	senders := map[byte]bool{}
+	for ip := make([]byte, 64); ; {
+		n, err := unix.Read(capture, ip)
+		if err != nil {
+			break
+		}
+		const udp, transport, reliableOpcodes = 20, 28, 0x20
+		if n > transport && ip[0] == 0x45 && ip[9] == unix.IPPROTO_UDP && binary.BigEndian.Uint16(ip[udp+2:]) == 4791 && ip[transport] < reliableOpcodes {
+			if senders[ip[15]] = true; ip[1] != 104 {
+				t.Fatalf("a packet from %v has the type of service %d", net.IP(ip[12:16]), ip[1])
+			}
+		}
+	}
+	if len(senders) != 2 {
+		t.Errorf("packets came from %v", senders)
 	}
 }
 

@@ -3,6 +3,7 @@ package rdma
 import (
 	"maps"
 	"net/netip"
+	"strconv"
 	"strings"
 	"time"
 
@@ -77,6 +78,24 @@ func Switch(options map[string]string, name string) (bool, error) {
 		return false, nil
 	}
 	return false, transport.Faultf(transport.ErrInvalid, "the option %s is %q", name, value).Try("use true or false")
+}
+
+// Number reads an option that is a whole number, in decimal or after 0x. One that is absent is -1.
+func Number(options map[string]string, name string, least, most int) (int, error) {
+	value, set := options[name]
+	if !set {
+		return -1, nil
+	}
+	digits, hex := strings.CutPrefix(strings.ToLower(strings.TrimSpace(value)), "0x")
+	base := 10
+	if hex {
+		base = 16
+	}
+	n, err := strconv.ParseUint(digits, base, 31)
+	if err != nil || int(n) < least || int(n) > most {
+		return -1, transport.Faultf(transport.ErrInvalid, "the option %s is %q", name, value).Try("use a number from %d to %d", least, most)
+	}
+	return int(n), nil
 }
 
 func (e *endpoint) Dial(to netip.AddrPort, ev transport.Events) (transport.Conn, error) {

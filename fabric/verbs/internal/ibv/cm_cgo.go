@@ -135,6 +135,12 @@ func (id ID) SetAckTimeout(exponent uint8) error {
 	return check(result, errno)
 }
 
+// SetTOS sets the type of service. It comes before ResolveRoute or Listen.
+func (id ID) SetTOS(tos uint8) error {
+	result, errno := C.xv_rdma_set_option(id.id, C.RDMA_OPTION_ID, C.RDMA_OPTION_ID_TOS, unsafe.Pointer(&tos), 1)
+	return check(result, errno)
+}
+
 // Bind reserves a local address.
 func (id ID) Bind(addr netip.AddrPort) error {
 	result, errno := C.xv_rdma_bind_addr(id.id, toSockaddr(addr))
