@@ -16,12 +16,12 @@ OFI_SUITE = $(OFI_QUICK) bin/conformance-ofi.test -lab -test.parallel 8 $(ARGS) 
 ofi-suite:
 	CGO_ENABLED=1 $(GO) test -c -tags ofi -o bin/conformance-ofi.test ./fabric/test/conformance
 
-bin/strict-libfabric.so: fabric/ofi/testdata/strict.c fabric/ofi/testdata/strict.map
+bin/strict-libfabric.so: $(wildcard fabric/ofi/testdata/strict/*)
 	@mkdir -p bin
-	$(CC) -Wall -O1 -shared -fPIC -o $@ $< -Wl,-Bsymbolic,--version-script=$(word 2,$^) -ldl
+	$(CC) -Wall -O1 -shared -fPIC -o $@ $(filter %.c,$^) -Wl,-Bsymbolic,--version-script=$(filter %.map,$^) -ldl
 
 test-ofi: ofi-suite bin/strict-libfabric.so ## run the suite on the system's libfabric, and under gni's rules (needs root)
-	CGO_ENABLED=1 $(OFI_QUICK) $(GO) test -tags ofi -count=1 $(TESTFLAGS) ./fabric/ofi
+	XFAB_TEST_STRICT=$(CURDIR)/bin/strict-libfabric.so CGO_ENABLED=1 $(OFI_QUICK) $(GO) test -tags ofi -count=1 $(TESTFLAGS) ./fabric/ofi
 	$(OFI_SUITE) 'ofi:tcp;ofi_rxm' -option mr=basic
 	$(OFI_SUITE) ofi:sockets -option mr=basic
 	XFAB_LIBFABRIC=$(CURDIR)/bin/strict-libfabric.so $(OFI_SUITE) gni -option cookie=0x12340000

@@ -12,6 +12,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp/netio"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // address is a peer's entry in the address vector. Links to one peer share it.
@@ -20,6 +21,8 @@ type address struct {
 	fabric fabricAddr
 	links  int
 	posted int // operations that the provider has not completed
+
+	reclaimAt mono.Time // once it is in device.removed
 }
 
 // resolve enters the peer that sent g. Nothing is posted to a link before that.
@@ -48,15 +51,32 @@ func (l *link) resolve(conn bootstrapConn, g *greeting) error {
 	return nil
 }
 
-// forget removes an address that no link uses. Removing it is how rxm is made
-// to give back its operations; any other provider has to do that first.
+// forget removes an address that no link uses. Removing it is how rxm and efa are
+// made to end its operations; any other provider has to do that first.
 func (d *device) forget(a *address) {
-	if a.links > 0 || a.posted > 0 && !d.layered || d.addresses[a.name] != a {
+	if a.links > 0 || a.posted > 0 && !d.layered && !d.profile.efa || d.addresses[a.name] != a {
 		return
 	}
 	delete(d.addresses, a.name)
 	if err := d.provider.remove(a.fabric); err != nil {
 		d.drop("address_not_removed")
+	} else if d.profile.efa && a.posted > 0 {
+		a.reclaimAt = d.now.Add(d.cfg.PeerTimeout)
+		d.removed = append(d.removed, a)
+	}
+}
+
+// reclaim frees the slots that efa dropped, without a completion, as their address
+// was removed. It waits for the device to be done with any that it was sending, and
+// is called with the completion queue empty, so that none is named there.
+func (d *device) reclaim() {
+	for len(d.removed) > 0 && d.now >= d.removed[0].reclaimAt {
+		for _, s := range d.slots.byContext {
+			if s.posted && s.peer == d.removed[0] {
+				d.takeBack(s)
+			}
+		}
+		d.removed[0], d.removed = nil, d.removed[1:]
 	}
 }
 

@@ -275,7 +275,8 @@ func (d *device) refusedFault(peer netip.AddrPort, v verdict, answer *greeting) 
 		return transport.Faultf(transport.ErrRefused, "%v uses the provider %q and this side %q", peer, answer.title, d.provider.title).
 			Try("give both sides the same Backend")
 	case wrongCookie:
-		return transport.Faultf(transport.ErrAuth, "%v has a different gni cookie", peer).Try(shareCookie)
+		word, remedy := d.profile.describeCookie()
+		return transport.Faultf(transport.ErrAuth, "%v has a different %s", peer, word).Try("%s", remedy)
 	case notListening:
 		return transport.Faultf(transport.ErrRefused, "the endpoint at %v accepts nobody", peer).Try("open it with Listen set")
 	case noRoom:

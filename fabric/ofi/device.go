@@ -23,6 +23,8 @@ const (
 	// maxReceives are kept posted. They are used in turn, so more would only miss
 	// the cache; a provider holds what finds none.
 	maxReceives = 32
+	// maxEvents bounds those taken in one Poll.
+	maxEvents = 64
 	// transferWindow is the bytes in flight to one peer.
 	transferWindow = 2 << 20
 )
@@ -43,7 +45,8 @@ type device struct {
 	activity  activity
 	links     map[uint64]*link
 	addresses map[string]*address
-	broken    error // the provider's queue has failed
+	removed   []*address // whose operations the provider has dropped, the oldest first
+	broken    error      // the provider's queue has failed
 
 	slots      slots
 	operations int     // posted for open links
@@ -209,12 +212,29 @@ func (d *device) Poll(now mono.Time) bool {
 	for i := range n {
 		d.complete(d.provider.completion(i))
 	}
+	if d.profile.efa && n == 0 {
+		d.takeEvents()
+		d.reclaim()
+	}
 	busy := n > 0
 	d.progressed = d.progressed || busy
 	if len(d.waiting) > 0 && (d.progressed || now.Sub(d.retriedAt) >= retryInterval) {
 		d.retry()
 	}
 	return d.noteActivity(busy)
+}
+
+// takeEvents empties the event queue, where efa reports what failed of its own
+// packets. None belongs to an operation, and keepalives find the peer that is lost.
+func (d *device) takeEvents() {
+	for range maxEvents {
+		err := d.provider.eventError()
+		if err == nil {
+			return
+		}
+		d.drop("provider_error")
+		d.cfg.Logger.Debug("the provider reported on no operation", "error", err)
+	}
 }
 
 // resume follows a pause of this process, which counts against no peer. Some may
@@ -243,11 +263,16 @@ func (d *device) complete(context uintptr, n int, err error) {
 		s.peer.posted--
 		s.link.completed(s, err)
 	default:
-		s.peer.posted--
-		d.forget(s.peer)
-		d.abandoned -= len(s.data)
-		d.slots.give(s)
+		d.takeBack(s)
 	}
+}
+
+// takeBack frees a slot of a closed link.
+func (d *device) takeBack(s *slot) {
+	s.peer.posted--
+	d.forget(s.peer)
+	d.abandoned -= len(s.data)
+	d.slots.give(s)
 }
 
 func (d *device) receive(packet []byte, err error) {
@@ -312,16 +337,4 @@ func (d *device) Flush() {
 		}
 	}
 	d.dirty = d.dirty[:0]
-}
-
-func (d *device) Close() (err error) {
-	d.cancel()
-	if d.listener != nil {
-		err = d.listener.Close()
-	}
-	d.goroutines.Wait()
-	if d.provider != nil {
-		err = errors.Join(err, d.provider.stop(), d.slots.close(), d.provider.close())
-	}
-	return err
 }

@@ -83,7 +83,7 @@ package ofi
 // order in which a connection meets them:
 //
 //	library.go    loads libfabric
-//	profile.go    what each provider needs, and the options; gni.go has gni's cookie
+//	profile.go    what each provider needs, and the options; gni.go and cxi.go have what jobs must share
 //	provider.go   the calls into libfabric, through shim.c
 //	bootstrap.go  exchanges fabric addresses over TCP, and keeps that connection to see the peer die
 //	link.go       shares the provider's queue among peers, and retries
@@ -91,6 +91,7 @@ package ofi
 //	transfer.go   reads, writes and atomics that a device serves
 //	warm.go       moves the cost of rxm's first send to Open
 //	device.go     polls; sleep.go sleeps; slots.go has the memory that the provider works in
+//	close.go      takes that memory back
 //
 // Package rdma makes a back end of that.
 

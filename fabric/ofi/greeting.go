@@ -21,7 +21,7 @@ var le = binary.LittleEndian
 //	11 length of the provider's name
 //	12 length of the fabric address
 //	13 link id, 8 bytes, little-endian: what packets to this side begin with
-//	21 the dialer's gni cookie, 4 bytes, little-endian
+//	21 the dialer's gni cookie or cxi VNI, 4 bytes, little-endian
 //	25 the provider's name, then the fabric address
 //
 // Every later byte on the connection is a doorbell.

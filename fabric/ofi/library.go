@@ -93,6 +93,8 @@ const (
 	errAgain       errno = C.FI_EAGAIN
 	errNoData      errno = C.FI_ENODATA
 	errKeyTaken    errno = C.FI_ENOKEY
+	errInvalid     errno = C.FI_EINVAL
+	errNoSystem    errno = C.FI_ENOSYS
 	errInterrupted errno = C.FI_EINTR
 )
 

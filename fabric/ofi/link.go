@@ -187,6 +187,9 @@ func (l *link) unansweredFault() error {
 	if l.d.profile.gni { // cookies are compared only where both sides know theirs
 		return fault.Try(shareCookie)
 	}
+	if l.d.profile.cxi { // the VNIs are known to match
+		return fault.Try("check that both hosts are on one fabric, and that its switches admit the VNI %d", l.d.profile.cookie)
+	}
 	return fault.Try("check that both hosts are on one fabric, and that no firewall stops the provider's own ports")
 }
 

@@ -30,11 +30,14 @@ func run(t *testing.T, backend string, sides ...func(*side)) {
 	multiproc.Run(t, multiproc.Setup{Backend: backend, Lab: true}, multiproc.Test{Sides: sides})
 }
 
-// buildStrict compiles testdata/strict.c, and returns the library's path.
+// buildStrict compiles testdata/strict, and returns the library's path.
 func buildStrict(t testing.TB) string {
+	if path := os.Getenv("XFAB_TEST_STRICT"); path != "" { // make test-ofi has
+		return path
+	}
 	path := filepath.Join(t.TempDir(), "strict-libfabric.so")
-	out, err := exec.Command("cc", "-shared", "-fPIC", "-o", path, "testdata/strict.c",
-		"-Wl,-Bsymbolic,--version-script=testdata/strict.map", "-ldl").CombinedOutput()
+	out, err := exec.Command("sh", "-c", `cc -shared -fPIC -o "$0" testdata/strict/*.c `+
+		"-Wl,-Bsymbolic,--version-script=testdata/strict/exports.map -ldl", path).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

@@ -43,13 +43,23 @@ type profile struct {
 	// to a user who might expect otherwise.
 	offloaded region.Access
 	why       string
-	// ownKeys declines the provider's keys, of which a stale one may match a new region.
-	ownKeys bool
+	// maxPayload is the most that a packet carries.
+	maxPayload int
 
-	gni          bool
+	gni, cxi, efa bool
+	// cookie is what peers must share to talk: gni's cookie, or cxi's VNI.
 	hasCookie    bool
 	cookie       uint32
 	cookieSource string
+	service      uint32 // cxi's; 0 until it is known
+}
+
+// describeCookie returns the provider's word for it, and how two jobs come to share one.
+func (p *profile) describeCookie() (word, remedy string) {
+	if p.cxi {
+		return "VNI", shareVNI
+	}
+	return "gni cookie", shareCookie
 }
 
 // avoidCache follows the finding that libfabric caches registrations, which may then
@@ -72,7 +82,7 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 	}
 	// Software checks a key as an access begins, goes on after fi_close, and copies
 	// where a fault ends the process. So only devices, which pin pages, get regions.
-	p := &profile{provider: name, domain: cfg.Device, readAlign: 1}
+	p := &profile{provider: name, domain: cfg.Device, readAlign: 1, maxPayload: maxPayload}
 	core, layer, _ := strings.Cut(strings.ToLower(name), ";")
 	if layer == "ofi_rxd" || core == "udp" {
 		return nil, transport.Faultf(transport.ErrUnsupported, "the provider %q is not supported: it has no congestion control, and crashes on atomics", name).
@@ -85,7 +95,11 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 	case "sockets":
 		p.overIP, p.domain = true, ""
 	case "cxi":
-		p.offloaded, p.ownKeys = everyRight, true
+		p.cxi, p.offloaded = true, everyRight
+		known = append(known, optionService, optionVNI)
+		if err := p.findVNI(cfg.Options); err != nil {
+			return nil, err
+		}
 	case "verbs":
 		p.offloaded = region.Read | region.Write // rxm does atomics in software
 	case "gni":
@@ -94,6 +108,9 @@ func newProfile(cfg *transport.Config) (*profile, error) {
 		if err := p.findCookie(cfg.Options); err != nil {
 			return nil, err
 		}
+	case "efa":
+		p.efa, p.maxPayload = true, efaPayload
+		fallthrough // it may emulate RMA, and crashes on an atomic to a closed region
 	default:
 		p.why = "the peer's process serves RMA, since " + name + " is not known to stop an access when its region closes"
 	}

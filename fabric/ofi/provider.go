@@ -41,11 +41,12 @@ type provider struct {
 }
 
 // openProvider opens the endpoint. bind is for a provider that runs over IP.
+// For cxi, it completes p with the VNI and the service.
 func openProvider(p *profile, bind netip.Addr) (*provider, error) {
 	request := C.struct_xf_request{
 		provider: C.CString(p.provider), basic: C.bool(p.basic), wait_fd: C.bool(p.waitFD),
-		own_keys: C.bool(p.ownKeys), registers: C.bool(!p.overIP),
-		gni: C.bool(p.gni), has_cookie: C.bool(p.hasCookie), cookie: C.uint32_t(p.cookie), cq_size: 2 * maxOperations,
+		registers: C.bool(!p.overIP), gni: C.bool(p.gni), cxi: C.bool(p.cxi), efa: C.bool(p.efa),
+		has_cookie: C.bool(p.hasCookie), cookie: C.uint32_t(p.cookie), service: C.uint32_t(p.service), cq_size: 2 * maxOperations,
 	}
 	defer C.free(unsafe.Pointer(request.provider))
 	if p.domain != "" {
@@ -56,13 +57,16 @@ func openProvider(p *profile, bind netip.Addr) (*provider, error) {
 		request.node = C.CString(bind.String())
 		defer C.free(unsafe.Pointer(request.node))
 	}
-	if p.hasCookie && !bool(C.xf_cookie_granted(request.cookie)) {
+	if p.gni && p.hasCookie && !bool(C.xf_cookie_granted(request.cookie)) {
 		return nil, cookieNotGranted(p)
 	}
 
 	f := &provider{c: (*C.struct_xf_endpoint)(C.calloc(1, C.sizeof_struct_xf_endpoint))}
 	err := check(C.xf_open(f.c, &request))
 	step := C.GoString(f.c.step)
+	if p.cxi {
+		p.cookie, p.service, p.hasCookie = uint32(request.cookie), uint32(request.service), request.cookie != 0
+	}
 	if err == nil {
 		step, err = "fi_getname", f.describe()
 	}
@@ -72,6 +76,9 @@ func openProvider(p *profile, bind netip.Addr) (*provider, error) {
 	_ = f.close() // the first error says more
 	if errors.Is(err, errNoData) && step == "fi_getinfo" {
 		return nil, notOffered(p)
+	}
+	if p.cxi && step == "fi_domain" && (errors.Is(err, errInvalid) || errors.Is(err, errNoSystem)) {
+		return nil, vniNotGranted(p)
 	}
 	return nil, transport.Faultf(transport.ErrUnsupported, "%s failed on the provider %q of %s: %v", step, p.provider, describeLibrary(), err).
 		Try("FI_LOG_LEVEL=warn shows the provider's reason")
@@ -90,7 +97,7 @@ func (f *provider) describe() error {
 	return check(n)
 }
 
-// stop closes the endpoint alone. After it, the provider touches no buffer.
+// stop closes the endpoint alone. After it, no provider but gni touches a buffer.
 func (f *provider) stop() error { return check(C.xf_close_endpoint(f.c)) }
 
 func (f *provider) close() error {
@@ -181,6 +188,12 @@ func (f *provider) post(v verb, s *slot, n int, peer fabricAddr, addr, key uint6
 	}
 	return errno(-result)
 }
+
+// cancel ends the operation in s, unless that has begun.
+func (f *provider) cancel(s *slot) { C.xf_cancel(f.c, C.uintptr_t(s.context)) }
+
+// eventError takes the next error from the event queue, if there is one.
+func (f *provider) eventError() error { return check(C.xf_event(f.handle())) }
 
 // poll makes progress, and returns how many results wait for completion to take them.
 func (f *provider) poll() (int, error) {

@@ -146,10 +146,11 @@ static int find(struct xf_endpoint *e, const struct xf_request *r)
 	hints->domain_attr->threading = r->registers ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+	// cxi reuses the keys that it chooses, so a stale one could match a new region.
 	hints->domain_attr->mr_mode =
 		r->basic ? MR_BASIC
 			 : (r->registers ? FI_MR_LOCAL : 0) | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_ENDPOINT |
-				   (r->own_keys ? 0 : FI_MR_PROV_KEY);
+				   (r->cxi ? 0 : FI_MR_PROV_KEY);
 	int err = lib.getinfo(lib.api, r->node, r->node ? "0" : NULL, r->node ? FI_SOURCE | FI_NUMERICHOST : 0, hints, &e->info);
 	lib.freeinfo(hints);
 	if (err) {
@@ -157,16 +158,34 @@ static int find(struct xf_endpoint *e, const struct xf_request *r)
 		return err;
 	}
 	e->virtual_addresses = e->info->domain_attr->mr_mode & (MR_BASIC | FI_MR_VIRT_ADDR);
-	if (r->has_cookie) {
-		uint32_t *key = calloc(2, sizeof *key); // struct fi_gni_auth_key, of the type GNIX_AKT_RAW
-		if (!key)
-			return -FI_ENOMEM;
-		key[1] = r->cookie;
-		free(e->info->domain_attr->auth_key);
-		e->info->domain_attr->auth_key = (uint8_t *)key;
-		e->info->domain_attr->auth_key_size = 2 * sizeof *key;
-	}
 	return 0;
+}
+
+static int set_auth_key(struct xf_endpoint *e, const void *key, size_t size)
+{
+	struct fi_domain_attr *attr = e->info->domain_attr;
+	free(attr->auth_key);
+	if (!(attr->auth_key = malloc(size)))
+		return -FI_ENOMEM;
+	memcpy(attr->auth_key, key, attr->auth_key_size = size);
+	return 0;
+}
+
+// The structures are those of fi_ext_gni.h and fi_cxi_ext.h, which few hosts have.
+static int authorize(struct xf_endpoint *e, struct xf_request *r)
+{
+	if (!r->cxi) {
+		struct { uint32_t type, cookie; } key = {0, r->cookie}; // GNIX_AKT_RAW
+		return r->has_cookie ? set_auth_key(e, &key, sizeof key) : 0;
+	}
+	bool chosen = r->cookie || r->service;
+	const struct { uint32_t version, address, service, vni; } *job = e->info->nic ? e->info->nic->prov_attr : NULL;
+	if (job) {
+		r->cookie = r->cookie ? r->cookie : job->vni;
+		r->service = r->service ? r->service : job->service;
+	}
+	struct { uint32_t service; uint16_t vni, padding; } key = {r->service, r->cookie, 0};
+	return chosen ? set_auth_key(e, &key, sizeof key) : 0;
 }
 
 // gni's cache would keep a closed region open to peers, and outlive pages that
@@ -205,12 +224,13 @@ static int open_cq(struct xf_endpoint *e, const struct xf_request *r)
 			return err; \
 	} while (0)
 
-int xf_open(struct xf_endpoint *e, const struct xf_request *r)
+int xf_open(struct xf_endpoint *e, struct xf_request *r)
 {
 	// gni's table would give a peer that comes back a second connection.
 	struct fi_av_attr av = {.type = r->gni ? FI_AV_MAP : FI_AV_TABLE};
 	e->wait_fd = -1;
 	STEP("fi_getinfo", find(e, r));
+	STEP("fi_getinfo", authorize(e, r));
 	STEP("fi_fabric", lib.fabric(e->info->fabric_attr, &e->fabric, NULL));
 	STEP("fi_domain", fi_domain(e->fabric, e->info, &e->domain, NULL));
 	if (r->gni)
@@ -220,6 +240,10 @@ int xf_open(struct xf_endpoint *e, const struct xf_request *r)
 	STEP("fi_endpoint", fi_endpoint(e->domain, e->info, &e->ep, NULL));
 	STEP("fi_ep_bind", fi_ep_bind(e->ep, &e->av->fid, 0));
 	STEP("fi_ep_bind", fi_ep_bind(e->ep, &e->cq->fid, FI_TRANSMIT | FI_RECV));
+	if (r->efa) { // without a queue to report to, it aborts when a packet of its own fails
+		STEP("fi_eq_open", fi_eq_open(e->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_NONE}, &e->eq, NULL));
+		STEP("fi_ep_bind", fi_ep_bind(e->ep, &e->eq->fid, 0));
+	}
 	STEP("fi_enable", fi_enable(e->ep));
 	return 0;
 }
@@ -242,6 +266,7 @@ int xf_close(struct xf_endpoint *e)
 {
 	int err = xf_close_endpoint(e);
 	CLOSE(e->cq);
+	CLOSE(e->eq);
 	CLOSE(e->av);
 	CLOSE(e->domain);
 	CLOSE(e->fabric);
@@ -341,6 +366,17 @@ int xf_poll(uintptr_t endpoint)
 		e->done[i] = (struct xf_completion){(uintptr_t)entries[i].op_context, entries[i].len, 0};
 	return n == -FI_EAGAIN || n == -FI_EINTR ? 0 : n;
 }
+
+int xf_event(uintptr_t endpoint)
+{
+	struct xf_endpoint *e = (struct xf_endpoint *)endpoint;
+	struct fi_eq_err_entry entry = {0};
+	if (fi_eq_readerr(e->eq, &entry, 0) <= 0)
+		return 0;
+	return entry.err ? -abs(entry.err) : -FI_EOTHER;
+}
+
+void xf_cancel(struct xf_endpoint *e, uintptr_t context) { fi_cancel(&e->ep->fid, (void *)context); }
 
 int xf_trywait(struct xf_endpoint *e)
 {

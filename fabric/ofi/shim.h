@@ -25,11 +25,10 @@ struct xf_request {
 	const char *node;   // the IP address to bind, or NULL
 	bool basic;         // ask for FI_MR_BASIC
 	bool wait_fd;       // try for a wait descriptor
-	bool own_keys;      // decline FI_MR_PROV_KEY
 	bool registers;     // memory is registered, beside other calls
-	bool gni;
+	bool gni, cxi, efa;
 	bool has_cookie;
-	uint32_t cookie;
+	uint32_t cookie, service; // for cxi, a VNI and its service; xf_open fills in one that is 0
 	size_t cq_size;
 };
 
@@ -45,6 +44,7 @@ struct xf_endpoint {
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_cq *cq;
+	struct fid_eq *eq; // efa's alone
 	struct fid_ep *ep;
 	int wait_fd; // or -1
 	bool virtual_addresses;
@@ -65,7 +65,7 @@ void xf_free_list(struct fi_info *list);
 bool xf_cookie_granted(uint32_t cookie);
 
 // The rest return 0 or a count, or a negative error number.
-int xf_open(struct xf_endpoint *e, const struct xf_request *r);
+int xf_open(struct xf_endpoint *e, struct xf_request *r);
 int xf_close_endpoint(struct xf_endpoint *e);
 int xf_close(struct xf_endpoint *e);
 int xf_name(struct xf_endpoint *e, void *name, size_t size);
@@ -86,6 +86,9 @@ int xf_post(uintptr_t endpoint, enum xf_verb verb, uintptr_t context, uintptr_t 
 	    fi_addr_t peer, uint64_t addr, uint64_t key);
 // xf_poll fills the endpoint's done.
 int xf_poll(uintptr_t endpoint);
+// xf_event returns the next error of the event queue, or 0.
+int xf_event(uintptr_t endpoint);
+void xf_cancel(struct xf_endpoint *e, uintptr_t context);
 int xf_trywait(struct xf_endpoint *e);
 
 #endif

@@ -78,6 +78,8 @@ func (d *device) Due() mono.Time {
 	case d.operations > 0:
 		// A post can leave work that the descriptor was not armed for.
 		return d.now.Add(shortSleep)
+	case len(d.removed) > 0:
+		return d.removed[0].reclaimAt
 	}
 	return mono.Never
 }

@@ -26,6 +26,9 @@ const (
 	// help to deliver. A sender that died then would keep a receive buffer.
 	maxPacket  = 16<<10 - 256
 	maxPayload = maxPacket - headerSize
+	// efaPayload fits one packet of that device. A longer message takes its receive
+	// with the first packet, and if the sender is then lost, so is the receive.
+	efaPayload = 8<<10 - headerSize
 	window     = 32
 
 	// streamBuffer holds what is left of a packet and two of the longest frames.
@@ -102,7 +105,7 @@ func (l *link) flush() {
 	}
 	rest := l.out
 	for len(rest) > 0 && l.next-l.acked < window {
-		n := min(len(rest), maxPayload)
+		n := min(len(rest), l.d.profile.maxPayload)
 		if !l.sendPacket(packetData, rest[:n]) {
 			break
 		}

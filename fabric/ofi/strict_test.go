@@ -29,19 +29,23 @@ func TestParseCookie(t *testing.T) {
 	}
 }
 
-func withCookie(cookie string, part func(*side)) func(*side) {
+func withOptions(options map[string]string, part func(*side)) func(*side) {
 	return func(s *side) {
-		s.Config.Options = map[string]string{optionCookie: cookie}
+		s.Config.Options = options
 		part(s)
 	}
 }
 
+func withCookie(cookie string, part func(*side)) func(*side) {
+	return withOptions(map[string]string{optionCookie: cookie}, part)
+}
+
 func TestSeparateJobsShareACookie(t *testing.T) {
 	playStrict(t, "gni", withCookie("0x10000", target), func(s *side) {
-		patient := s.Config.PeerTimeout
+		usual := s.Config.PeerTimeout
 		s.Config.PeerTimeout = 2 * s.ShortTimeout()
 		dialFails(s, fabric.ErrUnreachable, "cookie=N") // with the job's own, which is not known
-		s.Config.PeerTimeout = patient
+		s.Config.PeerTimeout = usual
 		s.Must(os.Setenv(cookieVariable, "65536:131072"))
 		s.Open()
 		visitor(s)
@@ -67,7 +71,55 @@ func TestCachedRegistrationsAreNotGivenRegions(t *testing.T) {
 	})
 }
 
-func TestRegistrationModesOfEFA(t *testing.T) { playStrict(t, "ofi:efa", target, visitor) }
+func TestSeparateJobsShareAVNI(t *testing.T) {
+	type options = map[string]string
+	playStrict(t, "ofi:cxi", withOptions(options{"vni": "7"}, target), func(s *side) {
+		dialFails(s, fabric.ErrAuth, "different VNI", "vni=N") // with the job's own
+		withOptions(options{"vni": "7", "service": "5"}, (*side).Open)(s)
+		visitor(s)
+		withOptions(options{"vni": "2989"}, func(s *side) { openFails(s, fabric.ErrAuth, "VNI 2989", "service 5") })(s)
+		withOptions(options{"service": "6"}, func(s *side) { openFails(s, fabric.ErrAuth, "VNI 100", "service 6") })(s)
+		withOptions(options{"vni": "65536"}, func(s *side) { openFails(s, fabric.ErrInvalid, "65535") })(s)
+	})
+}
+
+func TestEFASurvivesAFailedReply(t *testing.T) {
+	playStrict(t, "ofi:efa", target, func(s *side) {
+		visitor(s)
+		multiproc.Equal(s, "provider_error", s.E.Stats().Drops["provider_error"], 1)
+	})
+}
+
+// loseStalledPeer leaves sends with the provider that never complete.
+func loseStalledPeer(s *side) (idle int) {
+	stall := filepath.Join(s.TempDir(), "stall")
+	s.Must(os.Setenv("STRICT_STALL", stall))
+	s.ShortTimeout()
+	s.Open()
+	idle = s.E.Stats().Buffered
+	p := s.Dial()
+	s.Ping(p)
+	s.Must(os.WriteFile(stall, nil, 0o600))
+	s.Fails(s.Ended(p), fabric.ErrPeerLost)
+	s.Must(os.Remove(stall))
+	return idle
+}
+
+func TestEFAGivesBackSendsToALostPeer(t *testing.T) {
+	playStrict(t, "ofi:efa", target, func(s *side) {
+		idle := loseStalledPeer(s)
+		s.Eventually("the buffers are back", func() bool { return s.E.Stats().Buffered == idle })
+		visitor(s)
+	})
+}
+
+// The stand-in's rules make the checks, here and whenever a gni endpoint closes.
+func TestGNIKeepsTheMemoryOfWhatCannotBeCancelled(t *testing.T) {
+	playStrict(t, "gni", target, func(s *side) {
+		loseStalledPeer(s)
+		s.Must(s.E.Close())
+	})
+}
 
 func TestSlowRegistrationHoldsUpOnlyItsOperation(t *testing.T) {
 	t.Parallel()
