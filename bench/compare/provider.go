@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/xfab-io/xfab/bench"
+	"github.com/xfab-io/xfab/internal/lab"
 )
 
 const providerLibrary = "libxfab-fi.so"
@@ -30,8 +31,8 @@ func (m *trial) providerPath() (env []string) {
 	return []string{"FI_PROVIDER_PATH=" + dir}
 }
 
-func fiPingpongXfab(name, endpoint string) row {
-	return onProvider(fiPingpong(name, "xfab", endpoint, small))
+func fiPingpongXfab(name, endpoint string, size int) row {
+	return onProvider(fiPingpong(name, "xfab", endpoint, size))
 }
 
 func mpiXfab(name string) row {
@@ -39,6 +40,10 @@ func mpiXfab(name string) row {
 }
 
 func mpiTCP(name string) row { return mpiPingpong(name, "tcp", "--mca pml ob1 --mca btl tcp,self") }
+
+func mpiSharedMemory(name string) row {
+	return sharingMemory(mpiPingpong(name, "vader", "--mca pml ob1 --mca btl vader,self"))
+}
 
 // mpiPingpong runs mpi/pingpong.c, which reports the mean of half a round trip.
 func mpiPingpong(name, path, transport string) row {
@@ -53,7 +58,11 @@ func mpiPingpong(name, path, transport string) row {
 		defer os.RemoveAll(dir)
 		n := m.iterations(2, small)
 		args := strings.Fields(fmt.Sprintln(transport, program, small, n, m.server.core, m.client.core))
-		cmd, err := m.network.MPIRun(dir, 1, args...)
+		network := m.network
+		if m.row.topology == oneHost {
+			network = &lab.Network{Hosts: network.Hosts[:1]}
+		}
+		cmd, err := network.MPIRun(dir, 2/len(network.Hosts), args...)
 		if err != nil {
 			return result, err
 		}

@@ -82,10 +82,16 @@ var rows = slices.Concat([]row{
 	fiPingpong("lat/libfabric-tcp-rdm", "tcp", "rdm", small),
 	fiPingpong("lat/libfabric-rxm", "tcp;ofi_rxm", "rdm", small),
 	xfabCommand("lat/ofi-rxm", "ofi:tcp;ofi_rxm", small),
-	fiPingpongXfab("lat/libfabric-xfab", "msg"),
-	fiPingpongXfab("lat/libfabric-xfab-rdm", "rdm"),
+	fiPingpongXfab("lat/libfabric-xfab", "msg", small),
+	fiPingpongXfab("lat/libfabric-xfab-rdm", "rdm", small),
+	fiPingpong("lat/libfabric-tcp-1MiB", "tcp", "msg", large),
+	fiPingpong("lat/libfabric-tcp-rdm-1MiB", "tcp", "rdm", large),
+	fiPingpongXfab("lat/libfabric-xfab-1MiB", "msg", large),
+	fiPingpongXfab("lat/libfabric-xfab-rdm-1MiB", "rdm", large),
 	mpiTCP("lat/mpi-tcp"),
 	mpiXfab("lat/mpi-xfab"),
+	mpiSharedMemory("lat/mpi-vader"),
+	sharingMemory(mpiXfab("lat/mpi-xfab-shm")),
 
 	// The target's process answers for registered memory; the XDP program may for the rest.
 	xfab("write/xdp", "xdp", latency(bench.Write, small), registered),
