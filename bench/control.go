@@ -24,7 +24,7 @@ import (
 // empty message, which the server returns once it has all that came before.
 
 // Greeting is the hello of both sides. Its number changes with the conversation.
-const Greeting = "xfab bench 1"
+const Greeting = "xfab bench 2"
 
 const (
 	controlTag = iota + 1

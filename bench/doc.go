@@ -19,16 +19,17 @@ package bench
 // # The TCP baseline
 //
 // The baseline is Go's net package with TCP_NODELAY. It asks for cubic, and the output names the
-// congestion control that it got. Each operation becomes a request and a reply with no header:
+// congestion control that it got. Each operation becomes a request and a reply, each after its length:
 //
 //	operation             request   reply
 //	send, in lat          the data  the data
 //	send, in rate and bw  the data  none
-//	write                 the data  1 byte
+//	write                 the data  empty
 //	read                  8 bytes   the data
 //	atomic, cas           8 bytes   8 bytes
 //
 // It has the same window as xfab, and moves as much of it in one system call as fits in 256 KiB.
-// The receiver only counts bytes, where xfab matches and completes each message, so TCP's
-// small-message rate is a ceiling that no program reaches. TCP is not encrypted, but its
+// Each payload goes from the sender's buffer to the receiver's: through a batch up to 16 KiB, and
+// directly beyond. Nothing is matched, completed or checksummed, and --pieces does not apply.
+// TCP is not encrypted, but its
 // connections need a token that is handed out over the fabric.

@@ -180,7 +180,7 @@ func (s Spec) serverBytes() int64 {
 	data := s.flowBytes()
 	if s.TCP {
 		request, reply := s.tcpSizes()
-		data = s.tcpBuffer(request) + s.tcpBuffer(reply)
+		data = request + reply + s.tcpBuffer(request) + s.tcpBuffer(reply)
 	}
 	return int64(s.Parallel) * int64(data+perFlow+perOp*s.Window)
 }

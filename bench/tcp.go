@@ -1,9 +1,12 @@
 package bench
 
 import (
+	"bufio"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -12,40 +15,60 @@ import (
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
-// Over TCP every operation is a request and a reply of fixed sizes, with no
-// header to parse. Both sides move as many as they have in one system call,
-// as the fabric does with a batch.
+// Over TCP every operation is a request and a reply, each with a header that gives its
+// length. As on the fabric, each comes from the program's buffer and ends up in the
+// other's, and both sides move as many as they have in one system call.
+
+const (
+	tcpHeader = 8
+	// tcpCopyLimit is the longest payload that is copied through a batch. A longer one is
+	// written from its buffer, and read straight into place.
+	tcpCopyLimit = 16 << 10
+	// Beyond tcpBatch bytes a longer system call gains nothing, and spills from the cache.
+	tcpBatch = 256 << 10
+	// noReply stands for the size of a reply that is not sent.
+	noReply = -1
+)
 
 // tcpSizes gives the bytes of an operation's request and reply.
 func (s Spec) tcpSizes() (request, reply int) {
 	switch {
 	case s.Op == Send && s.streams():
-		return s.Size, 0
+		return s.Size, noReply
 	case s.Op == Write:
-		return s.Size, 1
+		return s.Size, 0
 	case s.Op == Read:
 		return wordSize, s.Size
 	}
 	return s.Size, s.Size
 }
 
-// tcpBuffer is the room for a window of requests or replies of the given size.
-// Beyond batchBytes a longer system call gains nothing and spills from the cache.
+// tcpBuffer is the room for a batch of requests or replies of the given size.
 func (s Spec) tcpBuffer(size int) int {
-	const batchBytes = 256 << 10
-	return size * min(s.Window, max(batchBytes/max(size, 1), 1))
+	if size > tcpCopyLimit {
+		return tcpHeader
+	}
+	return min(s.Window*(tcpHeader+size), tcpBatch)
 }
 
 // tcpStream is one end of a flow's connection. Verified, it carries the flow's pattern both ways.
 type tcpStream struct {
-	conn           *net.TCPConn
-	check          *pattern // nil if not verified
+	conn  *net.TCPConn
+	check *pattern // nil if not verified
+	// in and out are the program's buffers, and received and sent count their messages.
 	in, out        []byte
 	received, sent uint64
+	reader         *bufio.Reader
+	batch          []byte
+	// vector is a batch of long messages, and unsent what a write consumes of it.
+	vector, unsent net.Buffers
 }
 
 func newTCPStream(l flow, inSize, outSize int) tcpStream {
-	s := tcpStream{in: touch(make([]byte, l.spec.tcpBuffer(inSize))), out: touch(make([]byte, l.spec.tcpBuffer(outSize)))}
+	s := tcpStream{
+		in: touch(make([]byte, max(inSize, 0))), out: touch(make([]byte, max(outSize, 0))),
+		reader: bufio.NewReaderSize(nil, l.spec.tcpBuffer(inSize)), batch: make([]byte, 0, l.spec.tcpBuffer(outSize)),
+	}
 	if l.spec.Verify {
 		s.check = l.data
 	} else if len(s.in) == len(s.out) {
@@ -54,46 +77,73 @@ func newTCPStream(l flow, inSize, outSize int) tcpStream {
 	return s
 }
 
-func (s *tcpStream) write(n int) error {
-	for n > 0 {
-		part := s.out[:min(n, len(s.out))]
-		if s.check != nil {
-			s.check.fill(part, s.sent)
-		}
-		if _, err := s.conn.Write(part); err != nil {
-			return err
-		}
-		s.sent, n = s.sent+uint64(len(part)), n-len(part)
-	}
-	return nil
+func (s *tcpStream) attach(conn *net.TCPConn) {
+	s.conn = conn
+	s.reader.Reset(conn)
 }
 
-// read takes what has arrived, and puts each byte at its place in its message.
-func (s *tcpStream) read(size int) error {
-	room := s.in[s.received%uint64(size):]
-	n, err := s.conn.Read(room)
-	if err == nil && s.check != nil {
-		err = s.check.check(room[:n], s.received)
+// write sends n messages.
+func (s *tcpStream) write(n int) (err error) {
+	size := len(s.out)
+	for ; n > 0 && err == nil; n-- {
+		if s.check != nil {
+			s.check.fill(s.out, s.sent*uint64(size))
+		}
+		s.sent++
+		if size <= tcpCopyLimit {
+			s.batch = append(binary.LittleEndian.AppendUint64(s.batch, uint64(size)), s.out...)
+			if n == 1 || len(s.batch)+tcpHeader+size > cap(s.batch) {
+				_, err = s.conn.Write(s.batch)
+				s.batch = s.batch[:0]
+			}
+			continue
+		}
+		s.vector = append(s.vector, binary.LittleEndian.AppendUint64(s.batch, uint64(size)), s.out)
+		if n == 1 || s.check != nil || len(s.vector)/2*size >= tcpBatch {
+			s.unsent, s.vector = s.vector, s.vector[:0]
+			_, err = s.unsent.WriteTo(s.conn)
+		}
 	}
-	s.received += uint64(n)
 	return err
+}
+
+// read waits for one message, takes those that came with it too, and returns how many there were.
+func (s *tcpStream) read() (n int, err error) {
+	size := len(s.in)
+	for ; n == 0 || s.reader.Buffered() >= tcpHeader+size; n++ {
+		header, err := s.reader.Peek(tcpHeader)
+		if err != nil {
+			return n, err
+		}
+		if length := binary.LittleEndian.Uint64(header); length != uint64(size) {
+			return n, mismatch("a message of %d bytes has %d", size, length)
+		}
+		_, _ = s.reader.Discard(tcpHeader) // it is buffered
+		if _, err = io.ReadFull(s.reader, s.in); err == nil && s.check != nil {
+			err = s.check.check(s.in, s.received*uint64(size))
+		}
+		if s.received++; err != nil {
+			return n, err
+		}
+	}
+	return n, nil
 }
 
 // tcpDriver makes a flow's traffic over TCP. The passes are still agreed on the fabric.
 type tcpDriver struct {
 	flow
 	tcpStream
-	request, reply int
-	queue          *fabric.Queue
-	ended          [1]fabric.Completion
-	closed         chan struct{}
+	replies bool
+	queue   *fabric.Queue
+	ended   [1]fabric.Completion
+	closed  chan struct{}
 }
 
 func newTCPDriver(ctx context.Context, l flow, conn *net.TCPConn) *tcpDriver {
 	d := &tcpDriver{flow: l, queue: l.ep.NewQueue(), closed: make(chan struct{})}
-	d.request, d.reply = l.spec.tcpSizes()
-	d.tcpStream = newTCPStream(l, d.reply, d.request)
-	d.conn = conn
+	request, reply := l.spec.tcpSizes()
+	d.tcpStream, d.replies = newTCPStream(l, reply, request), reply != noReply
+	d.attach(conn)
 	go func() {
 		select { // TCP by itself would wait for a stopped server for ever
 		case <-ctx.Done():
@@ -116,9 +166,9 @@ func (d *tcpDriver) inspect(context.Context) error { return nil }
 
 func (d *tcpDriver) once(context.Context) error {
 	d.seq++
-	err := d.write(d.request)
-	for err == nil && d.received < d.seq*uint64(d.reply) {
-		err = d.read(d.reply)
+	err := d.write(1)
+	if err == nil {
+		_, err = d.read()
 	}
 	return d.explain(err)
 }
@@ -127,18 +177,18 @@ func (d *tcpDriver) once(context.Context) error {
 func (d *tcpDriver) stream(_ context.Context, until limit) (started int64, err error) {
 	for flying := 0; ; {
 		if n := until.allow(started, d.spec.Window-flying, mono.Now()); n > 0 {
-			if err := d.write(n * d.request); err != nil {
+			if err := d.write(n); err != nil {
 				return 0, d.explain(err)
 			}
 			started, d.seq = started+int64(n), d.seq+uint64(n)
 		} else if flying == 0 {
 			return started, nil
 		}
-		if d.reply > 0 {
-			if err := d.read(d.reply); err != nil {
+		if d.replies {
+			if _, err := d.read(); err != nil {
 				return 0, d.explain(err)
 			}
-			flying = int(d.seq - d.received/uint64(d.reply))
+			flying = int(d.seq - d.received)
 		}
 	}
 }
@@ -184,7 +234,8 @@ func (a *tcpAnswerer) start(ctx context.Context) error {
 		return nil
 	}
 	select {
-	case a.conn = <-a.arrival:
+	case conn := <-a.arrival:
+		a.attach(conn)
 		go func() {
 			defer close(a.done)
 			a.failure = a.serve()
@@ -199,15 +250,16 @@ func (a *tcpAnswerer) start(ctx context.Context) error {
 }
 
 func (a *tcpAnswerer) serve() error {
-	request, reply := a.spec.tcpSizes()
+	_, reply := a.spec.tcpSizes()
 	for answered := uint64(0); ; {
-		if err := a.read(request); err != nil {
+		n, err := a.read()
+		if err == nil && reply != noReply {
+			err = a.write(n)
+		}
+		if err != nil {
 			return err
 		}
-		whole := a.received / uint64(request)
-		if err := a.write(int(whole-answered) * reply); err != nil {
-			return err
-		}
+		whole := a.received
 		a.requests.Store(whole)
 		if awaited := a.awaited.Load(); answered < awaited && whole >= awaited {
 			select {

@@ -58,6 +58,9 @@ func TestBenchLocalWithoutRoot(t *testing.T) {
 	if r.status != exitDone || !strings.Contains(r.stderr, "on one host") || !containsAll(r.stdout, []string{"send 64 B", "atomic 8 B", " shm ", "TCP p50"}) {
 		t.Errorf("status %d:\n%s%s", r.status, r.stdout, r.stderr)
 	}
+	if one := runXfab(t, n, asRoot, "bench", "--local", "--backend", "shm", "--json", "--count", "20", "--test", "lat", "--op", "send").benchResults(t, 2)[0]; one.Path != "shm" {
+		t.Errorf("as root, --backend shm gave %+v", one)
+	}
 	runXfab(t, n, asOutsider, "bench", "--local", "--backend", "xdp").complains(t, exitFailed, "run as root")
 }
 

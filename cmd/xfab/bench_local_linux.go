@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/exec"
 	"slices"
@@ -28,18 +27,17 @@ type localBench struct {
 	jobs           []*lab.Job
 }
 
-// A program on an interface slows the kernel's own traffic, so TCP gets a veth to itself.
-const plainInterface = "lab1"
-
-var plainServer, plainClient = netip.MustParsePrefix("198.19.0.1/24"), netip.MustParsePrefix("198.19.0.2/24")
-
 func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 	l := &localBench{benchOptions: o, ctx: cmd.Context()}
 	backend := cmp.Or(o.config.Backend, "auto")
-	if !slices.Contains([]string{"auto", "xdp", "udp"}, backend) {
-		return usagef("--local runs auto, xdp or udp; for %q run 'xfab bench' and 'xfab bench HOST' with that --backend", backend)
+	if !slices.Contains([]string{"auto", "xdp", "udp", "shm"}, backend) {
+		return usagef("--local runs auto, xdp, udp or shm; for %q run 'xfab bench' and 'xfab bench HOST' with that --backend", backend)
 	}
 	say := func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), oneLine(text)) }
+	if backend == "shm" {
+		say("Two processes on one host. Kernel TCP goes over loopback.")
+		return l.measure(cmd, "127.0.0.1")
+	}
 
 	network, err := lab.NewPair(lab.LinkOptions{})
 	switch {
@@ -55,19 +53,14 @@ func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 	defer network.Close()
 	defer l.stop()
 	l.server, l.client = network.Hosts[0].Namespace, network.Hosts[1].Namespace
-	err = lab.Veth(l.server, plainInterface, l.client, plainInterface, lab.LinkOptions{})
-	if err == nil {
-		err = errors.Join(l.server.AddAddr(plainInterface, plainServer), l.client.AddAddr(plainInterface, plainClient))
-	}
-	if err != nil {
-		return err
-	}
 
 	setting := "Two private namespaces, joined by a veth with no XDP program."
+	tcp := "Kernel TCP uses the same veth."
 	if backend != "udp" && o.baseline != baselineOnly {
 		switch err := l.attach(); {
 		case err == nil:
 			setting = "Two private namespaces, joined by a veth with the XDP program attached."
+			tcp = "Kernel TCP uses the same veth; --baseline=only shows it with no program."
 		case backend == "xdp" || l.ctx.Err() != nil:
 			return err
 		default:
@@ -77,9 +70,10 @@ func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 	}
 	say(setting)
 	if o.baseline == baselineOn {
-		say("Kernel TCP has a second veth, with no program. A veth is not a wire.")
+		say(tcp)
 	}
-	return l.measure(cmd, network.Hosts[0].IPv4.String(), "--baseline-host", plainServer.Addr().String())
+	say("A veth is not a wire.")
+	return l.measure(cmd, network.Hosts[0].IPv4.String())
 }
 
 func (l *localBench) attach() error {
@@ -95,7 +89,7 @@ func (l *localBench) attach() error {
 	return nil
 }
 
-func (l *localBench) measure(cmd *cobra.Command, host string, clientFlags ...string) error {
+func (l *localBench) measure(cmd *cobra.Command, host string) error {
 	defer l.stop()
 	common := append([]string{"bench", "--json"}, l.given[bothSides]...)
 	if l.config.Secret != nil {
@@ -115,7 +109,7 @@ func (l *localBench) measure(cmd *cobra.Command, host string, clientFlags ...str
 	}
 	port := ready.Listen[strings.LastIndex(ready.Listen, ":"):]
 
-	clientFlags = append(clientFlags, "--baseline="+l.baseline, host+port)
+	clientFlags := []string{"--baseline=" + l.baseline, host + port}
 	if l.base.Count == 0 {
 		clientFlags = append(clientFlags, "--duration", l.base.Duration.String())
 	}

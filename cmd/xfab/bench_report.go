@@ -76,7 +76,7 @@ func (r *benchReport) conclude(paths []string) {
 		fmt.Fprintln(r.out, "path:", oneLine(path))
 	}
 	if r.baseline == baselineOn && slices.Contains(r.tests, bench.Rate) {
-		fmt.Fprintln(r.out, "TCP's rates count a window's bytes in one call, with no message boundaries.")
+		fmt.Fprintln(r.out, "TCP moves a whole window of messages in one call, as xfab does.")
 	}
 	if r.base.Verify {
 		fmt.Fprintln(r.out, "verified: every byte and every atomic's result")
