@@ -28,10 +28,13 @@ help: ## list the targets
 	@awk -F ':.*## ' '/^[a-zA-Z0-9_-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 # sudo asks for a password only where someone is there to type it.
-demo: build ## measure xfab beside kernel TCP on this machine, by sudo if need be
+demo: build ## measure xfab beside kernel TCP, across a veth and on one host, by sudo if need be
 	@if [ "$$(id -u)" != 0 ] && command -v sudo >/dev/null && \
 		{ sudo -n true 2>/dev/null || { [ -t 0 ] && sudo -v -p 'AF_XDP needs root. Password for %p: '; }; }; \
-	then sudo bin/xfab bench --local $(ARGS); else bin/xfab bench --local $(ARGS); fi
+	then sudo bin/xfab bench --local $(ARGS) && echo; \
+	elif [ "$$(id -u)" = 0 ]; then bin/xfab bench --local $(ARGS) && echo; \
+	else echo "Without root this leaves out AF_XDP. For that run: sudo bin/xfab bench --local"; fi
+	@bin/xfab bench --local $(ARGS) --backend shm
 
 test: ## run the tests; those that need root skip without it (PKGS=, TESTFLAGS=)
 	CGO_ENABLED=0 $(GO) test -p $(TEST_JOBS) $(TESTFLAGS) $(PKGS)

@@ -127,7 +127,7 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		family, provider, found := strings.Cut(text, ":")
 		o.config.Backend = strings.ToLower(family)
 		if !slices.Contains([]string{"auto", "xdp", "udp", "shm", "verbs", "gni", "ofi"}, o.config.Backend) {
-			return errors.New("use auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER")
+			return fmt.Errorf("%q is not one of auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER", text)
 		}
 		if found {
 			o.config.Backend += ":" + provider
