@@ -35,7 +35,11 @@ func (d *driver) summon() {
 func (d *driver) standBy(timer *time.Timer) {
 	for {
 		d.attended.Store(false)
-		timer.Reset(lookEvery)
+		if d.load.blocked.Swap(false) {
+			timer.Reset(longestBlock)
+		} else {
+			timer.Reset(lookEvery)
+		}
 		select {
 		case <-d.background.signal:
 			return
@@ -55,6 +59,7 @@ func (d *driver) serve() bool {
 	if d.poller == nil {
 		d.poller, d.returns = &d.background, 0
 	}
+	d.load.restart()
 	for d.poller == &d.background && !d.stopped {
 		work := d.engine.Work()
 		busy, now := d.round()
@@ -63,9 +68,7 @@ func (d *driver) serve() bool {
 		if busy && spinning || d.engine.Work() != work {
 			d.lastBusy, spinning = now, d.spin >= 0
 		}
-		if busy || spinning {
-			d.pause(&d.background, now)
-		} else {
+		if !busy && !spinning || !d.pause(&d.background, busy, now) {
 			d.sleep()
 		}
 	}
@@ -74,11 +77,13 @@ func (d *driver) serve() bool {
 
 func (d *driver) sleep() {
 	until := d.engine.Arm()
-	d.asleep, d.sleepUntil = true, until
+	d.asleep, d.sleepUntil = &d.background, until
 	d.unlock()
 	d.sleeper.Sleep(until)
 	d.lock()
-	d.asleep = false
+	if d.load.slept(); d.asleep == &d.background {
+		d.asleep = nil
+	}
 }
 
 // stop ends the background goroutine and closes the transport. It is called with

@@ -94,7 +94,7 @@ func TestIdleEndpointSleeps(t *testing.T) {
 	eventually(t, "the receiver is parked and the background goroutine sleeps", func() bool {
 		d.lock()
 		defer d.unlock()
-		return d.asleep && d.parked.Len() == 1
+		return d.asleep != nil && d.parked.Len() == 1
 	})
 	if op := p.server.Stats().Oldest; op.Kind != OpRecv || op.Waiting != "a matching message" {
 		t.Errorf("the oldest operation is %+v", op)

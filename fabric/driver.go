@@ -20,6 +20,7 @@ import (
 //     its answer needs no hand-off (wait.go).
 //   - After Spin without traffic it parks, and the background goroutine sleeps in
 //     the transport on its behalf (background.go).
+//   - On a busy host it blocks in the kernel between rounds, and does not spin (load.go).
 //   - A poller that leaves hands over to a parked caller. Otherwise the background
 //     goroutine finds the link abandoned when it next looks.
 
@@ -33,6 +34,9 @@ const (
 	maxUnpolled = 32
 	// whileQuiet is how often a goroutine that spins in vain lets others run.
 	whileQuiet = 20 * time.Microsecond
+	// beforePreemption is the longest between yields. At 10 ms the runtime would preempt
+	// the goroutine, which costs a hundred thread switches.
+	beforePreemption = 5 * time.Millisecond
 )
 
 // driver runs the engine that an endpoint and its services share.
@@ -58,12 +62,13 @@ type driver struct {
 	unpolled  int
 	lastYield mono.Time
 	yielded   bool // at the last chance
+	load      hostLoad
 
 	severalProcs bool // at the last yield of a Poll
 
 	background waiter
 	attended   atomic.Bool // a caller has polled since the background goroutine last looked
-	asleep     bool        // the background goroutine is sleeping on the transports' descriptors
+	asleep     *waiter     // who is sleeping on the transports' descriptors, if anyone
 	sleepUntil mono.Time
 	stopped    bool // the transport is not to be used any more
 	exited     chan struct{}
@@ -89,7 +94,7 @@ func (d *driver) unlock() { d.mu.Unlock() }
 // enter is lock for a call that may start an operation.
 func (d *driver) enter() {
 	d.lock()
-	if d.asleep {
+	if d.asleep != nil {
 		d.engine.Advance(mono.Now())
 	}
 }
@@ -127,15 +132,15 @@ func (d *driver) transmit() {
 	d.checkAlarm()
 }
 
-// checkAlarm wakes the background goroutine if it means to sleep for too long.
+// checkAlarm wakes a sleeper that means to sleep for too long.
 func (d *driver) checkAlarm() {
-	if d.asleep && d.engine.Due() < d.sleepUntil {
+	if d.asleep != nil && d.engine.Due() < d.sleepUntil {
 		d.rouse()
 	}
 }
 
 func (d *driver) rouse() {
-	d.asleep = false
+	d.asleep = nil
 	d.sleeper.Wake()
 }
 
@@ -187,27 +192,34 @@ func (d *driver) attend() {
 	if !d.attended.Load() {
 		d.attended.Store(true)
 	}
-	if d.asleep {
+	if d.asleep != nil {
 		d.rouse()
 	}
 }
 
 // pause gives up the lock and the processor between two of w's rounds, if another
-// goroutine needs either.
-func (d *driver) pause(w *waiter, now mono.Time) {
+// goroutine needs either. busy is whether the last round found traffic. It returns
+// false if w should stop polling.
+func (d *driver) pause(w *waiter, busy bool, now mono.Time) bool {
 	// Bounded, since the other goroutine may be stuck behind a busy one.
 	const maxYields = 16
+	if !d.load.maySpin(busy, now) && !d.wanted() {
+		return d.block(w, now)
+	}
 	yield := d.shouldYield(now)
 	if !yield && !d.wanted() {
-		return
+		return true
 	}
+	var away time.Duration
 	quiet := now.Sub(d.lastBusy) > whileQuiet
 	w.pausing = true
 	d.unlock()
 	if yield {
 		runtime.Gosched()
 		if quiet {
+			before := mono.Now()
 			poller.Yield() // The answer may be waiting for this very core.
+			away = mono.Now().Sub(before)
 		}
 	}
 	for n := 0; n < maxYields && d.wanted() && !w.counted.Load(); n++ {
@@ -216,6 +228,8 @@ func (d *driver) pause(w *waiter, now mono.Time) {
 	d.lock()
 	w.pausing = false
 	d.resume(w)
+	d.load.yielded(away)
+	return true
 }
 
 // wanted tells whether other goroutines are waiting to use the driver.
@@ -242,11 +256,9 @@ func (d *driver) shouldYield(now mono.Time) bool {
 
 // pollShouldYield is shouldYield for a caller that may come from C. Such a one is
 // locked to its thread and pays several thread switches for a yield, so it yields
-// rarely if others have another processor. It must before the runtime preempts
-// it, at 10 ms, which costs a hundred switches.
+// rarely if others have another processor.
 func (d *driver) pollShouldYield(now mono.Time) bool {
-	const rarely = 5 * time.Millisecond
-	if d.severalProcs && now.Sub(d.lastYield) < rarely || !d.shouldYield(now) {
+	if d.severalProcs && now.Sub(d.lastYield) < beforePreemption || !d.shouldYield(now) {
 		return false
 	}
 	d.severalProcs = runtime.GOMAXPROCS(0) > 1

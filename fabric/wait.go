@@ -58,6 +58,9 @@ func (w *waiter) recall() {
 		w.driver.unpark(w)
 	} else if !w.counted.Swap(true) {
 		w.driver.woken.Add(1)
+		if w.driver.asleep == w {
+			w.driver.rouse()
+		}
 	}
 }
 
@@ -102,6 +105,7 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 		return
 	}
 	d.poller = w
+	d.load.restart()
 	for first := true; d.poller == w && !w.ready && !d.stopped; first = false {
 		d.attend()
 		busy, now := d.engine.Poll() // round, written out to keep a message's way one call shallower
@@ -115,12 +119,11 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 		if w.ready || ctx.Err() != nil {
 			break
 		}
-		if now.Sub(d.lastBusy) > d.spin {
+		if now.Sub(d.lastBusy) > d.spin || !d.pause(w, busy, now) {
 			d.poller = nil
 			d.summon()
 			return
 		}
-		d.pause(w, now)
 		if d.poller == nil { // whoever displaced it has left again
 			d.poller = w
 		}

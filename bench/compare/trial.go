@@ -32,6 +32,8 @@ type trial struct {
 	// port is free for TCP and UDP on every host.
 	port int
 	jobs []*lab.Job
+	// bothCores lets each process run on either core of the testbed.
+	bothCores bool
 }
 
 // smoke is whether the run is too brief for figures, and only shows that rows work.
@@ -97,7 +99,7 @@ func (m *trial) start(s side, env []string, args ...string) (*lab.Job, error) {
 	cmd.Env = append(os.Environ(), env...)
 	opt := lab.StartOptions{CPUs: []int{s.core}}
 	switch {
-	case m.row.topology == bridged:
+	case m.row.topology == bridged || m.bothCores:
 		opt.CPUs = m.cores
 	case m.row.unpinned:
 		opt.CPUs = nil

@@ -6,4 +6,6 @@
 // descriptors go in a private epoll, and only for the length of a sleep. The
 // netpoller watches that epoll alone, so a sleeper holds no thread. Go's timers
 // round an idle wait up to a millisecond, so a timerfd keeps the time.
+//
+// For a wait of moments, Block holds the thread and needs none of that.
 package poller

@@ -38,6 +38,7 @@ type Set struct {
 	members []int
 	armed   bool // whether the members are in the epoll
 	events  [16]unix.EpollEvent
+	blocker
 }
 
 // New returns an empty Set.
@@ -48,7 +49,7 @@ func New() (*Set, error) {
 	}
 	// os.NewFile hands only a non-blocking descriptor to the netpoller.
 	err = unix.SetNonblock(epoll, true)
-	s := &Set{file: os.NewFile(uintptr(epoll), "epoll"), epoll: epoll, timer: -1, alarm: mono.Never}
+	s := &Set{file: os.NewFile(uintptr(epoll), "epoll"), epoll: epoll, timer: -1, alarm: mono.Never, blocker: blocker{blockTimer: -1}}
 	s.fired = s.collect
 	if err == nil {
 		err = s.start()
@@ -70,6 +71,9 @@ func (s *Set) start() (err error) {
 	if s.timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
 		return fmt.Errorf("create a timerfd: %w", err)
 	}
+	if s.blockTimer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC); err != nil {
+		return fmt.Errorf("create a timerfd: %w", err)
+	}
 	// Edge-triggered, so that it need never be read.
 	return s.control(unix.EPOLL_CTL_ADD, s.timer, unix.EPOLLIN|unix.EPOLLET)
 }
@@ -84,7 +88,7 @@ func (s *Set) Add(fd int) error {
 	if err := s.control(unix.EPOLL_CTL_ADD, fd, unix.EPOLLIN|unix.EPOLLONESHOT); err != nil {
 		return err
 	}
-	if s.members = append(s.members, fd); !s.armed {
+	if s.members, s.watched = append(s.members, fd), nil; !s.armed {
 		return s.control(unix.EPOLL_CTL_DEL, fd, 0)
 	}
 	return nil
@@ -98,6 +102,7 @@ func (s *Set) Remove(fd int) {
 		_ = s.control(unix.EPOLL_CTL_DEL, fd, 0) // fails only if it is no member
 	}
 	s.members = slices.DeleteFunc(s.members, func(member int) bool { return member == fd })
+	s.watched = nil
 }
 
 func (s *Set) control(op, fd int, events uint32) error {
@@ -176,14 +181,15 @@ func (s *Set) collect(uintptr) bool {
 	return n > 0
 }
 
-// Wake ends the current or the next Sleep. It makes no system call of its own.
+// Wake ends the current or the next Sleep, and likewise Block.
 func (s *Set) Wake() {
+	s.unblock()
 	if s.state.Swap(woken) == asleep {
 		_ = s.file.SetReadDeadline(time.Unix(1, 0)) // fails only after Close
 	}
 }
 
-// Close ends every Sleep, now and later. The members stay open.
+// Close ends every Sleep and Block, now and later. The members stay open.
 func (s *Set) Close() error {
 	s.mu.Lock()
 	already := s.closed
@@ -192,9 +198,13 @@ func (s *Set) Close() error {
 	if already {
 		return nil
 	}
+	s.unblock()
+	s.blocking.Wait()
 	err := s.file.Close() // waits for collect
-	if s.timer >= 0 {
-		err = errors.Join(err, unix.Close(s.timer))
+	for _, fd := range []int{s.timer, s.blockTimer} {
+		if fd >= 0 {
+			err = errors.Join(err, unix.Close(fd))
+		}
 	}
 	return err
 }

@@ -152,3 +152,37 @@ func TestMembersAreSilentBetweenSleeps(t *testing.T) {
 		ends(t, s, func() {})
 	}
 }
+
+func TestBlockEnds(t *testing.T) {
+	for name, end := range map[string]func(s *Set, w int){
+		"readable": func(_ *Set, w int) { fill(t, w) },
+		"woken":    func(s *Set, _ int) { s.Wake() },
+		"closed":   func(s *Set, _ int) { must(t, s.Close()) },
+		"due":      func(s *Set, _ int) { s.Block(mono.Now().Add(time.Millisecond)) },
+	} {
+		s, _, w := withPipe(t)
+		s.Wake()
+		s.Block(mono.Now().Add(time.Hour)) // takes that Wake, and no later Block does
+		const threads = 2
+		done := make(chan struct{}, threads)
+		for range threads {
+			go func() { s.Block(mono.Now().Add(time.Hour)); done <- struct{}{} }()
+		}
+		for blocked := 0; blocked < threads && len(done) == 0; time.Sleep(time.Millisecond) {
+			s.mu.Lock()
+			blocked = s.blocked
+			s.mu.Unlock()
+		}
+		if len(done) > 0 {
+			t.Fatalf("%s: Block returned for no reason", name)
+		}
+		end(s, w)
+		for range threads {
+			select {
+			case <-done:
+			case <-time.After(10 * time.Second):
+				t.Fatalf("%s: Block did not return", name)
+			}
+		}
+	}
+}

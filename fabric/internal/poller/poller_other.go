@@ -23,6 +23,9 @@ func (*Set) Remove(int) {}
 // Sleep does nothing on this system.
 func (*Set) Sleep(mono.Time) {}
 
+// Block does nothing on this system.
+func (*Set) Block(mono.Time) {}
+
 // Wake does nothing on this system.
 func (*Set) Wake() {}
 
