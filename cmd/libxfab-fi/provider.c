@@ -3,7 +3,6 @@
 // The entry point, and what it takes to be a guest in a C program.
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 
 #include <rdma/providers/fi_log.h>
@@ -17,23 +16,6 @@ static struct fi_provider provider = {
 	.getinfo = xfab_getinfo,
 	.fabric = xfab_fabric,
 };
-
-// The Go runtime starts in a constructor that runs between the next two, and all
-// its threads inherit that moment's signal mask. So they never take a signal that
-// was meant for the program.
-static sigset_t program_mask;
-
-__attribute__((constructor(101))) static void block_signals(void)
-{
-	sigset_t all;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &program_mask);
-}
-
-__attribute__((constructor)) static void restore_signals(void)
-{
-	pthread_sigmask(SIG_SETMASK, &program_mask, NULL);
-}
 
 bool xfab_forked;
 

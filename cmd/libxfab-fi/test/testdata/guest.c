@@ -1,7 +1,11 @@
 // The Go runtime as a guest in a C program.
 
 #include <dlfcn.h>
+#include <execinfo.h>
+#include <setjmp.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 
@@ -57,6 +61,61 @@ TEST(a_handler_may_use_the_stack)
 	ping_pong(&s, 200);
 	meet();
 	close_side(&s);
+}
+
+static sigjmp_buf recovered;
+static void *volatile caller;
+static volatile bool traced;
+
+static void trace(int signal)
+{
+	void *frames[32];
+	traced = false;
+	for (int n = backtrace(frames, 32); n > 0; n--)
+		traced = traced || frames[n - 1] == caller;
+	siglongjmp(recovered, 1);
+}
+
+__attribute__((noinline)) static void crash(volatile char *at)
+{
+	caller = __builtin_return_address(0);
+	if (at)
+		*at = 1;
+	else
+		raise(SIGSEGV);
+}
+
+static char *forbidden_page(void) { return mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+
+TEST(a_crash_handler_sees_the_whole_stack)
+{
+	OK(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = trace}, NULL));
+	struct side s = open_rdm(FI_MSG, 0);
+	char *page = forbidden_page();
+	for (volatile int sent = 0; sent < 2; sent++) {
+		if (!sigsetjmp(recovered, 1))
+			crash(sent ? NULL : page);
+		CHECK(traced);
+		traced = false;
+	}
+	// A fault in the provider's own copy is still an error.
+	OK(fi_recv(s.ep, page, 8, NULL, FI_ADDR_UNSPEC, CONTEXT(1)));
+	OK(fi_inject(s.ep, "hello", 6, s.peer));
+	FAILS(&s, 1, FI_EINVAL, "buffer");
+	meet();
+	close_side(&s);
+}
+
+TEST(a_crash_without_a_handler_ends_by_its_signal)
+{
+	int status;
+	if (!fork()) {
+		OK(setrlimit(RLIMIT_CORE, &(struct rlimit){0}));
+		open_rdm(FI_MSG, 0);
+		crash(near ? forbidden_page() : NULL);
+		_exit(0);
+	}
+	CHECK(wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
 }
 
 TEST(a_forked_child_is_refused)
