@@ -10,7 +10,6 @@ import "C"
 import (
 	"errors"
 	"net/netip"
-	"time"
 	"unsafe"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
@@ -48,8 +47,6 @@ func opened(o *C.struct_xfab_object, goSide provider.Object, err error) C.int {
 	return status(err)
 }
 
-func milliseconds(timeout C.int) time.Duration { return time.Duration(timeout) * time.Millisecond }
-
 // addresses returns an info's source and destination. The source is always valid.
 func addresses(info *C.struct_fi_info) (src, dest netip.AddrPort) {
 	src = fi.ParseSockaddr(cBytes(info.src_addr, info.src_addrlen))
@@ -70,24 +67,6 @@ func giveAddress(addr netip.AddrPort, out unsafe.Pointer, size *C.size_t) bool {
 	return n == len(b)
 }
 
-// giveErrData fills err_data: the caller's buffer if there is one, or else the
-// queue's, which an entry that is used again still names.
-func giveErrData(data []byte, own *unsafe.Pointer, out *unsafe.Pointer, size *C.size_t, sized C.bool) {
-	if sized && *size > 0 && *out != nil && *out != *own {
-		*size = C.size_t(copy(cBytes(*out, *size), data))
-		return
-	}
-	C.free(*own)
-	*own = nil
-	if len(data) > 0 {
-		*own = C.CBytes(data)
-	}
-	*(*uintptr)(unsafe.Pointer(out)) = uintptr(*own)
-	if sized {
-		*size = C.size_t(len(data))
-	}
-}
-
 //export xfabOpenFabric
 func xfabOpenFabric(o *C.struct_xfab_object) C.int { return opened(o, new(provider.Fabric), nil) }
 
@@ -97,22 +76,13 @@ func xfabOpenDomain(o *C.struct_xfab_object, parent C.uintptr_t, info *C.struct_
 	mode := info.domain_attr.mr_mode
 	ownKeys, virtual := mode&(C.XFAB_MR_BASIC|C.FI_MR_PROV_KEY) != 0, mode&(C.XFAB_MR_BASIC|C.FI_MR_VIRT_ADDR) != 0
 	d := provider.NewDomain(object[*provider.Fabric](parent), src.Addr().Is6(), ownKeys, virtual)
+	d.ManualProgress = info.domain_attr.data_progress == C.FI_PROGRESS_MANUAL
 	return opened(o, d, nil)
 }
 
 //export xfabOpenAV
 func xfabOpenAV(o *C.struct_xfab_object, parent C.uintptr_t) C.int {
 	return opened(o, provider.NewAddressVector(object[*provider.Domain](parent)), nil)
-}
-
-//export xfabOpenCQ
-func xfabOpenCQ(o *C.struct_xfab_object, parent C.uintptr_t, entrySize C.size_t) C.int {
-	return opened(o, provider.NewCompletionQueue(object[*provider.Domain](parent), int(entrySize)), nil)
-}
-
-//export xfabOpenEQ
-func xfabOpenEQ(o *C.struct_xfab_object, parent C.uintptr_t) C.int {
-	return opened(o, provider.NewEventQueue(object[*provider.Fabric](parent)), nil)
 }
 
 //export xfabOpenListener
@@ -171,6 +141,11 @@ func xfabBind(handle, to C.uintptr_t, flags C.uint64_t) C.int {
 
 //export xfabEnable
 func xfabEnable(handle C.uintptr_t) C.int { return status(object[*provider.Endpoint](handle).Enable()) }
+
+//export xfabMinMultiRecv
+func xfabMinMultiRecv(handle C.uintptr_t, to C.ssize_t) C.ssize_t {
+	return C.ssize_t(object[*provider.Endpoint](handle).MinMultiRecv(int(to)))
+}
 
 //export xfabFamily
 func xfabFamily(handle C.uintptr_t) C.int {
@@ -275,77 +250,4 @@ func xfabPost(handle C.uintptr_t, r *C.struct_xfab_request) C.ssize_t {
 //export xfabCancel
 func xfabCancel(handle, context C.uintptr_t) C.ssize_t {
 	return counted(0, object[*provider.Endpoint](handle).Cancel(uintptr(context)))
-}
-
-//export xfabReadCQ
-func xfabReadCQ(handle C.uintptr_t, buf unsafe.Pointer, count C.size_t, from *C.fi_addr_t, timeout C.int) C.ssize_t {
-	cq := object[*provider.CompletionQueue](handle)
-	count = min(count, fi.MaxPosted)
-	var sources []uint64
-	if from != nil {
-		sources = unsafe.Slice((*uint64)(from), count)
-	}
-	return counted(cq.Read(cBytes(buf, count*C.size_t(cq.EntrySize())), sources, milliseconds(timeout)))
-}
-
-//export xfabReadCQError
-func xfabReadCQError(handle C.uintptr_t, out *C.struct_fi_cq_err_entry, sized C.bool) C.ssize_t {
-	cq := object[*provider.CompletionQueue](handle)
-	return counted(1, cq.ReadError(func(entry *fi.CQEntry, overflow int, err error) {
-		copy(cBytes(unsafe.Pointer(out), C.sizeof_struct_fi_cq_tagged_entry), entry.Bytes())
-		sentence := err.Error()
-		sentence = sentence[:min(len(sentence), C.XFAB_ERR_DATA_SIZE-1)]
-		out.olen, out.err, out.prov_errno = C.size_t(overflow), C.int(fi.ErrnoOf(err)), remember(sentence)
-		giveErrData(append([]byte(sentence), 0), &cq.ErrData, &out.err_data, &out.err_data_size, sized)
-		if sized { // a short buffer still gets a string
-			cBytes(out.err_data, out.err_data_size)[out.err_data_size-1] = 0
-		}
-	}))
-}
-
-//export xfabSignal
-func xfabSignal(handle C.uintptr_t) C.int {
-	object[*provider.CompletionQueue](handle).Signal()
-	return 0
-}
-
-// giveOwner fills the fid and context with which every event starts. Neither is
-// stored as a pointer: the memory holds rubbish, which Go's write barrier would read.
-func giveOwner(out unsafe.Pointer, owner fi.Pointer, second uintptr) {
-	*(*[2]uintptr)(out) = [2]uintptr{uintptr(owner), second}
-}
-
-//export xfabReadEQ
-func xfabReadEQ(handle C.uintptr_t, kind *C.uint32_t, buf unsafe.Pointer, size C.size_t, timeout C.int, peek C.bool) C.ssize_t {
-	const header = C.sizeof_struct_fi_eq_cm_entry
-	if size < header {
-		return counted(0, fi.ErrTooSmall)
-	}
-	n := header
-	err := object[*provider.EventQueue](handle).Read(milliseconds(timeout), bool(peek), func(ev *provider.Event) error {
-		var info *C.struct_fi_info
-		if r := ev.Request; r != nil {
-			from := fi.Sockaddr(r.From)
-			if info = C.xfab_request_info((*C.struct_xfab_object)(ev.Owner), unsafe.Pointer(&from[0]), C.size_t(len(from))); info == nil {
-				return fi.ErrNoMemory
-			}
-			info.handle = (*C.struct_fid)(r.Handle)
-		}
-		*kind = C.uint32_t(ev.Kind)
-		giveOwner(buf, ev.Owner, uintptr(unsafe.Pointer(info)))
-		n += copy(cBytes(buf, size)[header:], ev.Data)
-		return nil
-	})
-	return counted(n, err)
-}
-
-//export xfabReadEQError
-func xfabReadEQError(handle C.uintptr_t, out *C.struct_fi_eq_err_entry, sized C.bool) C.ssize_t {
-	eq := object[*provider.EventQueue](handle)
-	return counted(C.sizeof_struct_fi_eq_err_entry, eq.ReadError(func(ev *provider.Event) {
-		fid := (*C.struct_fid)(ev.Owner)
-		giveOwner(unsafe.Pointer(out), ev.Owner, *(*uintptr)(unsafe.Pointer(&fid.context)))
-		out.data, out.err, out.prov_errno = 0, C.int(fi.ErrnoOf(ev.Err)), remember(ev.Err.Error())
-		giveErrData(ev.Data, &eq.ErrData, &out.err_data, &out.err_data_size, sized)
-	}))
 }

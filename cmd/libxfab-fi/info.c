@@ -15,7 +15,7 @@
 #define MEMORY_ROLES (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define TX_CAPS (KINDS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
-#define RX_CAPS (KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_SOURCE)
+#define RX_CAPS (KINDS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV)
 
 // libfabric passes this flag when it looks for a provider to put ofi_rxm on.
 #define UNDER_UTILITY_PROVIDER (1ULL << 59)
@@ -227,7 +227,7 @@ static void describe(struct fi_info *info, uint32_t version, enum fi_ep_type typ
 	};
 	*info->domain_attr = (struct fi_domain_attr){
 		.threading = FI_THREAD_SAFE, .control_progress = FI_PROGRESS_AUTO,
-		.data_progress = FI_PROGRESS_AUTO, .resource_mgmt = FI_RM_ENABLED, .av_type = FI_AV_TABLE,
+		.data_progress = FI_PROGRESS_AUTO, .resource_mgmt = FI_RM_ENABLED, .cntr_cnt = 4096,
 		.mr_mode = mr_mode, .mr_key_size = 8, .mr_iov_limit = 1, .mr_cnt = XFAB_MR_COUNT,
 		.cq_data_size = 8, .cq_cnt = 4096, .ep_cnt = 4096, .tx_ctx_cnt = 4096, .rx_ctx_cnt = 4096,
 		.max_ep_tx_ctx = 1, .max_ep_rx_ctx = 1, .caps = REACH, .max_err_data = XFAB_ERR_DATA_SIZE,
@@ -239,8 +239,6 @@ static void describe(struct fi_info *info, uint32_t version, enum fi_ep_type typ
 	if (hints->attr && hints->attr->field > offer->attr->field) return #attr "." #field
 #define WITHIN(attr, field, bits) \
 	if (hints->attr && hints->attr->field & ~(bits)) return #attr "." #field
-#define EQUAL(attr, field) \
-	if (hints->attr && hints->attr->field && hints->attr->field != offer->attr->field) return #attr "." #field
 
 static const char *unmet(const struct fi_info *hints, const struct fi_info *offer)
 {
@@ -262,7 +260,10 @@ static const char *unmet(const struct fi_info *hints, const struct fi_info *offe
 	WITHIN(rx_attr, comp_order, 0ULL);
 	AT_MOST(rx_attr, size);
 	AT_MOST(rx_attr, iov_limit);
-	EQUAL(ep_attr, protocol);
+	// Mercury cannot ask for a number with the top bit set.
+	if (hints->ep_attr && hints->ep_attr->protocol &&
+	    (hints->ep_attr->protocol | FI_PROV_SPECIFIC) != offer->ep_attr->protocol)
+		return "ep_attr.protocol";
 	AT_MOST(ep_attr, protocol_version);
 	AT_MOST(ep_attr, max_msg_size);
 	AT_MOST(ep_attr, max_order_raw_size);
@@ -301,16 +302,15 @@ static void narrow(struct fi_info *info, const struct fi_info *hints)
 	info->tx_attr->caps = caps & TX_CAPS;
 	info->rx_attr->caps = caps & RX_CAPS;
 
-	if (hints->tx_attr)
-		info->tx_attr->op_flags = hints->tx_attr->op_flags;
-	if (hints->rx_attr)
-		info->rx_attr->op_flags = hints->rx_attr->op_flags;
-	if (hints->ep_attr && hints->ep_attr->mem_tag_format)
-		info->ep_attr->mem_tag_format = hints->ep_attr->mem_tag_format;
-	if (hints->domain_attr && hints->domain_attr->av_type)
-		info->domain_attr->av_type = hints->domain_attr->av_type;
-	if (hints->domain_attr && hints->domain_attr->threading)
-		info->domain_attr->threading = hints->domain_attr->threading;
+#define AS_ASKED(attr, field) \
+	if (hints->attr && hints->attr->field) info->attr->field = hints->attr->field
+	AS_ASKED(tx_attr, op_flags);
+	AS_ASKED(rx_attr, op_flags);
+	AS_ASKED(ep_attr, mem_tag_format);
+	AS_ASKED(domain_attr, av_type);
+	AS_ASKED(domain_attr, threading);
+	AS_ASKED(domain_attr, control_progress);
+	AS_ASKED(domain_attr, data_progress);
 	info->handle = hints->handle;
 }
 

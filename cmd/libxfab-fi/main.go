@@ -3,8 +3,8 @@
 // Libxfab-fi is the libfabric provider "xfab". "make provider" builds it as a
 // shared library; docs/libfabric.md is its manual.
 //
-// A call enters by libfabric's operation tables in transfer.c and objects.c.
-// exports.go turns C's types into Go's, and internal/provider does the work.
+// A call enters by libfabric's operation tables in transfer.c, queues.c and objects.c.
+// exports.go and queues.go turn C's types into Go's, and internal/provider does the work.
 package main
 
 import "runtime"

@@ -56,25 +56,15 @@ static int control_object(struct fid *fid, int command, void *arg)
 		return default_flags(OBJECT(fid), arg, command == FI_SETOPSFLAG);
 	if (fid->fclass == FI_CLASS_MR && command == FI_ENABLE)
 		return 0;
+	if (command == FI_GETWAIT || command == FI_GETWAITOBJ)
+		return xfab_get_wait(fid, command, arg);
 	return -FI_ENOSYS;
 }
 
-static struct fi_ops object_ops = {
-	.size = sizeof object_ops, .close = close_object, .bind = bind_object, .control = control_object,
+struct fi_ops xfab_object_ops = {
+	.size = sizeof xfab_object_ops, .close = close_object, .bind = bind_object, .control = control_object,
 	.ops_open = NOSYS,
 };
-
-// OPEN declares o, a new object, and returns from the caller unless Go has opened it.
-#define OPEN(class, call)                                                                          \
-	struct xfab_object *o = calloc(1, sizeof *o);                                              \
-	if (!o)                                                                                    \
-		return -FI_ENOMEM;                                                                 \
-	o->fid = (struct fid){.fclass = class, .context = context, .ops = &object_ops};            \
-	int err = GO(call);                                                                        \
-	if (err) {                                                                                 \
-		free(o);                                                                           \
-		return err;                                                                        \
-	}
 
 // Address vectors.
 
@@ -137,112 +127,6 @@ static int av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fi
 	return 0;
 }
 
-// Completion and event queues.
-
-static bool can_wait_on(enum fi_wait_obj wait)
-{
-	return wait == FI_WAIT_NONE || wait == FI_WAIT_UNSPEC || wait == FI_WAIT_YIELD;
-}
-
-static ssize_t cq_sreadfrom(struct fid_cq *cq, void *buf, size_t count, fi_addr_t *from, const void *cond, int timeout)
-{
-	return GO(xfabReadCQ(HANDLE(cq), buf, count, from, timeout));
-}
-
-static ssize_t cq_sread(struct fid_cq *cq, void *buf, size_t count, const void *cond, int timeout)
-{
-	return cq_sreadfrom(cq, buf, count, NULL, cond, timeout);
-}
-
-static ssize_t cq_readfrom(struct fid_cq *cq, void *buf, size_t count, fi_addr_t *from)
-{
-	return cq_sreadfrom(cq, buf, count, from, NULL, 0);
-}
-
-static ssize_t cq_read(struct fid_cq *cq, void *buf, size_t count) { return cq_readfrom(cq, buf, count, NULL); }
-
-// Before version 1.5 an error entry ended with err_data.
-static bool has_err_data_size(void *queue) { return FI_VERSION_GE(OBJECT(queue)->api_version, FI_VERSION(1, 5)); }
-
-static ssize_t cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags)
-{
-	return entry ? GO(xfabReadCQError(HANDLE(cq), entry, has_err_data_size(cq))) : -FI_EINVAL;
-}
-
-static int cq_signal(struct fid_cq *cq) { return GO(xfabSignal(HANDLE(cq))); }
-
-static const char *cq_strerror(struct fid_cq *cq, int number, const void *data, char *buf, size_t len)
-{
-	return xfab_recall(number, buf, len);
-}
-
-static struct fi_ops_cq cq_ops = {
-	.size = sizeof cq_ops, .read = cq_read, .readfrom = cq_readfrom, .readerr = cq_readerr, .sread = cq_sread,
-	.sreadfrom = cq_sreadfrom, .signal = cq_signal, .strerror = cq_strerror,
-};
-
-static int cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq, void *context)
-{
-	static const size_t entry_sizes[] = {
-		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
-		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
-		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
-		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
-		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
-	};
-	if (!attr)
-		return -FI_EINVAL;
-	if (attr->format > FI_CQ_FORMAT_TAGGED || !can_wait_on(attr->wait_obj) || attr->flags & ~FI_AFFINITY)
-		return -FI_ENOSYS;
-	OPEN(FI_CLASS_CQ, xfabOpenCQ(o, HANDLE(domain), entry_sizes[attr->format]));
-	if (attr->format == FI_CQ_FORMAT_UNSPEC)
-		attr->format = FI_CQ_FORMAT_CONTEXT;
-	o->api_version = OBJECT(domain)->api_version;
-	o->cq.ops = &cq_ops;
-	*cq = &o->cq;
-	return 0;
-}
-
-static ssize_t eq_sread(struct fid_eq *eq, uint32_t *event, void *buf, size_t len, int timeout, uint64_t flags)
-{
-	if (flags & ~FI_PEEK)
-		return -FI_EBADFLAGS;
-	return event && buf ? GO(xfabReadEQ(HANDLE(eq), event, buf, len, timeout, flags & FI_PEEK)) : -FI_EINVAL;
-}
-
-static ssize_t eq_read(struct fid_eq *eq, uint32_t *event, void *buf, size_t len, uint64_t flags)
-{
-	return eq_sread(eq, event, buf, len, 0, flags);
-}
-
-static ssize_t eq_readerr(struct fid_eq *eq, struct fi_eq_err_entry *entry, uint64_t flags)
-{
-	return entry ? GO(xfabReadEQError(HANDLE(eq), entry, has_err_data_size(eq))) : -FI_EINVAL;
-}
-
-static const char *eq_strerror(struct fid_eq *eq, int number, const void *data, char *buf, size_t len)
-{
-	return xfab_recall(number, buf, len);
-}
-
-static struct fi_ops_eq eq_ops = {
-	.size = sizeof eq_ops, .read = eq_read, .readerr = eq_readerr, .write = NOSYS, .sread = eq_sread,
-	.strerror = eq_strerror,
-};
-
-static int eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq, void *context)
-{
-	if (!attr)
-		return -FI_EINVAL;
-	if (!can_wait_on(attr->wait_obj) || attr->flags & ~FI_AFFINITY)
-		return -FI_ENOSYS;
-	OPEN(FI_CLASS_EQ, xfabOpenEQ(o, HANDLE(fabric)));
-	o->api_version = fabric->api_version;
-	o->eq.ops = &eq_ops;
-	*eq = &o->eq;
-	return 0;
-}
-
 // Endpoints, active and passive.
 
 static ssize_t ep_cancel(fid_t fid, void *context)
@@ -250,18 +134,36 @@ static ssize_t ep_cancel(fid_t fid, void *context)
 	return fid->fclass == FI_CLASS_EP ? GO(xfabCancel(HANDLE(fid), (uintptr_t)context)) : -FI_EINVAL;
 }
 
+static bool is_min_multi_recv(fid_t fid, int level, int name)
+{
+	return fid->fclass == FI_CLASS_EP && level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV;
+}
+
 static int ep_getopt(fid_t fid, int level, int name, void *value, size_t *len)
 {
-	if (level != FI_OPT_ENDPOINT || name != FI_OPT_CM_DATA_SIZE)
-		return -FI_ENOPROTOOPT;
-	bool fits = *len >= sizeof(size_t);
-	*len = sizeof(size_t);
+	ssize_t size = -FI_ENOPROTOOPT;
+	if (is_min_multi_recv(fid, level, name))
+		size = GO(xfabMinMultiRecv(HANDLE(fid), -1));
+	else if (level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE)
+		size = XFAB_CM_DATA_SIZE;
+	if (size < 0)
+		return size;
+	bool fits = *len >= sizeof size;
+	*len = sizeof size;
 	if (fits)
-		*(size_t *)value = XFAB_CM_DATA_SIZE;
+		*(size_t *)value = size;
 	return fits ? 0 : -FI_ETOOSMALL;
 }
 
-static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t len) { return -FI_ENOPROTOOPT; }
+static int ep_setopt(fid_t fid, int level, int name, const void *value, size_t len)
+{
+	if (!is_min_multi_recv(fid, level, name))
+		return -FI_ENOPROTOOPT;
+	if (!value || len != sizeof(size_t) || *(const size_t *)value > XFAB_MAX_SIZE)
+		return -FI_EINVAL;
+	ssize_t size = GO(xfabMinMultiRecv(HANDLE(fid), *(const size_t *)value));
+	return size < 0 ? size : 0;
+}
 
 static struct fi_ops_ep ep_ops = {
 	.size = sizeof ep_ops, .cancel = ep_cancel, .getopt = ep_getopt, .setopt = ep_setopt,
@@ -368,8 +270,8 @@ static struct fi_ops_mr mr_ops = {.size = sizeof mr_ops, .reg = mr_reg, .regv = 
 // Domains and fabrics.
 
 static struct fi_ops_domain domain_ops = {
-	.size = sizeof domain_ops, .av_open = av_open, .cq_open = cq_open, .endpoint = ep_open,
-	.query_atomic = xfab_query_atomic, .scalable_ep = NOSYS, .cntr_open = NOSYS, .poll_open = NOSYS,
+	.size = sizeof domain_ops, .av_open = av_open, .cq_open = xfab_cq_open, .endpoint = ep_open,
+	.query_atomic = xfab_query_atomic, .scalable_ep = NOSYS, .cntr_open = xfab_cntr_open, .poll_open = NOSYS,
 	.stx_ctx = NOSYS, .srx_ctx = NOSYS, .query_collective = NOSYS,
 };
 
@@ -386,8 +288,8 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct f
 }
 
 static struct fi_ops_fabric fabric_ops = {
-	.size = sizeof fabric_ops, .domain = domain_open, .passive_ep = pep_open, .eq_open = eq_open,
-	.wait_open = NOSYS, .trywait = NOSYS,
+	.size = sizeof fabric_ops, .domain = domain_open, .passive_ep = pep_open, .eq_open = xfab_eq_open,
+	.wait_open = NOSYS, .trywait = xfab_trywait,
 };
 
 int xfab_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)

@@ -39,6 +39,7 @@ struct xfab_object {
 		struct fid_mr mr;
 		struct fid_eq eq;
 		struct fid_cq cq;
+		struct fid_cntr cntr;
 		struct fid_ep ep;
 		struct fid_pep pep;
 	};
@@ -74,6 +75,20 @@ int xfab_refuse_forked(void);
 #define OBJECT(descriptor) ((struct xfab_object *)(descriptor))
 #define HANDLE(descriptor) (OBJECT(descriptor)->handle)
 
+extern struct fi_ops xfab_object_ops;
+
+// OPEN declares o, a new object, and returns from the caller unless Go has opened it.
+#define OPEN(class, call)                                                                          \
+	struct xfab_object *o = calloc(1, sizeof *o);                                              \
+	if (!o)                                                                                    \
+		return -FI_ENOMEM;                                                                 \
+	o->fid = (struct fid){.fclass = class, .context = context, .ops = &xfab_object_ops};       \
+	int err = GO(call);                                                                        \
+	if (err) {                                                                                 \
+		free(o);                                                                           \
+		return err;                                                                        \
+	}
+
 // NOSYS fills a slot of an operations table, whatever its arguments.
 ssize_t xfab_nosys(void);
 #define NOSYS ((void *)xfab_nosys)
@@ -94,6 +109,11 @@ size_t xfab_address_size(int family);
 int xfab_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
 int xfab_query_atomic(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
 		      struct fi_atomic_attr *attr, uint64_t flags);
+int xfab_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq, void *context);
+int xfab_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq, void *context);
+int xfab_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr, void *context);
+int xfab_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
+int xfab_get_wait(struct fid *fid, int command, void *arg);
 void xfab_set_transfer_ops(struct fid_ep *ep);
 
 #pragma GCC visibility pop

@@ -99,13 +99,13 @@ static struct fi_ops_msg msg_ops = {
 static ssize_t tagged_recv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t peer, uint64_t tag,
 			   uint64_t ignore, void *context)
 {
-	return post(ep, TRECV(RX_DEFAULT, .tag = tag, .ignore = ignore), buf, len, peer, context);
+	return post(ep, TRECV(RX_DEFAULT & ~FI_MULTI_RECV, .tag = tag, .ignore = ignore), buf, len, peer, context);
 }
 
 static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count, fi_addr_t peer,
 			    uint64_t tag, uint64_t ignore, void *context)
 {
-	return postv(ep, TRECV(RX_DEFAULT, .tag = tag, .ignore = ignore), iov, count, peer, context);
+	return postv(ep, TRECV(RX_DEFAULT & ~FI_MULTI_RECV, .tag = tag, .ignore = ignore), iov, count, peer, context);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *m, uint64_t flags)

@@ -23,6 +23,9 @@ var libfabric2 = flag.String("libfabric2", "", "a `folder` with libfabric 2.x, t
 
 const timeout = 90 * time.Second
 
+// Without this, a library that Debian's libfabric links takes over the fault signals.
+const noPSMHandlers = "IPATH_NO_BACKTRACE=1"
+
 // A run is a program on one host.
 type run struct {
 	*lab.Process
@@ -130,7 +133,7 @@ func TestInfo(t *testing.T) {
 // TestCalls runs each test of the C program, whose two sides share a socket.
 func TestCalls(t *testing.T) {
 	nw := labtest.Pair(t, lab.LinkOptions{})
-	args := strings.Fields("harness.c messages.c memory.c atomics.c connections.c mistakes.c guest.c -lfabric")
+	args := strings.Fields("harness.c messages.c multirecv.c waiting.c memory.c atomics.c connections.c mistakes.c guest.c -lfabric")
 	program := compile(t, "cc", args...)
 	useXDP(t, nw)
 	names := strings.Fields(start(t, nw.Hosts[0], exec.Command(program)).succeed())
@@ -145,7 +148,7 @@ func TestCalls(t *testing.T) {
 			for i, side := range []string{"near", "far"} {
 				cmd, socket := exec.Command(program, side, name), os.NewFile(uintptr(pair[i]), side)
 				cmd.Stdin = socket
-				sides[i] = start(t, nw.Hosts[i], cmd, "FAR="+nw.Hosts[1].IPv4.String())
+				sides[i] = start(t, nw.Hosts[i], cmd, "FAR="+nw.Hosts[1].IPv4.String(), noPSMHandlers)
 				socket.Close()
 			}
 			select { // the one that fails first knows why

@@ -29,6 +29,7 @@ const (
 	RemoteWrite      = C.FI_REMOTE_WRITE
 	DirectedRecv     = C.FI_DIRECTED_RECV
 	RemoteCQData     = C.FI_REMOTE_CQ_DATA
+	MultiRecv        = C.FI_MULTI_RECV
 	More             = C.FI_MORE
 	Peek             = C.FI_PEEK
 	Claim            = C.FI_CLAIM
@@ -90,6 +91,8 @@ const (
 	ErrNoSys        Errno = C.FI_ENOSYS
 	ErrNotConnected Errno = C.FI_ENOTCONN
 	ErrNotSupported Errno = C.FI_EOPNOTSUPP
+	ErrTimedOut     Errno = C.FI_ETIMEDOUT
+	ErrTooManyFiles Errno = C.FI_EMFILE
 	ErrTooSmall     Errno = C.FI_ETOOSMALL
 	ErrTruncated    Errno = C.FI_ETRUNC
 )

@@ -47,6 +47,7 @@ var errnos = []struct {
 	{rma.ErrRange, ErrInvalid},
 	{syscall.EADDRINUSE, ErrAddrInUse},
 	{syscall.EADDRNOTAVAIL, ErrAddrNotAvail},
+	{syscall.EMFILE, ErrTooManyFiles},
 	{fabric.ErrUnsupported, ErrNotSupported},
 	{fabric.ErrLimit, ErrNoSpace},
 	{fabric.ErrInvalid, ErrInvalid},

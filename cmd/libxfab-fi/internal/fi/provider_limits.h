@@ -18,6 +18,6 @@ enum {
 #define XFAB_TX_FLAGS                                                                              \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE |                   \
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-#define XFAB_RX_FLAGS FI_COMPLETION
+#define XFAB_RX_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
 #endif

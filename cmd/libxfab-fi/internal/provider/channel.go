@@ -21,7 +21,7 @@ type channel struct {
 
 	batch    []fabric.Op // not yet posted, because of FI_MORE or to share packets
 	batchFor *queue
-	sleepers int // threads in fi_cq_sread
+	sleepers int // threads that wait, and others who will not poll
 }
 
 type queue struct {
@@ -90,6 +90,7 @@ func (c *channel) complete(q *queue, n int) {
 	for i := range q.ended[:n] {
 		c.domain.ops[q.ended[i].ID].complete(&q.ended[i])
 	}
+	c.flush() // what those have set off
 }
 
 // addSleepers counts threads that start or stop sleeping on the channel.

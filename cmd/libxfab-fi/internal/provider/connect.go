@@ -37,12 +37,13 @@ var listening struct {
 
 // A Listener is a passive endpoint.
 type Listener struct {
-	fabric   *Fabric
-	fid      fi.Pointer
-	host     *host
-	eq       *EventQueue
-	open     bool
-	requests map[*ConnRequest]bool // those that no endpoint was made for
+	fabric    *Fabric
+	fid       fi.Pointer
+	host      *host
+	eq        *EventQueue
+	open      bool
+	accepting sync.Mutex            // see accept
+	requests  map[*ConnRequest]bool // those that no endpoint was made for
 }
 
 type ConnRequest struct {
@@ -138,6 +139,31 @@ func (r *ConnRequest) reply(reply []byte, err error) bool {
 	r.answered = true
 	r.answer <- answer{reply, err}
 	return true
+}
+
+// accept is reply for a welcome. It returns once that has taken effect, since
+// closing the peer any sooner would reject it.
+func (r *ConnRequest) accept(reply []byte) bool {
+	l := r.listener
+	l.accepting.Lock() // so that no other caller takes this peer from the host
+	defer l.accepting.Unlock()
+	if !r.reply(reply, nil) {
+		return false
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	go func() {
+		select {
+		case <-r.peer.Done(): // the dialer has left, which the endpoint will report
+			stop()
+		case <-ctx.Done():
+		}
+	}()
+	for {
+		if p, err := l.host.Accept(ctx); err != nil || p == r.peer {
+			return true
+		}
+	}
 }
 
 // discard frees the request, and turns its dialer away unless it has been answered.
@@ -316,7 +342,7 @@ func (e *Endpoint) Accept(data []byte) error {
 	}
 	r := e.request
 	e.started = true
-	if !r.reply(e.greeting(r.From, data).Marshal(), nil) {
+	if !r.accept(e.greeting(r.From, data).Marshal()) {
 		err := fi.Errorf(fi.ErrConnAborted, "the request from %v has been rejected or has expired; accept within FI_XFAB_PEER_TIMEOUT", r.From)
 		e.only.abandon(err)
 		return err

@@ -3,57 +3,27 @@
 package provider
 
 import (
-	"slices"
 	"time"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
 )
 
-const (
-	// spinBeforeSleep is how long fi_cq_sread polls, since waking a thread costs
-	// several round trips.
-	spinBeforeSleep = 100 * time.Microsecond
-	// yieldEvery is the number of empty reads after which a spinning thread offers
-	// its core to the provider's own threads and to other ranks.
-	yieldEvery = 256
-)
-
 // A CompletionQueue cannot overrun: an operation counts against its endpoint's
 // limit until its completion has been read.
 type CompletionQueue struct {
-	domain    *Domain
-	entrySize int
-
-	channels    []*channel // of the bound endpoints, each once
-	bindings    map[*channel]int
+	poller
+	entrySize   int
 	first, last *operation
-	emptyReads  uint
 	signaled    bool
-	changed     condition
 	ErrData     fi.Pointer // the last error's data, which the caller allocates and frees
 }
 
 func NewCompletionQueue(d *Domain, entrySize int) *CompletionQueue {
-	d.users.Add(1)
-	return &CompletionQueue{domain: d, entrySize: entrySize, bindings: map[*channel]int{}}
+	return &CompletionQueue{poller: newPoller(d), entrySize: entrySize}
 }
 
 // EntrySize is the size of an entry in the queue's format.
 func (cq *CompletionQueue) EntrySize() int { return cq.entrySize }
-
-func (cq *CompletionQueue) watch(c *channel) {
-	if cq.bindings[c]++; cq.bindings[c] == 1 {
-		cq.channels = append(cq.channels, c)
-		cq.changed.broadcast()
-	}
-}
-
-func (cq *CompletionQueue) unwatch(c *channel) {
-	if cq.bindings[c]--; cq.bindings[c] == 0 {
-		delete(cq.bindings, c)
-		cq.channels = slices.DeleteFunc(slices.Clone(cq.channels), func(other *channel) bool { return other == c })
-	}
-}
 
 func (cq *CompletionQueue) push(o *operation) {
 	if cq.first == nil {
@@ -62,7 +32,7 @@ func (cq *CompletionQueue) push(o *operation) {
 		cq.last.next = o
 	}
 	cq.last = o
-	cq.changed.broadcast()
+	cq.wake()
 }
 
 func (cq *CompletionQueue) pop() {
@@ -75,7 +45,8 @@ func (cq *CompletionQueue) pop() {
 func (cq *CompletionQueue) Read(out []byte, sources []uint64, timeout time.Duration) (n int, err error) {
 	cq.domain.mu.Lock()
 	if !cq.poll() && timeout != 0 {
-		cq.wait(timeout)
+		cq.wait(timeout, func() bool { return cq.poll() || cq.signaled })
+		cq.signaled = cq.signaled && cq.first != nil
 	}
 	for ; cq.first != nil && cq.first.err == nil && len(out) > 0; n++ {
 		o := cq.first
@@ -87,19 +58,12 @@ func (cq *CompletionQueue) Read(out []byte, sources []uint64, timeout time.Durat
 	}
 	switch {
 	case n > 0:
-		cq.emptyReads = 0
 	case cq.first == nil:
-		cq.emptyReads++
 		err = fi.ErrAgain
 	case cq.first.err != nil:
-		cq.emptyReads++ // a program may spin on FI_PEEK
 		err = fi.ErrAvail
 	}
-	spunLong := cq.emptyReads%yieldEvery == yieldEvery-1
-	cq.domain.mu.Unlock()
-	if spunLong {
-		fi.Yield()
-	}
+	cq.unlockAfterRead(n == 0) // a program may spin on the errors of FI_PEEK, too
 	return n, err
 }
 
@@ -113,27 +77,14 @@ func (cq *CompletionQueue) poll() bool {
 	return cq.first != nil
 }
 
-func (cq *CompletionQueue) wait(timeout time.Duration) {
-	mu := &cq.domain.mu
-	defer func() { cq.signaled = cq.signaled && cq.first != nil }()
-	for start := time.Now(); time.Since(start) < spinBeforeSleep; {
-		if cq.poll() || cq.signaled {
-			return
-		}
-		mu.Unlock()
-		mu.Lock() // lets other threads in
+func (cq *CompletionQueue) TryWait() error {
+	cq.domain.mu.Lock()
+	defer cq.domain.mu.Unlock()
+	if cq.poll() || cq.signaled {
+		cq.signaled = false
+		return fi.ErrAgain
 	}
-	expired := expiry(timeout)
-	for woken := true; woken && cq.first == nil && !cq.signaled; {
-		channels := cq.channels
-		for _, c := range channels {
-			c.addSleepers(1)
-		}
-		woken = cq.changed.wait(mu, expired)
-		for _, c := range channels {
-			c.addSleepers(-1)
-		}
-	}
+	return cq.arm()
 }
 
 // Signal ends the current wait, or else the next.
@@ -141,7 +92,7 @@ func (cq *CompletionQueue) Signal() {
 	cq.domain.mu.Lock()
 	defer cq.domain.mu.Unlock()
 	cq.signaled = true
-	cq.changed.broadcast()
+	cq.wake()
 }
 
 func (cq *CompletionQueue) ReadError(give func(entry *fi.CQEntry, overflow int, err error)) error {
@@ -159,12 +110,11 @@ func (cq *CompletionQueue) ReadError(give func(entry *fi.CQEntry, overflow int, 
 func (cq *CompletionQueue) Close() error {
 	cq.domain.mu.Lock()
 	defer cq.domain.mu.Unlock()
-	if len(cq.channels) > 0 {
-		return fi.ErrBusy
+	if err := cq.close(); err != nil {
+		return err
 	}
 	for cq.first != nil {
 		cq.pop()
 	}
-	cq.domain.users.Add(-1)
 	return nil
 }

@@ -31,6 +31,8 @@ type Domain struct {
 	ownKeys bool // the provider chooses keys
 	virtual bool // peers name memory by its address, not by an offset
 
+	ManualProgress bool // the program has promised to poll
+
 	mu        sync.Mutex
 	regions   map[uint64]*directory.Region
 	channels  map[*host]*channel

@@ -24,6 +24,7 @@ type Endpoint struct {
 	OrderAtomics bool
 
 	tx, rx          *CompletionQueue
+	counters        counters
 	eq              *EventQueue
 	av              *AddressVector
 	enabled, closed bool
@@ -43,6 +44,10 @@ type Endpoint struct {
 	heldWildcard bool         // one of them is from any sender
 	claims       map[uintptr]fabric.Message
 
+	filling      *multiRecv   // the buffer that takes untagged messages now
+	behind       []*operation // untagged receives posted after it
+	minMultiRecv int
+
 	sending, receiving int // operations whose completions the program has yet to read
 	unreported         int // sends that will give no completion unless they fail
 	posted             int // operations in the channel's queue
@@ -58,7 +63,7 @@ func NewEndpoint(d *Domain, fid fi.Pointer, caps uint64) *Endpoint {
 		caps |= memoryRoles
 	}
 	return &Endpoint{
-		domain: d, fid: fid, id: random64(), caps: caps,
+		domain: d, fid: fid, id: random64(), caps: caps, minMultiRecv: defaultMinMultiRecv,
 		routes: map[netip.AddrPort]*route{}, byPeer: map[*fabric.Peer]*route{}, claims: map[uintptr]fabric.Message{},
 	}
 }
@@ -120,6 +125,8 @@ func (e *Endpoint) Bind(to Object, flags uint64) error {
 	switch to := to.(type) {
 	case *CompletionQueue:
 		return e.bindCQ(to, flags)
+	case *Counter:
+		return e.bindCounter(to, flags)
 	case *AddressVector:
 		if to.domain != e.domain {
 			return fi.ErrDomain
@@ -135,7 +142,7 @@ func (e *Endpoint) Bind(to Object, flags uint64) error {
 		e.eq = to
 		to.users.Add(1)
 	default:
-		return fi.Errorf(fi.ErrInvalid, "an endpoint binds only to completion queues, an event queue and an address vector")
+		return fi.Errorf(fi.ErrInvalid, "an endpoint binds only to completion queues, counters, an event queue and an address vector")
 	}
 	return nil
 }
@@ -211,6 +218,9 @@ func (e *Endpoint) Close() error {
 	d.mu.Lock()
 	e.sendInjected()
 	e.closed = true
+	if e.filling != nil {
+		e.filling.cancel()
+	}
 	for _, r := range e.routes {
 		r.abandon(errCanceled)
 	}
@@ -233,6 +243,11 @@ func (e *Endpoint) Close() error {
 	for _, cq := range []*CompletionQueue{e.tx, e.rx} {
 		if cq != nil {
 			cq.unwatch(c)
+		}
+	}
+	for _, counter := range e.counters {
+		if counter != nil {
+			counter.unwatch(c)
 		}
 	}
 	if e.av != nil {

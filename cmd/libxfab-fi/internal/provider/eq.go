@@ -3,6 +3,7 @@
 package provider
 
 import (
+	"bytes"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -14,13 +15,17 @@ import (
 // An Event is an entry of an event queue, or with Err of its error queue.
 type Event struct {
 	Kind    uint32
-	Owner   fi.Pointer
+	Owner   fi.Pointer // nil if the program wrote the event; then Data is all of it
 	Request *ConnRequest
 	Data    []byte
 	Err     error
 }
 
-// An EventQueue is bounded by its users: a listener by maxRequests, an endpoint by two events.
+// Write refuses an event once the queue holds maxEvents, or if it has more than maxEventSize bytes.
+const maxEvents, maxEventSize = 1 << 16, 4096
+
+// An EventQueue is bounded by its users: a listener by maxRequests, an endpoint by
+// two events, the program by maxEvents.
 type EventQueue struct {
 	fabric *Fabric
 	users  atomic.Int32
@@ -29,40 +34,6 @@ type EventQueue struct {
 	events  []*Event
 	changed condition
 	ErrData fi.Pointer // the last error's data, which the caller allocates and frees
-}
-
-// A condition wakes the threads that wait for a queue. The queue's lock guards it.
-type condition struct{ woken chan struct{} }
-
-func (c *condition) broadcast() {
-	if c.woken != nil {
-		close(c.woken)
-		c.woken = nil
-	}
-}
-
-// wait releases mu until the next broadcast, and reports whether that was before expired.
-func (c *condition) wait(mu *sync.Mutex, expired <-chan time.Time) bool {
-	if c.woken == nil {
-		c.woken = make(chan struct{})
-	}
-	woken := c.woken
-	mu.Unlock()
-	defer mu.Lock()
-	select {
-	case <-woken:
-		return true
-	case <-expired:
-		return false
-	}
-}
-
-// expiry is time.After for libfabric's timeouts, of which a negative one means never.
-func expiry(timeout time.Duration) <-chan time.Time {
-	if timeout < 0 {
-		return nil
-	}
-	return time.After(timeout)
 }
 
 func NewEventQueue(f *Fabric) *EventQueue {
@@ -75,6 +46,36 @@ func (eq *EventQueue) push(ev *Event) {
 	defer eq.mu.Unlock()
 	eq.events = append(eq.events, ev)
 	eq.changed.broadcast()
+}
+
+// Write adds an event of the program's own.
+func (eq *EventQueue) Write(kind uint32, data []byte) error {
+	eq.mu.Lock()
+	defer eq.mu.Unlock()
+	switch {
+	case len(data) > maxEventSize:
+		return fi.ErrMsgSize
+	case len(eq.events) >= maxEvents:
+		return fi.ErrAgain
+	}
+	eq.events = append(eq.events, &Event{Kind: kind, Data: bytes.Clone(data)})
+	eq.changed.broadcast()
+	return nil
+}
+
+func (eq *EventQueue) WaitFD() (int, error) {
+	eq.mu.Lock()
+	defer eq.mu.Unlock()
+	return eq.changed.descriptor()
+}
+
+func (eq *EventQueue) TryWait() error {
+	eq.mu.Lock()
+	defer eq.mu.Unlock()
+	if len(eq.events) > 0 {
+		return fi.ErrAgain
+	}
+	return eq.changed.arm()
 }
 
 // leave unbinds an endpoint and drops its events, whose fid is about to be freed.
@@ -122,6 +123,7 @@ func (eq *EventQueue) Close() error {
 	if eq.users.Load() > 0 {
 		return fi.ErrBusy
 	}
+	eq.changed.close()
 	eq.fabric.users.Add(-1)
 	return nil
 }

@@ -20,6 +20,7 @@ type operationState struct {
 	endpoint *Endpoint // nil while idle
 	route    *route    // nil for a receive from any sender
 	op       fabric.Op
+	multi    *multiRecv // of a buffer for many messages, and of each of those
 
 	addr, key uint64 // libfabric's names for the remote memory
 	atomic    Atomic
@@ -87,6 +88,11 @@ func (o *operation) complete(c *fabric.Completion) {
 		return
 	}
 	switch {
+	case c.Kind == fabric.OpClaim:
+		if o.err == nil {
+			o.multi.place(&c.Message)
+			return
+		}
 	case c.Kind == fabric.OpRecv:
 		o.received(&c.Message)
 	case o.err != nil && !o.needsKey() && refusedAccess(o.err):
@@ -139,13 +145,29 @@ func (o *operation) fail(err error) {
 	o.finish()
 }
 
-// finish queues the operation's completion, if it is to have one.
+// inBuffer reports whether o is one message of a multi-receive buffer.
+func (o *operation) inBuffer() bool { return o.multi != nil && o.multi.posted != o }
+
 func (o *operation) finish() {
+	if o.inBuffer() {
+		o.multi.finish(o)
+	} else {
+		o.deliver()
+	}
+}
+
+// deliver counts the operation, and queues its completion if it is to have one.
+func (o *operation) deliver() {
 	e, cq := o.endpoint, o.endpoint.rx
 	o.ended = true
 	if !o.inbound() {
 		if cq = e.tx; !o.report {
 			e.unreported--
+		}
+	}
+	if o.op.Kind != 0 && !o.isNotice() && !e.closed { // a peek has no kind
+		if c := *e.counters.of(o.entry.Flags); c != nil {
+			c.add(o.err != nil, 1)
 		}
 	}
 	if e.closed || o.err == nil && !o.report || o.err != nil && o.isNotice() {
@@ -167,8 +189,10 @@ func (o *operation) consumed() {
 }
 
 func (o *operation) free() {
-	d := o.endpoint.domain
+	d, buffer, inBuffer := o.endpoint.domain, o.multi, o.inBuffer()
 	o.count(-1)
 	o.operationState = operationState{}
-	d.idle = append(d.idle, o)
+	if d.idle = append(d.idle, o); inBuffer {
+		buffer.freed()
+	}
 }

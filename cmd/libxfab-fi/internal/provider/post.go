@@ -126,7 +126,7 @@ func (e *Endpoint) postSend(req *Request) error {
 func (e *Endpoint) postReceive(req *Request) (err error) {
 	allowed, match := uint64(fi.RxFlags), fabric.Match{Tag: tagUntagged, Ignore: tagHasData}
 	if req.What&fi.Tagged != 0 {
-		allowed |= fi.Peek | fi.Claim | fi.Discard
+		allowed = allowed&^fi.MultiRecv | fi.Peek | fi.Claim | fi.Discard
 		match = fabric.Match{Tag: req.Tag &^ req.Ignore, Ignore: req.Ignore&tagMask | tagHasData}
 	}
 	special := req.Flags & (fi.Peek | fi.Claim | fi.Discard)
@@ -141,7 +141,7 @@ func (e *Endpoint) postReceive(req *Request) (err error) {
 		return e.takeClaimed(req)
 	case req.What&fi.Tagged != 0 && match.Tag > tagMask:
 		return errTag(req.Tag)
-	case e.only != nil && e.started && e.only.peer == nil && e.only.stopDial == nil:
+	case e.failedToConnect():
 		return fi.ErrNotConnected
 	}
 	var r *route
@@ -153,14 +153,28 @@ func (e *Endpoint) postReceive(req *Request) (err error) {
 	if special != 0 {
 		return e.peek(req, r, match)
 	}
-	e.receive(e.newReceive(req, r, match))
+	if req.Flags&fi.MultiRecv != 0 && r != e.only {
+		return fi.Errorf(fi.ErrInvalid, "an FI_MULTI_RECV buffer takes messages from every sender; pass FI_ADDR_UNSPEC")
+	}
+	if o := e.newReceive(req, r, match); req.What&fi.Tagged != 0 {
+		e.receive(o)
+	} else {
+		e.receiveUntagged(o)
+	}
 	return nil
+}
+
+func (e *Endpoint) failedToConnect() bool {
+	return e.only != nil && e.started && e.only.peer == nil && e.only.stopDial == nil
 }
 
 func (e *Endpoint) newReceive(req *Request, r *route, m fabric.Match) *operation {
 	o := e.newOperation(req, r)
 	o.op.Kind, o.op.Match, o.op.Buf = fabric.OpRecv, m, req.Buf[:min(len(req.Buf), fi.MaxSize)]
-	o.discard = req.Flags&fi.Discard != 0
+	if o.discard = req.Flags&fi.Discard != 0; req.Flags&fi.MultiRecv != 0 {
+		o.multi = &multiRecv{posted: o, min: e.minMultiRecv}
+		o.entry.Flags |= fi.MultiRecv
+	}
 	return o
 }
 
@@ -177,6 +191,10 @@ func (r *route) sender(m fabric.Match) *fabric.Peer {
 // match in the order posted, so one from any sender is held behind that, and all
 // others behind it in turn.
 func (e *Endpoint) receive(o *operation) {
+	if e.closed || e.failedToConnect() { // while it waited behind a multi-receive buffer
+		o.fail(errCanceled)
+		return
+	}
 	r, m := o.route, &o.op.Match
 	if r != nil {
 		if m.From = r.sender(*m); m.From == nil {
@@ -203,18 +221,22 @@ func (e *Endpoint) releaseHeld() {
 
 // failHeld fails the held receives that are picked, and reports whether there was one.
 func (e *Endpoint) failHeld(err error, picked func(*operation) bool) bool {
-	before := len(e.held)
+	var failed []*operation
 	e.held = slices.DeleteFunc(e.held, func(o *operation) bool {
 		if e.closed || picked(o) {
-			o.fail(err)
+			failed = append(failed, o)
 			return true
 		}
 		return false
 	})
-	if len(e.held) == before {
+	if len(failed) == 0 {
 		return false
 	}
 	e.releaseHeld()
+	for _, o := range failed {
+		o.fail(err)
+	}
+	e.channel.flush()
 	return true
 }
 
@@ -306,20 +328,34 @@ func (e *Endpoint) awaitNotices(from *fabric.Peer) {
 func (e *Endpoint) Cancel(opContext uintptr) error {
 	e.domain.mu.Lock()
 	defer e.domain.mu.Unlock()
-	e.channel.flush()
-	switch o := e.pending(opContext); {
+	o := e.pending(opContext)
+	switch {
 	case o == nil:
 		return fi.ErrNoEntry
+	case slices.Contains(e.behind, o):
+		e.behind = slices.DeleteFunc(e.behind, func(waiting *operation) bool { return waiting == o })
+		o.fail(errCanceled)
+	case o.multi != nil:
+		o.multi.cancel()
+	default:
+		o.cancel()
+	}
+	e.channel.progress()
+	return nil
+}
+
+func (o *operation) cancel() {
+	e := o.endpoint
+	e.channel.flush()
+	switch {
 	case o.parts > 0:
 		e.channel.queueFor(o).Cancel(o.id)
-		e.channel.progress()
 	case !e.failHeld(errCanceled, func(held *operation) bool { return held == o }):
 		r := o.route
 		r.backlog = slices.DeleteFunc(r.backlog, func(waiting *operation) bool { return waiting == o })
 		o.fail(errCanceled)
 		r.advance()
 	}
-	return nil
 }
 
 // pending finds an operation by its context. It looks outwards from the last one

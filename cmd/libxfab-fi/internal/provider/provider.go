@@ -7,7 +7,7 @@
 //	post.go             a Request becomes a fabric.Op
 //	route.go, keys.go   it may wait for a connection or a key
 //	channel.go          it is posted to a fabric.Queue, and ends
-//	cq.go               the program reads its completion
+//	cq.go, counter.go   the program reads its completion, or its count
 //
 // One mutex in each domain guards everything opened on that domain. It is never
 // held across a call that waits for the network.

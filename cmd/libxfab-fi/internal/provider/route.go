@@ -254,7 +254,7 @@ func (r *route) watch(p *fabric.Peer) {
 	if e.only == nil {
 		r.retire()
 		r.dropIfUnused()
-	} else if !errors.Is(err, fabric.ErrClosed) {
+	} else {
 		e.eq.push(&Event{Kind: fi.Shutdown, Owner: e.fid})
 	}
 }

@@ -105,6 +105,7 @@ TEST(connect_use_and_shut_down)
 	meet();
 	if (near) {
 		OK(fi_shutdown(s.ep, 0));
+		CHECK(await(&s, FI_SHUTDOWN).fid == &s.ep->fid);
 		FAILS(&s, 2, FI_ECANCELED, "closed");
 	} else {
 		CHECK(await(&s, FI_SHUTDOWN).fid == &s.ep->fid);
@@ -145,6 +146,32 @@ TEST(connections_keep_their_messages_apart)
 		meet();
 		OK(fi_close(&eps[i]->fid));
 	}
+	if (pep)
+		OK(fi_close(&pep->fid));
+	s.ep = NULL;
+	close_side(&s);
+}
+
+TEST(accept_then_leave_is_no_rejection)
+{
+	struct side s;
+	struct sockaddr_in name;
+	struct fid_pep *pep = prepare(&s, &name);
+	for (int i = 0; i < 20; i++) {
+		if (near) {
+			if (i > 0)
+				open_endpoint(&s, s.info, 0);
+			OK(fi_connect(s.ep, &name, NULL, 0));
+			await(&s, FI_CONNECTED);
+			await(&s, FI_SHUTDOWN);
+		} else {
+			accept_one(&s);
+			if (i % 2)
+				OK(fi_shutdown(s.ep, 0));
+		}
+		OK(fi_close(&s.ep->fid));
+	}
+	meet();
 	if (pep)
 		OK(fi_close(&pep->fid));
 	s.ep = NULL;

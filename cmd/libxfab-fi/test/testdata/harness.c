@@ -7,7 +7,7 @@ bool near;
 static struct {
 	const char *name;
 	void (*run)(void);
-} tests[64];
+} tests[128];
 static int test_count;
 
 void list_test(const char *name, void (*run)(void))
@@ -54,9 +54,9 @@ void open_fabric(struct side *s, struct fi_info *hints)
 	OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &s->info));
 	fi_freeinfo(hints);
 	OK(fi_fabric(s->info->fabric_attr, &s->fabric, NULL));
-	OK(fi_eq_open(s->fabric, &(struct fi_eq_attr){.wait_obj = FI_WAIT_UNSPEC}, &s->eq, NULL));
+	OK(fi_eq_open(s->fabric, &(struct fi_eq_attr){.flags = FI_WRITE, .wait_obj = FI_WAIT_FD}, &s->eq, NULL));
 	OK(fi_domain(s->fabric, s->info, &s->domain, NULL));
-	struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
+	struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD};
 	OK(fi_cq_open(s->domain, &cq, &s->cq, NULL));
 	OK(fi_av_open(s->domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &s->av, NULL));
 }

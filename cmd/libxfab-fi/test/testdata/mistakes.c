@@ -16,7 +16,6 @@
 TEST(getinfo_claims_only_what_works)
 {
 	UNOFFERED(h->ep_attr->type = FI_EP_DGRAM);
-	UNOFFERED(h->caps = FI_MSG | FI_MULTI_RECV);
 	UNOFFERED(h->caps = FI_RMA | FI_RMA_EVENT);
 	UNOFFERED(h->caps = FI_RMA | FI_FENCE); // only with FI_MR_PROV_KEY
 	UNOFFERED(h->caps = FI_COLLECTIVE);
@@ -27,7 +26,7 @@ TEST(getinfo_claims_only_what_works)
 	UNOFFERED(h->tx_attr->msg_order = FI_ORDER_WAW);
 	UNOFFERED(h->ep_attr->max_msg_size = (1 << 30) + 1);
 	UNOFFERED(h->ep_attr->mem_tag_format = ~0ULL);
-	UNOFFERED(h->domain_attr->cntr_cnt = 1);
+	UNOFFERED(h->ep_attr->protocol = FI_PROTO_UDP);
 	UNOFFERED(h->domain_attr->name = strdup("nosuch0"));
 
 	struct fi_info *info, *hints = hints_for(FI_EP_RDM, FI_TAGGED | FI_SEND);
@@ -40,14 +39,26 @@ TEST(getinfo_claims_only_what_works)
 	fi_freeinfo(hints);
 }
 
+TEST(getinfo_answers_as_asked)
+{
+	struct fi_info *info, *hints = hints_for(FI_EP_RDM, FI_MSG);
+	hints->ep_attr->protocol = 0xfab; // as in Mercury's table
+	hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	OK(fi_getinfo(VERSION, NULL, NULL, 0, hints, &info));
+	EQ(info->domain_attr->control_progress, FI_PROGRESS_MANUAL);
+	EQ(info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
+	EQ(info->domain_attr->av_type, FI_AV_UNSPEC);
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
 TEST(the_rest_is_enosys)
 {
 	struct side s = open_rdm(EVERYTHING, 0);
 	struct fid_ep *ep;
-	EQ(fi_cntr_open(s.domain, &(struct fi_cntr_attr){0}, &(struct fid_cntr *){0}, NULL), -FI_ENOSYS);
 	EQ(fi_scalable_ep(s.domain, s.info, &ep, NULL), -FI_ENOSYS);
 	EQ(fi_srx_context(s.domain, s.info->rx_attr, &ep, NULL), -FI_ENOSYS);
-	EQ(fi_cq_open(s.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_FD}, &(struct fid_cq *){0}, NULL), -FI_ENOSYS);
+	EQ(fi_cq_open(s.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_SET}, &(struct fid_cq *){0}, NULL), -FI_ENOSYS);
 	EQ(fi_av_open(s.domain, &(struct fi_av_attr){.name = "shared"}, &(struct fid_av *){0}, NULL), -FI_ENOSYS);
 	EQ(fi_barrier(s.ep, 0, NULL), -FI_ENOSYS);
 	EQ(fi_join(s.ep, NULL, 0, &(struct fid_mc *){0}, NULL), -FI_ENOSYS);
@@ -80,7 +91,7 @@ TEST(bad_calls_are_refused)
 	EQ(fi_sendv(s.ep, two, NULL, 2, s.peer, NULL), -FI_EINVAL);
 	EQ(fi_tsend(s.ep, buf, 1, NULL, s.peer, 1ULL << 62, NULL), -FI_EINVAL);
 	EQ(fi_trecv(s.ep, buf, 1, NULL, s.peer, 1ULL << 63, 0, NULL), -FI_EINVAL);
-	EQ(fi_recvmsg(s.ep, &(struct fi_msg){two, NULL, 1, s.peer}, FI_MULTI_RECV), -FI_EBADFLAGS);
+	EQ(fi_trecvmsg(s.ep, &(struct fi_msg_tagged){two, NULL, 1, s.peer}, FI_MULTI_RECV), -FI_EBADFLAGS);
 	EQ(fi_sendmsg(s.ep, &(struct fi_msg){two, NULL, 1, s.peer}, FI_TRIGGER), -FI_EBADFLAGS);
 	EQ(fi_cq_readerr(s.cq, &(struct fi_cq_err_entry){0}, 0), -FI_EAGAIN);
 	size_t size = 4;

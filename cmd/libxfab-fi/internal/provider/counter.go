@@ -1,0 +1,125 @@
+//go:build provider
+
+package provider
+
+import (
+	"math/bits"
+	"time"
+
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+)
+
+// A Counter counts the operations that have ended, whether or not they give a completion.
+type Counter struct {
+	poller
+	successes, failures uint64
+	unseen              bool // it has changed since the program last looked
+}
+
+// counted are the kinds of operation that a counter can be bound for. They are adjacent bits.
+const counted = fi.Read | fi.Write | fi.Recv | fi.Send
+
+// counters are an endpoint's, by kind.
+type counters [4]*Counter
+
+// of returns the place of the first kind in flags.
+func (cs *counters) of(flags uint64) **Counter {
+	return &cs[bits.TrailingZeros64(flags&counted)-bits.TrailingZeros64(counted)]
+}
+
+func NewCounter(d *Domain) *Counter { return &Counter{poller: newPoller(d)} }
+
+func (e *Endpoint) bindCounter(c *Counter, flags uint64) error {
+	if c.domain != e.domain {
+		return fi.ErrDomain
+	}
+	if flags&^counted != 0 {
+		return fi.ErrBadFlags
+	}
+	bound := e.counters
+	for kinds := flags; kinds != 0; kinds &= kinds - 1 {
+		if *bound.of(kinds) != nil {
+			return fi.Errorf(fi.ErrInvalid, "the endpoint has a counter for that kind of operation already")
+		}
+		*bound.of(kinds) = c
+	}
+	for range bits.OnesCount64(flags) {
+		c.watch(e.channel)
+	}
+	e.counters = bound
+	return nil
+}
+
+func (c *Counter) value(failures bool) *uint64 {
+	if failures {
+		return &c.failures
+	}
+	return &c.successes
+}
+
+func (c *Counter) add(failures bool, n uint64) {
+	*c.value(failures) += n
+	c.unseen = true
+	c.wake()
+}
+
+// Add adds n to one of the counts, or with set replaces it.
+func (c *Counter) Add(failures bool, n uint64, set bool) {
+	c.domain.mu.Lock()
+	defer c.domain.mu.Unlock()
+	if set {
+		*c.value(failures) = 0
+	}
+	c.add(failures, n)
+}
+
+// look polls, and reports whether either count has changed since the last look.
+func (c *Counter) look() (changed bool) {
+	for _, ch := range c.channels {
+		ch.progress()
+	}
+	changed, c.unseen = c.unseen, false
+	return changed
+}
+
+func (c *Counter) Read(failures bool) uint64 {
+	c.domain.mu.Lock()
+	defer c.unlockAfterRead(!c.look())
+	return *c.value(failures)
+}
+
+// Wait waits until threshold operations have succeeded, or one more has failed.
+func (c *Counter) Wait(threshold uint64, timeout time.Duration) error {
+	c.domain.mu.Lock()
+	defer c.domain.mu.Unlock()
+	failures := c.failures
+	ready := func() bool {
+		c.look()
+		return c.successes >= threshold || c.failures != failures
+	}
+	if !ready() && timeout != 0 {
+		c.wait(timeout, ready)
+	}
+	switch {
+	case c.successes >= threshold:
+		return nil
+	case c.failures != failures:
+		return fi.ErrAvail
+	}
+	return fi.ErrTimedOut
+}
+
+func (c *Counter) TryWait() error {
+	c.domain.mu.Lock()
+	defer c.domain.mu.Unlock()
+	if c.look() {
+		return fi.ErrAgain
+	}
+	return c.arm()
+}
+
+func (c *Counter) Close() error {
+	c.domain.mu.Lock()
+	defer c.domain.mu.Unlock()
+	return c.close()
+}
