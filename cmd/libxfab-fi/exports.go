@@ -213,6 +213,11 @@ func xfabName(handle C.uintptr_t, ofPeer C.bool, out unsafe.Pointer, size *C.siz
 	return 0
 }
 
+//export xfabSetName
+func xfabSetName(handle C.uintptr_t, addr unsafe.Pointer, size C.size_t) C.int {
+	return status(object[*provider.Listener](handle).SetName(fi.ParseSockaddr(cBytes(addr, size))))
+}
+
 //export xfabListen
 func xfabListen(handle C.uintptr_t) C.int { return status(object[*provider.Listener](handle).Listen()) }
 

@@ -172,6 +172,18 @@ static struct fi_ops_ep ep_ops = {
 
 static int cm_getname(fid_t fid, void *addr, size_t *len) { return GO(xfabName(HANDLE(fid), false, addr, len)); }
 
+static int cm_setname(fid_t pep, void *addr, size_t len)
+{
+	struct fi_info *pattern = OBJECT(pep)->info;
+	int family = pattern->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
+	if (!addr || len != xfab_address_size(family) || ((struct sockaddr *)addr)->sa_family != family)
+		return -FI_EINVAL;
+	int err = GO(xfabSetName(HANDLE(pep), addr, len));
+	if (!err && pattern->src_addrlen == len)
+		memcpy(pattern->src_addr, addr, len);
+	return err;
+}
+
 static int cm_getpeer(struct fid_ep *ep, void *addr, size_t *len) { return GO(xfabName(HANDLE(ep), true, addr, len)); }
 
 static int cm_connect(struct fid_ep *ep, const void *addr, const void *data, size_t len)
@@ -201,7 +213,7 @@ static struct fi_ops_cm ep_cm_ops = {
 
 static struct fi_ops_cm pep_cm_ops = {
 	.size = sizeof pep_cm_ops, .getname = cm_getname, .listen = cm_listen, .reject = cm_reject,
-	.setname = NOSYS, .getpeer = NOSYS, .connect = NOSYS, .accept = NOSYS, .shutdown = NOSYS, .join = NOSYS,
+	.setname = cm_setname, .getpeer = NOSYS, .connect = NOSYS, .accept = NOSYS, .shutdown = NOSYS, .join = NOSYS,
 };
 
 static int ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context)
@@ -271,7 +283,7 @@ static struct fi_ops_mr mr_ops = {.size = sizeof mr_ops, .reg = mr_reg, .regv = 
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof domain_ops, .av_open = av_open, .cq_open = xfab_cq_open, .endpoint = ep_open,
-	.query_atomic = xfab_query_atomic, .scalable_ep = NOSYS, .cntr_open = xfab_cntr_open, .poll_open = NOSYS,
+	.query_atomic = xfab_query_atomic, .scalable_ep = NOSYS, .cntr_open = xfab_cntr_open, .poll_open = xfab_poll_open,
 	.stx_ctx = NOSYS, .srx_ctx = NOSYS, .query_collective = NOSYS,
 };
 

@@ -40,6 +40,7 @@ struct xfab_object {
 		struct fid_eq eq;
 		struct fid_cq cq;
 		struct fid_cntr cntr;
+		struct fid_poll poll;
 		struct fid_ep ep;
 		struct fid_pep pep;
 	};
@@ -112,6 +113,7 @@ int xfab_query_atomic(struct fid_domain *domain, enum fi_datatype type, enum fi_
 int xfab_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq, void *context);
 int xfab_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq, void *context);
 int xfab_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr, void *context);
+int xfab_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
 int xfab_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
 int xfab_get_wait(struct fid *fid, int command, void *arg);
 void xfab_set_transfer_ops(struct fid_ep *ep);

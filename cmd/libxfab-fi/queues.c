@@ -1,6 +1,6 @@
 //go:build provider
 
-// Completion queues, event queues and counters, each passed on to queues.go.
+// Completion queues, event queues, counters and poll sets, each passed on to queues.go.
 
 #include "_cgo_export.h"
 
@@ -172,5 +172,35 @@ int xfab_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 	OPEN(FI_CLASS_CNTR, xfabOpenCounter(o, HANDLE(domain)));
 	o->cntr.ops = &cntr_ops;
 	*cntr = &o->cntr;
+	return 0;
+}
+
+// Poll sets.
+
+static int poll_members(struct fid_poll *set, void **contexts, int count)
+{
+	return contexts && count >= 0 ? GO(xfabPoll(HANDLE(set), (uintptr_t *)contexts, count)) : -FI_EINVAL;
+}
+
+static int poll_add(struct fid_poll *set, struct fid *fid, uint64_t flags)
+{
+	return is_waitable(fid) ? GO(xfabPollAdd(HANDLE(set), HANDLE(fid), (uintptr_t)fid->context)) : -FI_EINVAL;
+}
+
+static int poll_del(struct fid_poll *set, struct fid *fid, uint64_t flags)
+{
+	return is_waitable(fid) ? GO(xfabPollRemove(HANDLE(set), HANDLE(fid))) : -FI_EINVAL;
+}
+
+static struct fi_ops_poll poll_ops = {
+	.size = sizeof poll_ops, .poll = poll_members, .poll_add = poll_add, .poll_del = poll_del,
+};
+
+int xfab_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set)
+{
+	void *context = NULL;
+	OPEN(FI_CLASS_POLL, xfabOpenPollSet(o, HANDLE(domain)));
+	o->poll.ops = &poll_ops;
+	*set = &o->poll;
 	return 0;
 }

@@ -159,3 +159,23 @@ func xfabCount(handle C.uintptr_t, failures C.bool, n C.uint64_t, set C.bool) C.
 func xfabWaitCounter(handle C.uintptr_t, threshold C.uint64_t, timeout C.int) C.int {
 	return status(object[*provider.Counter](handle).Wait(uint64(threshold), milliseconds(timeout)))
 }
+
+//export xfabOpenPollSet
+func xfabOpenPollSet(o *C.struct_xfab_object, parent C.uintptr_t) C.int {
+	return opened(o, provider.NewPollSet(object[*provider.Domain](parent)), nil)
+}
+
+//export xfabPollAdd
+func xfabPollAdd(handle, member, context C.uintptr_t) C.int {
+	return status(object[*provider.PollSet](handle).Add(object[provider.Object](member), uintptr(context)))
+}
+
+//export xfabPollRemove
+func xfabPollRemove(handle, member C.uintptr_t) C.int {
+	return status(object[*provider.PollSet](handle).Remove(object[provider.Object](member)))
+}
+
+//export xfabPoll
+func xfabPoll(handle C.uintptr_t, contexts *C.uintptr_t, count C.int) C.int {
+	return C.int(object[*provider.PollSet](handle).Poll(unsafe.Slice((*uintptr)(unsafe.Pointer(contexts)), count)))
+}

@@ -12,7 +12,7 @@ import (
 )
 
 // A Greeting is what each side of a connection says first: the dialer as its
-// hello, the listener as its reply.
+// hello, the listener as its reply or answer.
 type Greeting struct {
 	Connected bool           // the sender is an FI_EP_MSG endpoint
 	ID        uint64         // random for each endpoint, so that a restart shows
@@ -21,7 +21,7 @@ type Greeting struct {
 	Data      []byte         // of fi_connect or fi_accept
 }
 
-const magic = "xfab-fi\x02" // the last byte is the version
+const magic = "xfab-fi\x03" // the last byte is the version
 
 // header is the fixed part of a greeting, little-endian. The data follows it.
 type header struct {

@@ -178,7 +178,7 @@ func (h *host) dial(ctx context.Context, hello greeting.Greeting) (*fabric.Peer,
 	if err != nil {
 		return nil, greeting.Greeting{}, err
 	}
-	g, err := greeting.Parse(p.Hello(), hello.Connected)
+	g, err := greeting.Parse(p.Hello(), false)
 	if err != nil {
 		p.Close()
 		return nil, g, err

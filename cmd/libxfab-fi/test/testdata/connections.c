@@ -178,6 +178,51 @@ TEST(accept_then_leave_is_no_rejection)
 	close_side(&s);
 }
 
+TEST(a_request_waits_for_a_slow_program)
+{
+	struct side s;
+	struct sockaddr_in name;
+	setenv("FI_XFAB_PEER_TIMEOUT", "1s", 1);
+	struct fid_pep *pep = prepare(&s, &name);
+	if (near) {
+		OK(fi_connect(s.ep, &name, NULL, 0));
+		await(&s, FI_CONNECTED);
+	} else {
+		usleep(1300000);
+		accept_one(&s);
+		OK(fi_close(&pep->fid));
+	}
+	meet();
+	close_side(&s);
+}
+
+TEST(a_passive_endpoint_lends_its_name)
+{
+	struct side s;
+	struct sockaddr_in name, own;
+	struct fid_pep *pep = prepare(&s, &name);
+	if (near) {
+		OK(fi_close(&s.ep->fid));
+		OK(fi_passive_ep(s.fabric, s.info, &pep, NULL));
+		own = *(struct sockaddr_in *)s.info->src_addr;
+		own.sin_port = htons(7000);
+		EQ(fi_setname(&pep->fid, &own, 4), -FI_EINVAL);
+		OK(fi_setname(&pep->fid, &own, sizeof own));
+		s.info->handle = &pep->fid;
+		open_endpoint(&s, s.info, 0);
+		OK(fi_connect(s.ep, &name, NULL, 0));
+		await(&s, FI_CONNECTED);
+	} else {
+		EQ(fi_setname(&pep->fid, s.info->src_addr, sizeof own), -FI_EOPBADSTATE);
+		accept_one(&s);
+		OK(fi_getpeer(s.ep, &own, &(size_t){sizeof own}));
+		EQ(ntohs(own.sin_port), 7000);
+	}
+	OK(fi_close(&pep->fid));
+	meet();
+	close_side(&s);
+}
+
 TEST(rejection_carries_data)
 {
 	struct side s;

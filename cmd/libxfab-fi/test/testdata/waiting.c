@@ -1,4 +1,4 @@
-// Counters, descriptors to wait on, and the program's own events.
+// Counters, poll sets, descriptors to wait on, and the program's own events.
 
 #include <fcntl.h>
 #include <poll.h>
@@ -100,6 +100,35 @@ TEST(a_descriptor_wakes_a_sleeper)
 	meet();
 	close_side(&s);
 	EQ(fcntl(fd, F_GETFD), -1);
+}
+
+TEST(a_poll_set_names_what_has_news)
+{
+	struct side s = open_rdm(FI_MSG, 0);
+	struct fid_cntr *counter;
+	struct fid_poll *set;
+	void *news[2];
+	OK(fi_cntr_open(s.domain, &(struct fi_cntr_attr){0}, &counter, CONTEXT(5)));
+	OK(fi_poll_open(s.domain, &(struct fi_poll_attr){0}, &set));
+	OK(fi_poll_add(set, &s.cq->fid, 0));
+	OK(fi_poll_add(set, &counter->fid, 0));
+	EQ(fi_poll_add(set, &counter->fid, 0), -FI_EINVAL);
+	EQ(fi_poll_add(set, &s.eq->fid, 0), -FI_EINVAL);
+	EQ(fi_poll(set, news, 2), 0);
+	OK(fi_cntr_add(counter, 1));
+	CHECK(fi_poll(set, news, 2) == 1 && news[0] == CONTEXT(5));
+	OK(fi_recv(s.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, CONTEXT(1)));
+	OK(fi_inject(s.ep, NULL, 0, s.peer));
+	while (!fi_poll(set, news, 2))
+		continue;
+	CHECK(news[0] == s.cq->fid.context);
+	OK(fi_poll_del(set, &s.cq->fid, 0));
+	EQ(fi_poll(set, news, 2), 0);
+	DONE(&s, 1);
+	OK(fi_close(&set->fid));
+	OK(fi_close(&counter->fid));
+	meet();
+	close_side(&s);
 }
 
 TEST(a_program_writes_events)

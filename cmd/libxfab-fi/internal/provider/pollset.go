@@ -1,0 +1,83 @@
+//go:build provider
+
+package provider
+
+import (
+	"slices"
+
+	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/fi"
+)
+
+// A PollSet tells which of its completion queues and counters have news.
+type PollSet struct {
+	domain  *Domain
+	members []*member
+}
+
+type member struct {
+	object  Object
+	context uintptr
+	hasNews func() bool
+}
+
+func NewPollSet(d *Domain) *PollSet {
+	d.users.Add(1)
+	return &PollSet{domain: d}
+}
+
+func (s *PollSet) index(o Object) int {
+	return slices.IndexFunc(s.members, func(m *member) bool { return m.object == o })
+}
+
+func (s *PollSet) Add(o Object, context uintptr) error {
+	s.domain.mu.Lock()
+	defer s.domain.mu.Unlock()
+	m := &member{object: o, context: context}
+	var domain *Domain
+	switch o := o.(type) {
+	case *CompletionQueue:
+		domain, m.hasNews = o.domain, o.poll
+	case *Counter:
+		var reported [2]uint64
+		domain, m.hasNews = o.domain, func() bool {
+			o.look()
+			before := reported
+			reported = [2]uint64{o.successes, o.failures}
+			return reported != before
+		}
+	}
+	if domain != s.domain || s.index(o) >= 0 {
+		return fi.Errorf(fi.ErrInvalid, "a poll set takes its domain's completion queues and counters, each once")
+	}
+	s.members = append(s.members, m)
+	return nil
+}
+
+func (s *PollSet) Remove(o Object) error {
+	s.domain.mu.Lock()
+	defer s.domain.mu.Unlock()
+	i := s.index(o)
+	if i < 0 {
+		return fi.ErrNoEntry
+	}
+	s.members = slices.Delete(s.members, i, i+1)
+	return nil
+}
+
+// Poll fills contexts with those of the members that have news, and returns their number.
+func (s *PollSet) Poll(contexts []uintptr) (n int) {
+	s.domain.mu.Lock()
+	defer s.domain.mu.Unlock()
+	for _, m := range s.members {
+		if n < len(contexts) && m.hasNews() {
+			contexts[n] = m.context
+			n++
+		}
+	}
+	return n
+}
+
+func (s *PollSet) Close() error {
+	s.domain.users.Add(-1)
+	return nil
+}
