@@ -20,6 +20,7 @@ var layers = [][]string{
 	{"fabric/stream"},
 	{"fabric"},
 	{"fabric/internal/engine", "fabric/ofi", "fabric/verbs"},
+	{"fabric/internal/transport/tcp"},
 	{"fabric/internal/transport/udp", "fabric/internal/transport/rdma", "fabric/internal/transport/self", "fabric/internal/transport/shm"},
 	{"fabric/internal/transport"},
 	{"fabric/internal"},

@@ -92,7 +92,7 @@ func listenAddress(text string, timeout time.Duration) (netip.AddrPort, error) {
 	case err != nil:
 		return netip.AddrPort{}, err
 	case a.service != "":
-		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "the address to listen at names a service").Try("leave out the '/' and the name")
+		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "the address to listen at names a service").Try("leave out the '/' and the name, and call Service")
 	case strings.TrimSpace(text) == "":
 		return netip.AddrPort{}, transport.Faultf(ErrInvalid, "the address to listen at is blank").Try(`write ":port", or leave it empty to accept nobody`)
 	case a.host == "" || a.host == "*":

@@ -63,6 +63,9 @@ func (d *driver) serve() bool {
 	for d.poller == &d.background && !d.stopped {
 		work := d.engine.Work()
 		busy, now := d.round()
+		if d.copyBulk(nil) {
+			d.lastBusy, busy = now, true
+		}
 		// A keepalive prolongs a spin, but does not start one.
 		spinning := now.Sub(d.lastBusy) <= d.spin
 		if busy && spinning || d.engine.Work() != work {
@@ -90,14 +93,14 @@ func (d *driver) sleep() {
 // the lock, and releases it meanwhile.
 func (d *driver) stop() error {
 	d.engine.Flush()
-	d.stopped, d.lastInfo = true, d.network.Info()
+	d.stopped, d.lastInfo = true, d.engine.Info()
 	d.rouse()
 	d.poller = nil
 	d.summon()
 	d.unlock()
 	<-d.exited
 	d.preparing.Wait()
-	err := errors.Join(d.network.Close(), d.sleeper.Close())
+	err := errors.Join(d.engine.CloseTransports(), d.sleeper.Close())
 	d.lock()
 	d.engine.Finish()
 	return err

@@ -80,6 +80,7 @@ func newCall(kind engine.Kind, buf []byte) *waiter {
 // refuse ends a blocking call that was never posted.
 func (w *waiter) refuse(p *Peer, cause error) error {
 	err := opError(w.op.Kind, p, cause, false)
+	w.op.Forget()
 	w.op.Request = engine.Request{}
 	w.free()
 	return err

@@ -16,7 +16,7 @@ type Config struct {
 	// Listen is where to accept peers: "host:port", ":port" for every address, or
 	// "host" for DefaultPort. Port 0 picks a free one. If empty, nobody is accepted.
 	Listen string
-	// Backend is "auto" (the default), "xdp", "udp", "shm", "verbs", "gni"
+	// Backend is "auto" (the default), "xdp", "udp", "shm", "tcp", "verbs", "gni"
 	// or "ofi:PROVIDER". Backends lists those that this program has.
 	Backend string
 	// Device is the interface or device to use. The default is where the route
@@ -42,8 +42,13 @@ type Config struct {
 	// may take as much again.
 	Budget int
 	// Options are a back end's own, such as gni's cookie. An unknown one is an error.
-	// On "auto", "shm" = "off" declines shared memory, and "shm_dir" names a directory
-	// through which to share it with other network namespaces (default $XFAB_SHM_DIR).
+	// Those of "auto" include:
+	//
+	//	shm         "off" declines shared memory
+	//	shm_dir     a directory through which to share it with other network namespaces (default $XFAB_SHM_DIR)
+	//	tcp_listen  a port, or "on" for Listen's, fixes the TCP port and takes sessions there too;
+	//	            "off" declines TCP (default $XFAB_TCP_LISTEN)
+	//	rails       further local addresses or interfaces for bulk, with commas between
 	Options map[string]string
 	// Logger is told of fallbacks and lost peers. If nil, nothing is logged. Its
 	// handler runs on a goroutine of its own, and may call the endpoint.
@@ -57,6 +62,8 @@ type Limits struct {
 	MaxEager int
 	// MaxSize is the most bytes that one message, read or write moves.
 	MaxSize int
+	// MaxPieces is the most pieces in one operation.
+	MaxPieces int
 	// MaxHello is the most bytes in a hello or in Admit's reply.
 	MaxHello int
 	// MaxPeers bounds the peers of the endpoint and its services together.
@@ -79,7 +86,7 @@ type Limits struct {
 // names them; "ofi" stands for every "ofi:PROVIDER". Whether one works on this
 // host shows only when it is opened.
 func Backends() []string {
-	names := []string{"auto", "xdp", "udp", "shm"}
+	names := []string{"auto", "xdp", "udp", "shm", "tcp"}
 	for _, family := range []string{"verbs", "gni", "ofi"} {
 		if transport.Lookup(family) != nil {
 			names = append(names, family)

@@ -46,6 +46,8 @@ type driver struct {
 
 	engine  *engine.Engine
 	network transport.Transport
+	bulk    transport.Bulk // or nil
+	copiers int            // goroutines that copy for it
 	sleeper *poller.Set
 	logs    *logQueue
 	name    string
@@ -163,6 +165,9 @@ func (d *driver) pollOnce() {
 		return
 	}
 	busy, now := d.round()
+	if d.copyBulk(nil) && !d.stopped {
+		d.engine.Flush()
+	}
 	if busy && d.poller != &d.background {
 		d.lastBusy = now
 	}

@@ -14,7 +14,7 @@ func second[T any](_ T, err error) error { return err }
 
 func TestBadConfigNamesItsCause(t *testing.T) {
 	for says, cfg := range map[string]Config{
-		"use auto, xdp":               {Backend: "tcp"},
+		"use auto, xdp":               {Backend: "sctp"},
 		"xfab/fabric/verbs\" and bui": {Backend: "verbs"},
 		"-tags ofi":                   {Backend: " OFI:cxi"},
 		"1048576":                     {Budget: 256},

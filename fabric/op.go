@@ -35,8 +35,8 @@ func (k OpKind) String() string {
 	return opNames[k]
 }
 
-// Op is an operation for a Queue. Post copies the Op, but Buf and Msg belong to
-// the endpoint until the operation's Completion has been taken.
+// Op is an operation for a Queue. Post copies the Op and its list of Pieces, but the
+// buffers belong to the endpoint until the operation's Completion has been taken.
 type Op struct {
 	Kind OpKind
 	// Fence holds this operation, and those posted to Peer after it, until all
@@ -55,6 +55,10 @@ type Op struct {
 	Tag, Data uint64
 	// Buf is what is sent or written, or where to receive or read.
 	Buf []byte
+	// Pieces, if not nil, stands for Buf, Key and Offset. A send gathers their buffers and
+	// a receive scatters into them, ignoring their keys. The message of an OpWriteNotify
+	// follows all of them, and only if all were placed.
+	Pieces []Piece
 	// Msg is the message of an OpWriteNotify.
 	Msg []byte
 

@@ -12,6 +12,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/shm"
+	"github.com/xfab-io/xfab/fabric/internal/transport/tcp"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/text"
@@ -42,7 +43,7 @@ func Open(cfg Config) (*Endpoint, error) {
 
 func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 	name := cmp.Or(strings.ToLower(strings.TrimSpace(cfg.Backend)), "auto")
-	open, err := findBackend(name)
+	opens, err := findBackend(name)
 	if err != nil {
 		return nil, err
 	}
@@ -73,17 +74,17 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 		return nil, transport.SystemFault("prepare to sleep", err)
 	}
 	setup.Transport.Poller = sleeper
-	e, err := engine.New(setup, open)
+	e, err := engine.New(setup, opens...)
 	if err != nil {
 		sleeper.Close()
 		return nil, err
 	}
 	setup, info := e.Config(), e.Network().Info()
 	return &driver{
-		engine: e, network: e.Network(), sleeper: sleeper, logs: logs, name: name, addr: e.Network().Addr().String(),
+		engine: e, network: e.Network(), bulk: e.Bulk(), sleeper: sleeper, logs: logs, name: name, addr: e.Network().Addr().String(),
 		spin: cmp.Or(cfg.Spin, defaultSpin),
 		limits: Limits{
-			MaxEager: engine.MaxEager, MaxSize: engine.MaxSize, MaxHello: engine.MaxHello, MaxPeers: setup.MaxPeers,
+			MaxEager: engine.MaxEager, MaxSize: engine.MaxSize, MaxPieces: engine.MaxPieces, MaxHello: engine.MaxHello, MaxPeers: setup.MaxPeers,
 			MaxRegions: engine.MaxRegions, MaxQueued: maxQueued, Budget: setup.Budget,
 			PeerTimeout: setup.Transport.PeerTimeout, CoherentAtomics: info.CoherentAtomics, Encrypted: info.Encrypted,
 		},
@@ -94,17 +95,22 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 	}, nil
 }
 
-func findBackend(name string) (transport.Opener, error) {
-	if name == "auto" || name == "xdp" || name == "udp" || name == "shm" {
-		return shm.Over(udp.Open), nil
+func findBackend(name string) ([]transport.Opener, error) {
+	switch name {
+	case "auto":
+		return []transport.Opener{tcp.WithoutOptions(shm.Over(udp.Open)), tcp.Open}, nil
+	case "xdp", "udp", "shm":
+		return []transport.Opener{shm.Over(udp.Open)}, nil
+	case "tcp":
+		return []transport.Opener{tcp.Open}, nil
 	}
 	family, _, _ := strings.Cut(name, ":")
 	if open := transport.Lookup(family); open != nil {
-		return open, nil
+		return []transport.Opener{open}, nil
 	}
 	if tag, known := map[string]string{"verbs": "verbs", "gni": "ofi", "ofi": "ofi"}[family]; known {
 		return nil, transport.Faultf(ErrUnsupported, "back end %q is not linked into this program", name).
 			Try(`import _ "github.com/xfab-io/xfab/fabric/%s" and build with cgo and -tags %[1]s`, tag)
 	}
-	return nil, transport.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER")
+	return nil, transport.Faultf(ErrUnsupported, "there is no back end %.80q", name).Try("use auto, xdp, udp, shm, tcp, verbs, gni or ofi:PROVIDER")
 }

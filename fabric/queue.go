@@ -109,7 +109,7 @@ func (q *Queue) post(op *Op) {
 		return
 	}
 	// A fence holds nothing back when no access is pending, which TrySend requires.
-	if op.Kind == OpSend && !op.Sync && peer != nil && peer.TrySend(tag, op.Data, op.Buf) {
+	if op.Kind == OpSend && !op.Sync && op.Pieces == nil && peer != nil && peer.TrySend(tag, op.Data, op.Buf) {
 		c := q.done.ended.Extend()
 		c.ID, c.Kind = op.ID, OpSend
 		return
@@ -127,6 +127,9 @@ func (q *Queue) post(op *Op) {
 	} else {
 		r.Key = region.Key(op.Key)
 		r.Data, r.Msg, r.Offset, r.Operand, r.Expect = op.Data, op.Msg, op.Offset, op.Operand, op.Expect
+	}
+	if op.Pieces != nil {
+		p.op.SetPieces(len(op.Pieces), func(i int) region.Piece { return op.Pieces[i].inner() })
 	}
 	q.pending, q.posts, p.order = q.pending+1, q.posts+1, q.posts
 	if q.byID != nil {

@@ -71,6 +71,8 @@ type Traffic struct {
 	Retransmits  uint64
 	// SentSHM and ReceivedSHM count the records in shared memory, which stand for packets.
 	SentSHM, ReceivedSHM uint64
+	// SentTCP and ReceivedTCP count the chunks of bulk that went by TCP.
+	SentTCP, ReceivedTCP uint64
 	// Direct counts this side's operations that needed no peer's process: its XDP
 	// program answered them, or they read its shared memory.
 	Direct uint64
@@ -81,8 +83,8 @@ type Path struct {
 	// Device is the interface or device.
 	Device string
 	// Send and Receive name what carries small operations in each direction, and
-	// Bulk what carries long transfers out: "shm", "xdp", "udp", "verbs", "ofi:cxi" or "self".
-	// Receive may also be "ring".
+	// Bulk what carries long transfers out: "shm", "xdp", "udp", "tcp", "verbs", "ofi:cxi" or "self".
+	// Receive may also be "ring". Bulk moves to "tcp" once the peer has had 256 KiB of long transfers.
 	Send, Receive, Bulk string
 	// Why says in words why one of them is not the fastest, or is empty.
 	Why string
@@ -121,7 +123,7 @@ func (e *Endpoint) Stats() Stats {
 	defer d.unlock()
 	info := d.lastInfo
 	if !d.stopped {
-		info = d.network.Info()
+		info = d.engine.Info()
 	}
 	return Stats{
 		Backend: d.name, Peers: len(e.service.Peers()), Regions: d.engine.Regions(),
@@ -162,7 +164,7 @@ func (e *Endpoint) activity(a engine.Activity) Activity {
 	}
 	if op := a.Oldest; op != nil {
 		out.Oldest = PendingOp{
-			Kind: OpKind(op.Kind), Peer: e.peer(op.Peer), Tag: op.Tag, Len: len(op.Buf), Age: op.Age(), Waiting: op.Waiting(),
+			Kind: OpKind(op.Kind), Peer: e.peer(op.Peer), Tag: op.Tag, Len: op.Len(), Age: op.Age(), Waiting: op.Waiting(),
 		}
 	}
 	return out

@@ -110,6 +110,9 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 		d.attend()
 		busy, now := d.engine.Poll() // round, written out to keep a message's way one call shallower
 		d.finishRound()
+		if d.copyBulk(w) {
+			busy = true
+		}
 		if first {
 			d.noteReturn(now)
 		}

@@ -41,17 +41,30 @@ type Region struct {
 	Ref    Ref
 	Access Access
 	Bytes  []byte
+	// Pieces stands for Bytes in a Lent region. No transport is told of such a one.
+	Pieces Pieces
 	// Reached is set once a peer has shown the token. Until then none has seen the memory.
 	Reached bool
 	// Lent marks the buffer of a long message, whose token only its receiver is told.
 	Lent bool
 
-	// Reader is the engine's note of who may still be sending the memory.
-	Reader any
+	// User is the engine's note of whose transport may still hold the memory.
+	User any
 	// Device belongs to the transport, for what it keeps of a registration.
 	Device any
 
 	handle *Handle // nil unless the program holds the region
+}
+
+// Len counts r's bytes.
+func (r *Region) Len() int { return len(r.Bytes) + r.Pieces.Len() }
+
+// At returns as many of r's bytes from offset on as are contiguous.
+func (r *Region) At(offset int) []byte {
+	if r.Pieces != nil {
+		return r.Pieces.At(offset)
+	}
+	return r.Bytes[offset:]
 }
 
 // Check tells whether n bytes at off of a region with the given length and

@@ -18,25 +18,39 @@ var verbs = [...]transport.Verb{
 
 // prepareAccess fills op.rma, unless the key itself shows that the peer would refuse.
 func (op *Op) prepareAccess() error {
-	ref, length, rights := op.Key.Parts()
-	verb, buf, n := verbs[op.Kind], op.Buf, uint64(len(op.Buf))
+	ref, _, _ := op.Key.Parts()
+	verb, buf, n := verbs[op.Kind], op.Buf, len(op.Buf)
 	if verb.Needs() == region.Atomic {
 		buf, n = nil, region.WordSize
-	}
-	switch verdict := region.Check(length, rights, uint64(op.Offset), n, verb.Needs()); {
-	case verdict == region.OK:
-	case op.Key == region.Key{}:
-		return transport.Faultf(region.ErrBadKey, "the key is zero").Try("use the Key of the peer's Region")
-	case verdict == region.OutOfRange:
-		return transport.Faultf(region.ErrRange, "%d bytes at offset %d lie outside the region of %d bytes", n, op.Offset, length).
-			Try("keep offset plus length within the key's Len")
-	default:
-		return transport.VerdictError(verdict)
 	}
 	op.rma = transport.RMA{
 		Verb: verb, Ref: ref, Offset: uint64(op.Offset), Buf: buf, Operand: op.Operand, Expect: op.Expect, Owner: op,
 	}
+	if op.Pieces == nil {
+		return checkAccess(&op.Key, op.Offset, n, verb.Needs())
+	}
+	for i := range op.Pieces {
+		piece := &op.Pieces[i]
+		if err := checkAccess(&piece.Key, piece.Offset, len(piece.Buf), verb.Needs()); err != nil {
+			return inPiece(i, err)
+		}
+	}
 	return nil
+}
+
+func checkAccess(key *region.Key, offset int64, n int, need region.Access) error {
+	_, length, rights := key.Parts()
+	switch verdict := region.Check(length, rights, uint64(offset), uint64(n), need); {
+	case verdict == region.OK:
+		return nil
+	case *key == region.Key{}:
+		return transport.Faultf(region.ErrBadKey, "the key is zero").Try("use the Key of the peer's Region")
+	case verdict == region.OutOfRange:
+		return transport.Faultf(region.ErrRange, "%d bytes at offset %d lie outside the region of %d bytes", n, offset, length).
+			Try("keep offset plus length within the key's Len")
+	default:
+		return transport.VerdictError(verdict)
+	}
 }
 
 // accessBefore tells whether an access older than order has yet to end.
@@ -81,6 +95,10 @@ func (p *Peer) completed(op *Op) {
 		p.fetched(op)
 		return
 	}
+	if op.whole != nil {
+		p.partCompleted(op)
+		return
+	}
 	p.dropAccess(op)
 	err := op.rma.Err
 	switch {
@@ -106,7 +124,7 @@ func (p *Peer) completed(op *Op) {
 
 // tryNotify sends a small WriteNotify as one frame, if nothing is in its way.
 func (p *Peer) tryNotify(op *Op) bool {
-	if p.state != open || p.blocked || p.outbox.Len() > 0 || p.accesses.Len() > 0 ||
+	if p.state != open || p.blocked || p.outbox.Len() > 0 || p.accesses.Len() > 0 || op.Pieces != nil ||
 		len(op.Buf)+len(op.Msg) > maxNotify || !p.affords(op.Msg) {
 		return false
 	}

@@ -33,6 +33,7 @@ func (p *Peer) close(why error, done func(error)) {
 		p.err = why
 		p.reject(rejectedByAdmit, "it closed the connection")
 	case open:
+		p.closeBulk()
 		p.state, p.err = leaving, why
 		p.giveUpAfter(p.timeout(), func() { p.abort(why) })
 		p.control(frame{kind: frameClose})
@@ -86,6 +87,7 @@ func (p *Peer) abort(why error) {
 }
 
 func (p *Peer) stop(why error) {
+	p.closeBulk()
 	p.state = closing
 	if p.err == nil {
 		p.err = why

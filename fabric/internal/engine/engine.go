@@ -12,8 +12,11 @@ package engine
 
 import (
 	"encoding/binary"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"net/netip"
+	"slices"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -51,8 +54,10 @@ type Config struct {
 
 // Engine is one transport with its services, peers and regions.
 type Engine struct {
-	// transports starts with network, which dials and listens. Each peer belongs to one.
+	// transports starts with network, and with those that a dial falls back on. Each peer belongs to one.
 	transports []transport.Transport
+	fallbacks  []transport.Transport
+	bulk       transport.Bulk // one of them, or nil
 	network    transport.Transport
 	self       transport.Transport // nil until needed
 
@@ -66,6 +71,8 @@ type Engine struct {
 	events  uint64 // counts frames and completions
 	queued  bool   // the transport was given something since Flush
 	head    []byte // scratch for the frame being sent
+	scratch []byte // and for a body that must be put together
+	active  activity
 	// abandoned holds the accesses that end at the next Poll.
 	abandoned container.Queue[abandonedOp]
 
@@ -80,8 +87,8 @@ type Engine struct {
 	releasing  map[*region.Region]*release
 }
 
-// New opens a transport and returns its engine.
-func New(cfg Config, open transport.Opener) (*Engine, error) {
+// New opens the network's transport and its fallbacks, and returns their engine.
+func New(cfg Config, opens ...transport.Opener) (*Engine, error) {
 	budget, err := newBudget(&cfg)
 	if err != nil {
 		return nil, err
@@ -104,15 +111,42 @@ func New(cfg Config, open transport.Opener) (*Engine, error) {
 	device.Regions, device.Released, device.Budget = e.regions, e.released, cfg.Budget/4
 	// The spare connections are for telling a dialer that there is no room, and for close handshakes.
 	device.MaxConns = cfg.MaxPeers + max(64, cfg.MaxPeers/4)
-	device.Accept = nil
-	if cfg.Listen {
-		device.Accept = e.accept
+	spare := device.Budget / 8 // for each fallback
+	device.Budget -= spare * (len(opens) - 1)
+	for i, open := range opens {
+		if device.Accept = nil; cfg.Listen {
+			device.Accept = func(conn transport.Conn) transport.Events { return e.accept(e.transports[i], conn) }
+		}
+		t, err := open(device)
+		if err != nil {
+			_ = e.CloseTransports() // the first error is the one that matters
+			return nil, err
+		}
+		if bulk, ok := t.(transport.Bulk); ok {
+			e.bulk = bulk
+		}
+		e.transports = append(e.transports, t)
+		device.Listen, device.Budget = netip.AddrPortFrom(device.Listen.Addr(), t.Addr().Port()), spare
 	}
-	if e.network, err = open(device); err != nil {
-		return nil, err
-	}
-	e.transports = append(e.transports, e.network)
+	e.network, e.fallbacks = e.transports[0], e.transports[1:]
 	return e, nil
+}
+
+// Info is the network's, with the counts of its fallbacks.
+func (e *Engine) Info() transport.Info {
+	info := e.network.Info()
+	for _, t := range e.fallbacks {
+		info.Add(t.Info())
+	}
+	return info
+}
+
+// CloseTransports is their Close.
+func (e *Engine) CloseTransports() (err error) {
+	for _, t := range slices.Backward(e.transports) {
+		err = errors.Join(err, t.Close())
+	}
+	return err
 }
 
 // Network returns the transport that New opened.
@@ -189,7 +223,7 @@ func (e *Engine) next() uint64 {
 }
 
 // Close closes every service, and calls done when their peers have ended. The
-// driver then closes the transport and calls Finish.
+// driver then calls CloseTransports and Finish.
 func (e *Engine) Close(done func(error)) {
 	all := gather{left: 1, done: done}
 	for s := range e.services.All {

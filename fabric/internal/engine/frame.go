@@ -6,7 +6,7 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// A frame is a header and then the fields of its kind. docs/messages.md has them in full.
+// A frame is a header and then the fields of its kind. doc.go has them in full.
 
 var le = binary.LittleEndian
 
@@ -59,6 +59,14 @@ const (
 	frameReadData
 	// frameNextMessage is a message with the tag of the one before, and no word of data.
 	frameNextMessage
+	// frameWriteList and frameReadList name up to maxListed extents. Their number is the offset
+	// at which the data starts, and their code is zero or the number in the label of its chunks.
+	frameWriteList
+	frameReadList
+	// frameDropped names a message whose push has not delivered it.
+	frameDropped
+	// frameBulk passes between the two sides' transport.BulkConn.
+	frameBulk
 
 	// firstOptional and up are skipped by a side that does not know them.
 	firstOptional frameKind = 64
@@ -79,6 +87,13 @@ const (
 	takenWhole = iota
 	takenFailed
 	takenFaulted // the sender's buffer could not be read
+	takenAwaited // whole, by a receive that came in time for a push
+)
+
+// The bits of a rendezvous frame's code.
+const (
+	offerGathered = 1 << iota // the message is in pieces, which only a list request reaches
+	offerPushed
 )
 
 // frame is any frame but one of data. Each kind uses the fields that layouts gives it.
@@ -113,7 +128,7 @@ var layouts = [hasData]layout{
 	frameMessage:     withTag,
 	frameNotify:      withTag | withRef | withOffset | withInset,
 	framePlaced:      withCode,
-	frameRendezvous:  withTag | withNumber | withRef,
+	frameRendezvous:  withTag | withNumber | withCode | withRef,
 	frameTaken:       withNumber | withCode,
 	frameWithdraw:    withNumber,
 	frameFlush:       withNumber,
@@ -128,6 +143,9 @@ var layouts = [hasData]layout{
 	frameCompareSwap: withSlot | withNumber | withCode | withRef | withOffset,
 	frameDone:        withSlot | withNumber | withCode,
 	frameCancel:      withSlot,
+	frameWriteList:   withSlot | withNumber | withCode,
+	frameReadList:    withSlot | withNumber | withCode,
+	frameDropped:     withNumber,
 }
 
 // appendTag starts a frame that has a tag. Its length is yet to be set.
@@ -174,7 +192,7 @@ func (f *frame) appendHead(b []byte) []byte {
 		b = binary.AppendUvarint(b, f.code)
 	}
 	if has&withRef != 0 {
-		b = append(le.AppendUint32(b, f.ref.ID), f.ref.Token[:]...)
+		b = appendRef(b, &f.ref)
 	}
 	if has&withOffset != 0 {
 		b = binary.AppendUvarint(b, f.offset)
@@ -183,6 +201,15 @@ func (f *frame) appendHead(b []byte) []byte {
 		b = append(binary.AppendUvarint(b, uint64(len(f.inset))), f.inset...)
 	}
 	return b
+}
+
+func appendRef(b []byte, ref *region.Ref) []byte {
+	return append(le.AppendUint32(b, ref.ID), ref.Token[:]...)
+}
+
+// appendExtent adds to the body of a list request.
+func appendExtent(b []byte, ref *region.Ref, offset uint64, length int) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(appendRef(b, ref), offset), uint64(length))
 }
 
 // parse fills the zero frame f, which then points into b, from what follows the
@@ -206,9 +233,7 @@ func (f *frame) parse(h header, b []byte) bool {
 		f.code = r.uvarint()
 	}
 	if has&withRef != 0 {
-		if ref := r.bytes(4 + 16); ref != nil {
-			f.ref = region.Ref{ID: le.Uint32(ref), Token: [16]byte(ref[4:])}
-		}
+		f.ref = r.ref()
 	}
 	if has&withOffset != 0 {
 		f.offset = r.uvarint()
@@ -233,6 +258,13 @@ func (r *fieldReader) bytes(n uint64) (b []byte) {
 	}
 	b, r.rest = r.rest[:n], r.rest[n:]
 	return b
+}
+
+func (r *fieldReader) ref() (ref region.Ref) {
+	if b := r.bytes(4 + 16); b != nil {
+		ref = region.Ref{ID: le.Uint32(b), Token: [16]byte(b[4:])}
+	}
+	return ref
 }
 
 func (r *fieldReader) uvarint() uint64 {

@@ -4,132 +4,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"net/netip"
-	"time"
 
-	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/text"
 )
-
-// dialStagger is how long one address has to answer before the next is tried too.
-const dialStagger = 250 * time.Millisecond
-
-// Dial is a connection in the making. Its addresses race, and only the first to
-// connect is greeted, so a listener admits it once.
-type Dial struct {
-	service *Service
-	untried []netip.AddrPort
-	name    string
-	hello   []byte
-	done    func(*Peer, error) // nil once called
-	racers  []*Peer
-	err     error
-	stagger timer
-	link    container.Link[Dial]
-}
-
-// Connect dials the service called name at one of addrs, and calls done once.
-func (s *Service) Connect(addrs []netip.AddrPort, name string, hello []byte, done func(*Peer, error)) *Dial {
-	d := &Dial{service: s, untried: addrs, name: name, hello: bytes.Clone(hello), done: done}
-	err := CheckName(name)
-	switch {
-	case s.closed:
-		err = errServiceClosed
-	case len(hello) > MaxHello:
-		err = transport.Faultf(transport.ErrLimit, "a hello of %d bytes is over the limit of %d", len(hello), MaxHello).
-			Try("send the rest as a message")
-	case len(addrs) == 0:
-		err = transport.Faultf(transport.ErrInvalid, "there is no address to dial")
-	case err == nil:
-		err = s.engine.budget.roomForPeer()
-	}
-	if err != nil {
-		d.finish(nil, err)
-		return d
-	}
-	s.dials.Push(&d.link, d)
-	d.tryNext()
-	return d
-}
-
-// Cancel ends the dial with err, unless it has ended.
-func (d *Dial) Cancel(err error) { d.finish(nil, err) }
-
-func (d *Dial) tryNext() {
-	e := d.service.engine
-	for len(d.untried) > 0 {
-		p := e.newPeer()
-		conn, err := e.network.Dial(d.untried[0], (*events)(p))
-		d.untried = d.untried[1:]
-		if err != nil {
-			d.note(err)
-			continue
-		}
-		p.attach(e.network, conn)
-		p.dial, e.queued = d, true
-		d.racers = append(d.racers, p)
-		e.startTimer(&d.stagger, dialStagger, d.tryNext)
-		return
-	}
-	for _, p := range d.racers {
-		if p.dial != nil {
-			return
-		}
-	}
-	d.finish(nil, d.err)
-}
-
-// note keeps the most telling error: an answer says more than silence.
-func (d *Dial) note(err error) {
-	rank := func(err error) int {
-		switch {
-		case err == nil:
-			return 0
-		case errors.Is(err, transport.ErrUnreachable), errors.Is(err, transport.ErrUnsupported):
-			return 1
-		case errors.Is(err, transport.ErrRefused):
-			return 2
-		}
-		return 3
-	}
-	if rank(err) > rank(d.err) {
-		d.err = err
-	}
-}
-
-// stopRace gives up every address but the winner's, which may be nil.
-func (d *Dial) stopRace(winner *Peer) {
-	d.untried = nil
-	d.service.engine.stopTimer(&d.stagger)
-	for _, p := range d.racers {
-		if p != winner && p.dial != nil {
-			p.dial = nil
-			p.abort(errClosed)
-		}
-	}
-}
-
-func (d *Dial) finish(p *Peer, err error) {
-	if done := d.done; done != nil {
-		d.done = nil
-		d.stopRace(p)
-		d.link.Remove()
-		done(p, err)
-	}
-}
-
-// failDial tells p's dial, if it has one, that p leads nowhere.
-func (p *Peer) failDial(err error) {
-	if d := p.dial; d != nil {
-		p.dial = nil
-		if p.service != nil {
-			d.err = nil // the winner's error is the one that counts
-		}
-		d.note(err)
-		d.tryNext()
-	}
-}
 
 func (p *Peer) connected() {
 	d, e := p.dial, p.engine
@@ -142,7 +20,9 @@ func (p *Peer) connected() {
 		return
 	}
 	p.join(d.service)
-	p.state = greeting
+	if p.state = greeting; p.transport != e.network {
+		e.log.Warn("xfab: a dial has fallen back", "peer", p.info.Remote, "why", p.info.Why)
+	}
 	p.conn.Admit() // this side chose the listener, whose first access may overtake its welcome
 	p.control(frame{kind: frameHello, inset: []byte(d.name), body: d.hello})
 	// A little longer than the listener gives Admit, so that its answer says why.
@@ -153,9 +33,9 @@ func (p *Peer) connected() {
 	})
 }
 
-func (e *Engine) accept(conn transport.Conn) transport.Events {
+func (e *Engine) accept(t transport.Transport, conn transport.Conn) transport.Events {
 	p := e.newPeer()
-	p.attach(e.network, conn)
+	p.attach(t, conn)
 	p.state = listening
 	p.giveUpAfter(p.timeout(), func() { p.reject(rejectedByAdmit, "no hello reached it within its PeerTimeout") })
 	return (*events)(p)

@@ -45,19 +45,32 @@ func (in *initiator) slotAt(n uint64) *slot {
 
 // startAccess starts op.rma, after which completed follows.
 func (p *Peer) startAccess(op *Op) {
-	p.engine.queued, op.rma.Alone = true, p.slotsTaken() == 0
-	op.transfer = transfer{op: op, length: len(op.rma.Buf)}
-	if p.offload != nil && p.inDoubt == 0 && p.offload.Post(&op.rma) {
-		op.transfer.place = inTransport
-	} else {
+	switch {
+	case len(op.Pieces) > 0:
+		op.transfer.place, op.piece = inParts, 0
+		p.startParts(op)
+	case op.Pieces != nil:
+		p.engine.abandoned.Push(abandonedOp{p, op}) // with nothing to do, and no error
+	case !p.offloadAccess(op):
+		op.transfer = transfer{op: op, length: len(op.rma.Buf)}
 		p.request(op)
 	}
+}
+
+// offloadAccess reports whether the transport has taken op.rma.
+func (p *Peer) offloadAccess(op *Op) bool {
+	op.rma.Alone = p.slotsTaken() == 0
+	if p.offload == nil || p.inDoubt > 0 || !p.offload.Post(&op.rma) {
+		return false
+	}
+	op.transfer.place, p.engine.queued = inTransport, true
+	return true
 }
 
 // request gives op a slot and sends its frame, or has it wait for one.
 func (p *Peer) request(op *Op) {
 	t, r := &op.transfer, &op.rma
-	if p.slotsTaken() == maxSlots {
+	if p.engine.queued = true; p.slotsTaken() == maxSlots {
 		t.place = awaitingSlot
 		p.unslotted.Push(&t.link, t)
 		return
@@ -68,27 +81,67 @@ func (p *Peer) request(op *Op) {
 		t.slot, p.slots = uint8(len(p.slots)), append(p.slots, slot{})
 	}
 	p.slots[t.slot], t.place = slot{op: op, taken: true}, inSlot
+	if t.length >= minBulk || t.moved > 0 || op.Pieces != nil || op.stage == fetching && op.fetching.gathered {
+		p.requestList(op)
+		return
+	}
 	f := frame{kind: frameRead, slot: uint64(t.slot), number: uint64(t.length), ref: r.Ref, offset: r.Offset}
 	switch r.Verb {
 	case transport.Read:
-		if t.length > maxInline {
-			if c, ok := p.conn.(transport.Scheduler); ok {
-				c.Expect(t.length)
-			}
-		}
+		p.expectData(t)
 	case transport.FetchAdd:
 		f.kind, f.number = frameFetchAdd, r.Operand
 	case transport.CompareSwap:
 		f.kind, f.number, f.code = frameCompareSwap, r.Operand, r.Expect
 	case transport.Write:
 		if f.kind, f.body = frameWrite, r.Buf; p.putInline(&f) {
-			t.moved = t.length
+			t.moved, t.touched = t.length, t.length > 0
 			return
 		}
 		f.body = nil
 	}
 	if p.queueFrame(&f); r.Verb == transport.Write && t.length > 0 {
 		p.queueTransfer(t)
+	}
+}
+
+// requestList sends the request that says more than the others can: several extents, a
+// label for chunks, or where to resume.
+func (p *Peer) requestList(op *Op) {
+	t, r := &op.transfer, &op.rma
+	f, kind := frame{kind: frameWriteList, slot: uint64(t.slot), number: uint64(t.moved), body: p.engine.scratch[:0]}, uint64(labelWrite)
+	if r.Verb == transport.Read {
+		f.kind, kind = frameReadList, labelRead
+	}
+	if op.whole == nil {
+		f.body = appendExtent(f.body, &r.Ref, r.Offset, t.length)
+	} else {
+		for i := range op.Pieces {
+			piece := &op.Pieces[i]
+			ref, _, _ := piece.Key.Parts()
+			f.body = appendExtent(f.body, &ref, uint64(piece.Offset), len(piece.Buf))
+		}
+	}
+	if p.engine.scratch = f.body; t.length-t.moved >= minBulk && !t.framesOnly && p.hasBulk() {
+		p.requested++
+		f.code, t.label = p.requested, newLabel(kind, t.slot, p.requested)
+	}
+	if r.Verb == transport.Read && (t.label == 0 || !p.bulk.Ready()) {
+		p.expectData(t)
+	}
+	switch p.queueFrame(&f); {
+	case r.Verb == transport.Write && t.moved < t.length:
+		p.queueTransfer(t)
+	case t.label != 0:
+		p.expectChunks()
+	}
+}
+
+func (p *Peer) expectData(t *transfer) {
+	if t.length > maxInline {
+		if c, ok := p.conn.(transport.Scheduler); ok {
+			c.Expect(t.length - t.moved)
+		}
 	}
 }
 
@@ -101,10 +154,15 @@ func (p *Peer) putInline(f *frame) (sent bool) {
 	return sent
 }
 
-// The bits of a done frame's number, after a write that failed.
+// The bits of a done frame's number, after a read or write that did not succeed. Above them
+// is the extent that failed, or with doneAgain how many bytes need not be sent again.
 const (
-	donePlaced  = 1 << iota // some bytes were placed
-	doneSkipped             // it was the initiator's bytes that were missing
+	donePlaced   = 1 << iota // some bytes were placed
+	doneSkipped              // it was the initiator's bytes that were missing
+	doneAgain                // chunks of a write were lost
+	doneByFrames             // or bad
+
+	doneBits = iota
 )
 
 func (p *Peer) onDone(f *frame) {
@@ -113,24 +171,32 @@ func (p *Peer) onDone(f *frame) {
 		p.violated("it answered an access that was never asked for")
 		return
 	}
-	op := s.op
-	if op != nil && !p.takeOutcome(op, f) {
-		p.violated("its answer does not fit the access")
-		return
-	}
-	if op != nil {
+	switch op := s.op; {
+	case op == nil:
+		p.freeSlot(uint8(f.slot))
+	case f.number&doneAgain != 0 && op.transfer.label&labelKind == labelWrite && f.number>>doneBits <= uint64(op.transfer.moved):
+		t := &op.transfer
+		p.stopTransfer(t)
+		p.freeSlot(t.slot)
+		t.moved, t.framesOnly, t.restarted = int(f.number>>doneBits), f.number&doneByFrames != 0, true
+		p.request(op)
+	case p.takeOutcome(op, f):
 		p.stopTransfer(&op.transfer) // before its slot is another's
+		p.freeSlot(uint8(f.slot))
+		p.completed(op)
+	default:
+		p.violated("its answer does not fit the access")
 	}
-	if s.inDoubt {
+}
+
+func (p *Peer) freeSlot(n uint8) {
+	if p.slots[n].inDoubt {
 		p.inDoubt--
 	}
-	*s, p.free = slot{}, append(p.free, uint8(f.slot))
+	p.slots[n], p.free = slot{}, append(p.free, n)
 	if next := p.unslotted.First(); next != nil {
 		next.link.Remove()
 		p.request(next.op)
-	}
-	if op != nil {
-		p.completed(op)
 	}
 }
 
@@ -138,14 +204,17 @@ func (p *Peer) onDone(f *frame) {
 func (p *Peer) takeOutcome(op *Op, f *frame) bool {
 	t, r := &op.transfer, &op.rma
 	r.Err, r.Result = transport.VerdictError(region.Verdict(min(f.code, 255))), f.number
+	if r.Err != nil && op.whole != nil {
+		op.piece += int(min(f.number>>doneBits, uint64(len(op.Pieces)-1)))
+	}
 	switch {
 	case r.Err != nil && r.Verb == transport.Write:
-		if r.InDoubt = f.number&donePlaced != 0; f.number&doneSkipped != 0 {
+		if r.InDoubt = f.number&donePlaced != 0 || t.restarted; f.number&doneSkipped != 0 {
 			r.Err = transport.ErrBuffer
 		}
 	case r.Err != nil:
-		r.InDoubt = t.moved > 0
-	case r.Verb == transport.Read && t.moved+len(f.body) != t.length:
+		r.InDoubt = t.touched
+	case r.Verb == transport.Read && (t.moved+len(f.body) != t.length || len(f.body) > len(r.Buf)):
 		return false
 	case r.Verb == transport.Read && len(f.body) > 0 && region.Copy(r.Buf[t.moved:], f.body) != region.OK:
 		r.Err, r.InDoubt = transport.ErrBuffer, true
@@ -164,25 +233,28 @@ func (p *Peer) onReadData(slot uint64, data []byte, n int, cause region.Verdict)
 		return
 	}
 	t := &s.op.transfer
+	theirs := true
+	if cause == region.OK {
+		cause, theirs = p.placeData(t, data)
+	}
 	switch {
-	case cause != region.OK:
+	case cause == region.OK:
+		p.checkArrived(t)
+	case theirs:
 		p.abandon(s.op, transport.VerdictError(cause))
-	case region.Copy(s.op.rma.Buf[t.moved:], data) == region.OK:
-		t.moved += n
-	case region.Readable(data):
-		t.moved += n
-		p.abandon(s.op, transport.ErrBuffer)
 	default:
-		t.moved += n
-		p.abandon(s.op, transport.VerdictError(region.Faulted))
+		p.abandon(s.op, transport.ErrBuffer)
 	}
 }
 
 func (p *Peer) cancelAccess(op *Op) {
 	p.engine.queued = true
-	if op.transfer.place != inTransport {
+	switch {
+	case op.transfer.place == inParts:
+		p.stopParts(op, context.Canceled)
+	case op.transfer.place != inTransport:
 		p.abandon(op, context.Canceled)
-	} else if !p.hungUp { // otherwise it is ending anyway
+	case !p.hungUp: // otherwise it is ending anyway
 		p.offload.Cancel(&op.rma)
 	}
 }
@@ -194,12 +266,15 @@ func (p *Peer) abandon(op *Op, err error) {
 	if t.place == nowhere {
 		return
 	}
-	if r.Err = err; t.place == inSlot {
+	if r.Err, r.InDoubt = err, t.touched; op.whole != nil {
+		op.piece += op.Pieces.Index(t.moved)
+	}
+	if t.place == inSlot {
 		if p.slots[t.slot].op = nil; r.Verb != transport.Read {
 			p.slots[t.slot].inDoubt = true
 			p.inDoubt++
 		}
-		r.InDoubt = t.moved > 0 || r.Verb.Needs() == region.Atomic
+		r.InDoubt = t.touched || r.Verb.Needs() == region.Atomic
 		if t.length > 0 && p.state == open {
 			p.queueFrame(&frame{kind: frameCancel, slot: uint64(t.slot)})
 		}
@@ -231,5 +306,8 @@ func (p *Peer) abandonAll(why error) {
 	}
 	for t := range p.unslotted.All {
 		p.abandon(t.op, why)
+	}
+	if p.pushTo != nil {
+		p.abandon(p.pushTo.op, why)
 	}
 }

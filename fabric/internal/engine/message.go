@@ -19,6 +19,7 @@ type message struct {
 	number    uint64
 	ref       region.Ref
 	scratch   [1]byte // is read in place of nothing
+	gathered  bool
 	fetching  bool
 	withdrawn bool
 	claimed   bool

@@ -63,11 +63,13 @@ type Op struct {
 	after                    uint64 // as an access it waits for those older than this
 	number                   uint64 // of its rendezvous request or its flush
 	yielding                 bool   // its fetch is cancelled in favour of another message
+	pushed, awaited          bool   // its message is pushed; it came in time for a push
 	source                   *region.Region
 	fetching                 *message
 	rma                      transport.RMA
 	transfer                 transfer
 	accessLink, sequenceLink container.Link[Op]
+	partState
 }
 
 // Request is what an Op asks for. The fields are as in fabric.Op.
@@ -80,6 +82,8 @@ type Request struct {
 	Tag, Ignore, Claim uint64
 	Data               uint64
 	Buf, Msg           []byte
+	// Pieces, if not nil, stands for Buf, Key and Offset.
+	Pieces region.Pieces
 
 	Key             region.Key
 	Offset          int64
@@ -114,7 +118,7 @@ func (s *Service) Post(op *Op) {
 	op.Message = Message{}
 	op.Value, op.Err, op.InDoubt = 0, nil, false
 	op.service, op.order, op.since, op.placed, op.cancelled = s, e.next(), e.now, false, nil
-	if op.Kind == Recv && s.postAhead(op) {
+	if op.Kind == Recv && op.Pieces == nil && s.postAhead(op) {
 		return
 	}
 	if err := s.check(op); err != nil {
@@ -141,6 +145,12 @@ func (s *Service) check(op *Op) error {
 		return ErrNoPeer
 	case op.Peer != nil && op.Peer.service != s:
 		return ErrForeignPeer
+	case op.Pieces != nil:
+		if err := op.checkPieces(); err != nil {
+			return err
+		}
+	}
+	switch {
 	case receives || op.Kind == Flush:
 		return nil
 	case len(op.Buf) > MaxSize:
@@ -205,4 +215,7 @@ func (e *Engine) Cancel(op *Op, err error) {
 // Forget drops what the ended op points to, so that a pool does not keep it alive.
 func (op *Op) Forget() {
 	op.Peer, op.Buf, op.Message.From, op.service = nil, nil, nil, nil
+	if op.pooled != nil {
+		op.forgetPieces()
+	}
 }

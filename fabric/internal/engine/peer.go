@@ -31,6 +31,7 @@ type Peer struct {
 	offload   transport.RMAConn  // the same
 	id        uint64
 	state     peerState
+	dialed    bool  // by this side
 	welcomed  bool  // it has been open
 	hungUp    bool  // the transport has been told to end the connection
 	closed    bool  // this side has called Close
@@ -65,6 +66,8 @@ type Peer struct {
 	sendCredit
 	initiator
 	transfers transfers
+	bulkState
+	pushState
 
 	// Receiving.
 	reader     reader
@@ -111,7 +114,9 @@ func (p *Peer) Err() error {
 // Info describes the connection, or what it was when it ended.
 func (p *Peer) Info() transport.ConnInfo {
 	if p.state != ended {
-		p.info = p.conn.Info()
+		if p.info = p.conn.Info(); p.bulk != nil {
+			p.bulk.Describe(&p.info)
+		}
 	}
 	return p.info
 }

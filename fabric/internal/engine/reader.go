@@ -57,6 +57,7 @@ func (ev *events) Received(b []byte) (frames int) {
 		}
 	}
 	p.engine.events++
+	p.engine.noteActive(p)
 	if p.outbox.Len() > 0 {
 		p.pump()
 	}
@@ -139,6 +140,8 @@ func (p *Peer) handle(f *frame) {
 	switch f.kind {
 	case frameWrite, frameRead, frameFetchAdd, frameCompareSwap:
 		p.serve(f)
+	case frameWriteList, frameReadList:
+		p.serveList(f)
 	case frameDone:
 		p.onDone(f)
 	case frameCancel:
@@ -151,6 +154,10 @@ func (p *Peer) handle(f *frame) {
 		p.onTaken(f)
 	case frameWithdraw:
 		p.onWithdraw(f)
+	case frameDropped:
+		p.onDropped(f)
+	case frameBulk:
+		p.onBulk(f)
 	case framePlaced:
 		p.onPlaced(f)
 	case frameFlush:

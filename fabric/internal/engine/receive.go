@@ -15,7 +15,7 @@ func (p *Peer) deliver(tag, data uint64, body []byte) {
 	s := p.service
 	op := s.findReceive(p, tag)
 	switch {
-	case op == nil || op.Kind == Claim || region.Copy(op.Buf, body) != region.OK:
+	case op == nil || op.Kind == Claim || op.fill(body) != region.OK:
 		s.place(p.newMessage(tag, data, body))
 	default:
 		if s.unpost(op); p.fetches.Len() > 0 {
@@ -139,7 +139,7 @@ func (s *Service) give(op *Op, m *message) {
 		found.Claim = m.order
 		op.Message = found
 		op.finish(nil)
-	case m.number == 0 && region.Copy(op.Buf, m.payload()) != region.OK:
+	case m.number == 0 && op.fill(m.payload()) != region.OK:
 		if op.finish(transport.ErrBuffer); !m.claimed {
 			s.place(m)
 		}
@@ -164,8 +164,8 @@ func (s *Service) give(op *Op, m *message) {
 func (op *Op) received(from *Peer, tag, data uint64, length int) error {
 	m := &op.Message
 	m.From, m.Tag, m.Data, m.Len = from, tag, data, length
-	if length > len(op.Buf) {
-		return truncated(length, len(op.Buf))
+	if length > len(op.Buf) && length > op.Len() {
+		return truncated(length, op.Len())
 	}
 	return nil
 }

@@ -46,7 +46,7 @@ func (e *Engine) Register(buf []byte, access region.Access, pinned any) (*region
 // expose opens r to the peers on t, and to those whose accesses come as frames.
 func (e *Engine) expose(r *region.Region, t transport.Transport) (err error) {
 	e.regions.Add(r)
-	if registrar, ok := t.(transport.Registrar); ok {
+	if registrar, ok := t.(transport.Registrar); ok && r.Pieces == nil {
 		if err = registrar.Register(r); err != nil {
 			e.regions.Remove(r)
 		}
@@ -68,9 +68,9 @@ func (e *Engine) Deregister(r *region.Region, done func()) {
 // conceal undoes expose, and reports whether the memory is free already.
 func (e *Engine) conceal(r *region.Region, t transport.Transport) bool {
 	e.regions.Remove(r)
-	e.revokeReads(r)
+	e.revoke(r)
 	registrar, ok := t.(transport.Registrar)
-	return !ok || registrar.Deregister(r)
+	return !ok || r.Pieces != nil || registrar.Deregister(r)
 }
 
 func (e *Engine) awaitRelease(r *region.Region, done func()) {

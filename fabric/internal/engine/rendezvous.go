@@ -23,26 +23,36 @@ var (
 
 // requestRendezvous is emit for a long message.
 func (p *Peer) requestRendezvous(op *Op) bool {
-	e, payload := p.engine, op.payload()
+	length, bits := op.messageLen(), uint64(0)
 	source := sourceRegions.Get().(*region.Region)
-	source.Bytes, source.Access, source.Lent = payload, region.Read, true
-	if len(payload) == 0 {
+	source.Access, source.Lent = region.Read, true
+	switch {
+	case length == 0:
 		source.Bytes = oneByte
+	case op.gathers():
+		source.Pieces, bits = op.Pieces, offerGathered
+	default:
+		source.Bytes = op.payload()
 	}
-	if err := e.expose(source, p.transport); err != nil {
+	if p.pushes(length) {
+		bits |= offerPushed
+	}
+	if err := p.engine.expose(source, p.transport); err != nil {
 		op.InDoubt = op.placed
 		op.finish(err)
 		return true
 	}
 	op.source = source
 	// With the source made there is no going back, so the frame may wait in the backlog.
-	p.control(frame{kind: frameRendezvous, tag: op.Tag, data: op.Data, number: uint64(len(payload)), ref: op.source.Ref})
+	p.control(frame{kind: frameRendezvous, tag: op.Tag, data: op.Data, number: uint64(length), code: bits, ref: op.source.Ref})
 	op.queueLink.Remove()
 	op.stage, op.number = offering, p.spend(0)
 	if p.offered == nil {
 		p.offered = map[uint64]*Op{}
 	}
-	p.offered[op.number] = op
+	if p.offered[op.number] = op; bits&offerPushed != 0 && p.state == open {
+		p.push(op)
+	}
 	return true
 }
 
@@ -55,32 +65,37 @@ func (p *Peer) onRendezvous(f *frame) {
 		return
 	}
 	m := p.newMessage(f.tag, f.data, nil)
-	m.length, m.ref, m.number = int(f.number), f.ref, p.counts.Received
+	m.length, m.ref, m.number, m.gathered = int(f.number), f.ref, p.counts.Received, f.code&offerGathered != 0
 	if p.rendezvous == nil {
 		p.rendezvous = map[uint64]*message{}
 	}
-	p.rendezvous[m.number] = m
+	if p.rendezvous[m.number], p.offeredAt = m, p.engine.now; f.code&offerPushed != 0 {
+		p.expectPush(m)
+	}
 	p.service.place(m)
 }
 
 // fetch starts to read the offered message m for op.
 func (p *Peer) fetch(op *Op, m *message) {
-	buf := op.Buf[:min(len(op.Buf), m.length)]
-	if len(buf) == 0 {
-		buf = m.scratch[:]
+	length, buf := min(op.Len(), m.length), op.Buf[:min(len(op.Buf), m.length)]
+	if length == 0 {
+		length, buf = 1, m.scratch[:]
 	}
-	op.stage, op.fetching, m.fetching = fetching, m, true
+	op.stage, op.fetching, m.fetching, op.awaited = fetching, m, true, p.engine.now.Sub(p.offeredAt) < pushWait
 	op.rma = transport.RMA{Verb: transport.Read, Ref: m.ref, Buf: buf, Once: true, Owner: op}
 	if !m.claimed {
 		p.watchFetch(op)
 	}
-	p.startAccess(op)
+	if !p.takePush(op, m) && (m.gathered || buf == nil || !p.offloadAccess(op)) {
+		op.transfer = transfer{op: op, length: length}
+		p.request(op)
+	}
 }
 
 func (p *Peer) fetched(op *Op) {
 	s, m, err := p.service, op.fetching, op.rma.Err
 	if errors.Is(err, transport.ErrLimit) && op.cancelled == nil && !op.yielding && p.state == open {
-		p.engine.queued = true
+		op.transfer = transfer{op: op, length: len(op.rma.Buf)}
 		p.request(op) // A device could not pin a buffer, which frames do not need.
 		return
 	}
@@ -93,9 +108,11 @@ func (p *Peer) fetched(op *Op) {
 	if err == nil {
 		p.answered()
 		p.pass(op, m.order)
-		found, number := m.describe(), m.number
-		m.discard()
-		p.answer(frame{kind: frameTaken, number: number})
+		found, taken := m.describe(), frame{kind: frameTaken, number: m.number}
+		if m.discard(); op.awaited {
+			taken.code = takenAwaited
+		}
+		p.answer(taken)
 		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 		return
 	}
@@ -146,9 +163,9 @@ func (p *Peer) onTaken(f *frame) {
 		return // it was withdrawn meanwhile
 	}
 	var err error
-	if f.code == takenFaulted {
+	if p.mayPush = f.code == takenAwaited; f.code == takenFaulted {
 		err = transport.ErrBuffer
-	} else if f.code != takenWhole {
+	} else if f.code != takenWhole && f.code != takenAwaited {
 		err = transport.Faultf(transport.ErrPeerLost, "the peer could not read the message").Try("send it again")
 	}
 	p.endRendezvous(op, err)
@@ -164,6 +181,11 @@ func (p *Peer) onWithdraw(f *frame) {
 	if m == nil {
 		return // it was taken meanwhile
 	}
+	if t := p.pushTo; t != nil && t.op.fetching == m {
+		p.restart(t, true)
+	} else if p.pushed == m.number {
+		p.dropPush()
+	}
 	if m.withdrawn = true; !m.fetching && !m.claimed {
 		m.discard()
 		p.grantCredit()
@@ -174,7 +196,11 @@ func (p *Peer) onWithdraw(f *frame) {
 func (p *Peer) endRendezvous(op *Op, err error) {
 	e := p.engine
 	delete(p.offered, op.number)
-	op.InDoubt = err != nil && (op.placed || op.source.Reached)
+	op.InDoubt = err != nil && (op.placed || op.source.Reached || op.pushed)
+	if op.pushed {
+		op.pushed = false
+		p.stopTransfer(&op.transfer)
+	}
 	if !e.conceal(op.source, p.transport) {
 		op.stage = releasing
 		e.awaitRelease(op.source, func() {

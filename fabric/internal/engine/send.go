@@ -1,5 +1,10 @@
 package engine
 
+import (
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+	"github.com/xfab-io/xfab/internal/region"
+)
+
 // Messages and flushes leave a peer's outbox in order, each once the accesses
 // posted before it have ended. Accesses do not wait for messages, so a receiver
 // that is full never holds up RMA.
@@ -80,12 +85,31 @@ func (op *Op) payload() []byte {
 	return op.Buf
 }
 
+// gathers tells whether op's message is in pieces, and not in its payload.
+func (op *Op) gathers() bool { return op.Kind == Send && op.Pieces != nil }
+
+func (op *Op) messageLen() int {
+	if op.gathers() {
+		return op.Len()
+	}
+	return len(op.payload())
+}
+
 // eager tells whether op's message may leave before its receive is posted.
-func (op *Op) eager() bool { return len(op.payload()) <= MaxEager && (!op.Sync || op.Kind != Send) }
+func (op *Op) eager() bool { return op.messageLen() <= MaxEager && (!op.Sync || op.Kind != Send) }
 
 // emit tries to send the first of the outbox, and reports whether it has left it.
 func (p *Peer) emit(op *Op) bool {
-	switch payload := op.payload(); {
+	payload := op.payload()
+	if op.gathers() && op.eager() {
+		var verdict region.Verdict
+		if payload, verdict = op.Pieces.Gather(p.engine.scratch[:0]); verdict != region.OK {
+			op.finish(transport.ErrBuffer)
+			return true
+		}
+		p.engine.scratch = payload
+	}
+	switch {
 	case op.Kind == Flush:
 		return p.putFlush(op)
 	case op.eager() && p.affords(payload):

@@ -51,10 +51,14 @@ func (p *Peer) suspect() bool {
 		return p.stalled()
 	}
 	if now := p.engine.now; now >= p.judgeAt {
-		left := min(p.timeout()/16, time.Second) + stallTimeout - p.conn.Info().Silence
+		left := min(p.timeout()/16, time.Second) + stallTimeout - p.silence()
 		p.silent, p.judgeAt = left <= 0, now.Add(max(left, stallTimeout/10))
 	}
 	return p.silent
+}
+
+func (p *Peer) silence() time.Duration {
+	return min(p.conn.Info().Silence, p.engine.now.Sub(p.chunkAt))
 }
 
 func (p *Peer) stallTimeout() time.Duration { return stallTimeout << min(p.stalls, 16) }
@@ -75,7 +79,7 @@ func (p *Peer) checkStall() {
 		p.unanswered = 0
 	}
 	switch {
-	case (overdue || p.stalled()) && p.conn.Info().Silence >= p.engine.now.Sub(p.watchedAt):
+	case (overdue || p.stalled()) && p.silence() >= p.engine.now.Sub(p.watchedAt):
 		if !p.stalled() {
 			p.service.stalled.Push(&p.stallLink, p)
 		}

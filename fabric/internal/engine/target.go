@@ -7,8 +7,11 @@ import (
 )
 
 // The target serves the peer's request frames, and answers each with one done frame.
+// Only a read that it has sent whole, with chunks among it, needs none.
 
 var servedTransfers = sync.Pool{New: func() any { return new(transfer) }}
+
+const malformedRequest = "it sent a malformed request"
 
 // served returns the long access that the peer has in a slot, or nil.
 func (p *Peer) served(slot uint64) *transfer {
@@ -18,14 +21,35 @@ func (p *Peer) served(slot uint64) *transfer {
 	return nil
 }
 
-// resolve finds the memory that a request of p's names.
-func (p *Peer) resolve(ref *region.Ref, offset, length uint64, need region.Access) ([]byte, region.Verdict) {
-	if p.messagesOnly {
-		if r := p.engine.regions.Find(ref); r == nil || !r.Lent {
-			return nil, region.BadKey
-		}
+// vacate tells whether a slot is free for a new request, which shows that such a read has arrived.
+func (p *Peer) vacate(slot uint64) bool {
+	t := p.served(slot)
+	if t != nil && t.need == region.Read && t.moved == t.length {
+		p.stopServing(t)
+		return true
 	}
-	return p.engine.regions.Resolve(ref, offset, length, need)
+	return t == nil
+}
+
+// find returns the region that a request of p's names, if it allows the access.
+func (p *Peer) find(ref *region.Ref, offset, length uint64, need region.Access) (*region.Region, region.Verdict) {
+	r := p.engine.regions.Find(ref)
+	if r == nil || p.messagesOnly && !r.Lent {
+		return nil, region.BadKey
+	}
+	return r, region.Check(uint64(r.Len()), r.Access, offset, length, need)
+}
+
+// resolve is find for contiguous memory.
+func (p *Peer) resolve(ref *region.Ref, offset, length uint64, need region.Access) ([]byte, region.Verdict) {
+	r, verdict := p.find(ref, offset, length, need)
+	switch {
+	case verdict != region.OK:
+		return nil, verdict
+	case r.Pieces != nil:
+		return nil, region.Denied
+	}
+	return r.Bytes[offset:][:length:length], region.OK
 }
 
 // serve checks a request and carries it out, or begins to.
@@ -37,8 +61,8 @@ func (p *Peer) serve(f *frame) {
 	case frameRead:
 		length, need = f.number, region.Read
 	}
-	if p.served(f.slot) != nil || length > MaxSize || len(f.body) > 0 && uint64(len(f.body)) != length {
-		p.violated("it sent a malformed request")
+	if !p.vacate(f.slot) || length > MaxSize || len(f.body) > 0 && uint64(len(f.body)) != length {
+		p.violated(malformedRequest)
 		return
 	}
 	memory, verdict := p.resolve(&f.ref, f.offset, length, need)
@@ -52,11 +76,13 @@ func (p *Peer) serve(f *frame) {
 	case f.kind == frameWrite && len(f.body) > 0:
 		done.number, verdict = donePlaced, region.Copy(memory, f.body)
 	case f.kind == frameWrite:
-		p.beginServing(f, need)
+		p.beginServing(f.slot, need).addExtent(&f.ref, f.offset, length)
 		return
 	default:
 		if done.body = memory; !p.putInline(&done) {
-			p.queueTransfer(p.beginServing(f, need))
+			t := p.beginServing(f.slot, need)
+			t.addExtent(&f.ref, f.offset, length)
+			p.queueTransfer(t)
 		}
 		return
 	}
@@ -64,52 +90,101 @@ func (p *Peer) serve(f *frame) {
 	p.queueAnswer(&done)
 }
 
-func (p *Peer) beginServing(f *frame, need region.Access) *transfer {
+// serveList is serve for a request that lists its extents. It moves nothing unless all are allowed.
+func (p *Peer) serveList(f *frame) {
+	if !p.vacate(f.slot) {
+		p.violated(malformedRequest)
+		return
+	}
+	need, kind := region.Read, uint64(labelRead)
+	if f.kind == frameWriteList {
+		need, kind = region.Write, labelWrite
+	}
+	if p.announced = max(p.announced, f.code); f.code != 0 && need == region.Write && p.hasBulk() {
+		p.expectChunks() // if only to discard them
+	}
+	t, list := p.beginServing(f.slot, need), fieldReader{rest: f.body}
+	for len(list.rest) > 0 {
+		ref, offset, length := list.ref(), list.uvarint(), list.uvarint()
+		if list.short || len(t.extents) == maxListed || length > uint64(MaxSize-t.length) {
+			p.violated(malformedRequest)
+			return
+		}
+		if _, verdict := p.find(&ref, offset, length, need); verdict != region.OK {
+			p.finishServing(t, verdict, uint64(len(t.extents))<<doneBits)
+			return
+		}
+		t.addExtent(&ref, offset, length)
+	}
+	if f.number >= uint64(t.length) {
+		p.finishServing(t, region.OK, 0)
+		return
+	}
+	if t.moved = int(f.number); f.code != 0 && p.hasBulk() {
+		t.label = newLabel(kind, t.slot, f.code)
+	}
+	if need == region.Read {
+		p.queueTransfer(t)
+	}
+}
+
+func (p *Peer) beginServing(slot uint64, need region.Access) *transfer {
 	t := servedTransfers.Get().(*transfer)
-	*t = transfer{slot: uint8(f.slot), ref: f.ref, offset: f.offset, need: need, length: int(f.number)}
-	if missing := int(f.slot) + 1 - len(p.serving); missing > 0 {
+	*t = transfer{slot: uint8(slot), need: need, extents: t.extents[:0]}
+	if missing := int(slot) + 1 - len(p.serving); missing > 0 {
 		p.serving = append(p.serving, make([]*transfer, missing)...)
 	}
-	p.serving[f.slot] = t
+	p.serving[slot] = t
 	return t
 }
 
-// endServing ends a long access, and tells the peer how.
+func (t *transfer) addExtent(ref *region.Ref, offset, length uint64) {
+	t.length += int(length)
+	t.extents = append(t.extents, extent{*ref, offset, int(length), t.length})
+}
+
+// endServing ends a long access, and tells the peer how and where.
 func (p *Peer) endServing(t *transfer, verdict region.Verdict, bits uint64) {
-	if t.moved > 0 {
+	if t.touched {
 		bits |= donePlaced
 	}
-	done := frame{kind: frameDone, slot: uint64(t.slot), number: bits, code: uint64(verdict)}
-	p.stopTransfer(t)
-	p.serving[t.slot] = nil
-	servedTransfers.Put(t)
+	if bits&doneAgain != 0 {
+		bits |= uint64(t.moved) << doneBits
+	} else if verdict != region.OK {
+		bits |= uint64(t.extentAt(t.moved)) << doneBits
+	}
+	p.finishServing(t, verdict, bits)
+}
+
+func (p *Peer) finishServing(t *transfer, verdict region.Verdict, number uint64) {
+	done := frame{kind: frameDone, slot: uint64(t.slot), number: number, code: uint64(verdict)}
+	p.stopServing(t)
 	p.queueAnswer(&done)
 }
 
+func (p *Peer) stopServing(t *transfer) {
+	p.stopTransfer(t)
+	p.serving[t.slot] = nil
+	servedTransfers.Put(t)
+}
+
 // onWriteData places n bytes of a long write. If they are skipped, data is nil.
-// The region is found anew each time, so closing it stops the write at once.
 func (p *Peer) onWriteData(slot uint64, data []byte, n int, cause region.Verdict) {
-	t := p.served(slot)
-	switch {
+	switch t := p.served(slot); {
 	case t == nil: // It has failed, and the peer did not know yet.
-		return
 	case t.need != region.Write || n > t.length-t.moved:
 		p.violated("it sent data that it had not announced")
-		return
 	case cause != region.OK:
 		p.endServing(t, cause, doneSkipped)
-		return
-	}
-	memory, verdict := p.engine.regions.Resolve(&t.ref, t.offset+uint64(t.moved), uint64(n), region.Write)
-	if verdict == region.OK {
-		t.moved += n
-		if verdict = region.Copy(memory, data); verdict != region.OK && !region.Readable(data) {
+	default:
+		switch verdict, theirs := p.placeData(t, data); {
+		case theirs:
 			p.endServing(t, verdict, doneSkipped)
-			return
+		case verdict != region.OK:
+			p.endServing(t, verdict, 0)
+		default:
+			p.checkArrived(t)
 		}
-	}
-	if verdict != region.OK || t.moved == t.length {
-		p.endServing(t, verdict, 0)
 	}
 }
 

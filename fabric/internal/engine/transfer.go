@@ -7,7 +7,7 @@ import (
 )
 
 // The bytes of a long access go in data frames of bounded size, straight from the
-// program's memory, and other frames pass between them.
+// program's memory, and other frames pass between them. bulk.go has a faster way.
 
 // transfers are those with data to send. The oldest sends every other frame, so
 // that they end one by one, and all take turns for the rest, so that a short one
@@ -20,6 +20,11 @@ type transfers struct {
 	unsent     int
 }
 
+func (q *transfers) add(t *transfer) {
+	q.list.Push(&t.link, t)
+	t.queue, q.unsent = q, q.unsent+t.length-t.moved
+}
+
 func (q *transfers) next() *transfer {
 	if q.oldestSent && q.turn != nil {
 		return q.turn
@@ -27,11 +32,12 @@ func (q *transfers) next() *transfer {
 	return q.list.First()
 }
 
-// sent accounts for a frame of n bytes of t, which next has returned.
+// sent accounts for n bytes of t, which next has returned.
 func (q *transfers) sent(t *transfer, n int) {
 	if q.oldestSent {
 		q.turn = t.link.Next()
 	}
+	t.touched = true
 	if t.moved, q.unsent, q.oldestSent = t.moved+n, q.unsent-n, !q.oldestSent; t.moved == t.length {
 		q.remove(t)
 	}
@@ -41,23 +47,33 @@ func (q *transfers) remove(t *transfer) {
 	if q.turn == t {
 		q.turn = t.link.Next()
 	}
-	q.unsent -= t.length - t.moved
+	t.queue, q.unsent = nil, q.unsent-(t.length-t.moved)
 	t.link.Remove()
 }
 
 // transfer is the progress of an access: of op, or if that is nil of the peer's.
 type transfer struct {
-	op            *Op
-	place         place
-	slot          uint8
-	lent          bool // the transport has been given memory of op
+	op      *Op
+	place   place
+	slot    uint8
+	lent    bool // the transport has been given memory of op
+	touched bool // some bytes may have reached their destination
+	// moved counts the bytes sent, or those that have arrived without a gap.
 	length, moved int
-	link          container.Link[transfer] // among those with data to send, or without a slot
+	queue         *transfers
+	link          container.Link[transfer] // in queue, or among those without a slot
+	chunkState
 
 	// The peer's access is to this memory.
-	need   region.Access
-	ref    region.Ref
-	offset uint64
+	need    region.Access
+	extents []extent
+}
+
+// extent is a part of a region. It ends at the offset end of its transfer.
+type extent struct {
+	ref         region.Ref
+	offset      uint64
+	length, end int
 }
 
 // place is where an operation's access is.
@@ -68,21 +84,58 @@ const (
 	inTransport
 	awaitingSlot
 	inSlot
+	inParts // see pieces.go
+	inPush  // see push.go
 )
 
+// extentAt finds the extent that holds the byte at offset, or else the last.
+func (t *transfer) extentAt(offset int) (i int) {
+	for i < len(t.extents)-1 && t.extents[i].end <= offset {
+		i++
+	}
+	return i
+}
+
+// memory returns as much of t's memory from offset on as is contiguous, and the
+// owner by which that is revoked. It is nil if its region has been closed.
+func (p *Peer) memory(t *transfer, offset int) (run []byte, owner any) {
+	if op := t.op; op != nil {
+		if op.rma.Buf != nil {
+			return op.rma.Buf[offset:], t
+		}
+		run = op.Pieces.At(offset)
+		return run[:min(len(run), t.length-offset)], t
+	}
+	x := &t.extents[t.extentAt(offset)]
+	r := p.engine.regions.Find(&x.ref)
+	if r == nil {
+		return nil, nil
+	}
+	if r.User == nil {
+		r.User = p
+	} else if r.User != p {
+		r.User = p.engine
+	}
+	left := x.end - offset
+	run = r.At(int(x.offset) + x.length - left)
+	return run[:min(len(run), left)], r
+}
+
 func (p *Peer) queueTransfer(t *transfer) {
-	p.transfers.list.Push(&t.link, t)
-	p.transfers.unsent += t.length
+	p.transfers.add(t)
 	p.sendData()
 }
 
-// stopTransfer sends no more of t, and takes an operation's buffer back from the transport.
+// stopTransfer moves no more of t, and takes its memory back from the transports.
 func (p *Peer) stopTransfer(t *transfer) {
-	if t.link.Linked() && t.place != awaitingSlot {
-		p.transfers.remove(t)
+	if t.queue != nil {
+		t.queue.remove(t)
 	}
 	if t.link.Remove(); t.lent {
 		p.data.Revoke(t, region.BadKey)
+	}
+	if t.label != 0 {
+		p.stopChunks(t)
 	}
 	t.place, t.lent = nowhere, false
 }
@@ -90,12 +143,17 @@ func (p *Peer) stopTransfer(t *transfer) {
 // sendData hands the transport data frames for as long as it takes them.
 func (p *Peer) sendData() {
 	for t := p.transfers.next(); t != nil && p.state == open && len(p.backlog) == 0 && !p.messageFirst; t = p.transfers.next() {
-		kind, source, owner := p.source(t)
+		if t.label != 0 && p.bulk.Ready() {
+			p.transfers.remove(t)
+			p.queueChunks(t)
+			continue
+		}
+		source, owner := p.memory(t, t.moved)
 		if source == nil {
 			p.endServing(t, region.BadKey, 0)
 			continue
 		}
-		n, verdict := p.putData(kind, t.slot, source[t.moved:t.length], owner)
+		n, verdict := p.putData(t, source, owner)
 		switch {
 		case verdict != region.OK && t.op != nil:
 			p.abandon(t.op, transport.ErrBuffer)
@@ -107,21 +165,29 @@ func (p *Peer) sendData() {
 			return
 		}
 		t.lent, p.engine.queued = t.op != nil && p.data != nil, true
-		if p.transfers.sent(t, n); t.op == nil && t.moved == t.length {
+		p.transfers.sent(t, n)
+		if t.label != 0 {
+			p.bulk.Demand(n)
+		}
+		if t.op == nil && t.moved == t.length {
 			p.endServing(t, region.OK, 0)
 		}
 	}
 }
 
-// putData sends the start of data as one frame if there is room, and returns its length.
-func (p *Peer) putData(kind frameKind, slot uint8, data []byte, owner any) (n int, verdict region.Verdict) {
+// putData sends the start of t's data as one frame if there is room, and returns its length.
+func (p *Peer) putData(t *transfer, data []byte, owner any) (n int, verdict region.Verdict) {
+	kind := frameReadData
+	if t.op != nil {
+		kind = frameWriteData
+	}
 	head, sent := le.AppendUint32(p.engine.head[:0], uint32(kind)), false
 	if p.data != nil {
 		n = min(len(data), transport.MaxData)
-		sent = p.data.SendData(finishHead(head, uint64(slot), n), data[:n], owner, p.transfers.unsent-n)
+		sent = p.data.SendData(finishHead(head, uint64(t.slot), n), data[:n], owner, p.transfers.unsent-n)
 	} else {
 		n = min(len(data), MaxEager)
-		verdict = region.Guard(func() { sent = p.conn.Send(finishHead(head, uint64(slot), n), data[:n]) })
+		verdict = region.Guard(func() { sent = p.conn.Send(finishHead(head, uint64(t.slot), n), data[:n]) })
 	}
 	if !sent {
 		n = 0
@@ -129,34 +195,19 @@ func (p *Peer) putData(kind frameKind, slot uint8, data []byte, owner any) (n in
 	return n, verdict
 }
 
-// source returns t's memory, or nil if its region has been closed, with the owner
-// by which that is revoked.
-func (p *Peer) source(t *transfer) (kind frameKind, memory []byte, owner any) {
-	if t.op != nil {
-		return frameWriteData, t.op.rma.Buf, t
-	}
-	r := p.engine.regions.Find(&t.ref)
-	if r == nil {
-		return 0, nil, nil
-	}
-	if r.Reader == nil {
-		r.Reader = p
-	} else if r.Reader != p {
-		r.Reader = p.engine
-	}
-	return frameReadData, r.Bytes[t.offset:], r
-}
-
-// revokeReads takes a region's memory back from the transports that may have yet to send it.
-func (e *Engine) revokeReads(r *region.Region) {
+// revoke takes a region's memory back from the transports that may still hold it.
+func (e *Engine) revoke(r *region.Region) {
 	revoke := func(p *Peer) {
 		if p.data != nil && p.state != ended {
 			p.data.Revoke(r, region.BadKey)
 		}
+		if p.bulk != nil {
+			p.bulk.Revoke(r)
+		}
 	}
-	switch reader := r.Reader.(type) {
+	switch user := r.User.(type) {
 	case *Peer:
-		revoke(reader)
+		revoke(user)
 	case *Engine:
 		for s := range e.services.All {
 			for p := range s.peers.All {
@@ -177,4 +228,25 @@ func (p *Peer) onData(h header, data []byte, n int, cause region.Verdict) {
 	default:
 		p.onReadData(h.slot(), data, n, cause)
 	}
+}
+
+// placeData copies the next bytes of t to its memory. A region is found anew each time, so
+// closing it stops a write at once. theirs says that it was data that faulted.
+func (p *Peer) placeData(t *transfer, data []byte) (verdict region.Verdict, theirs bool) {
+	if t.label != 0 {
+		p.bulk.Demand(len(data))
+	}
+	for len(data) > 0 {
+		run, _ := p.memory(t, t.moved)
+		if run == nil {
+			return region.BadKey, false
+		}
+		n := min(len(run), len(data))
+		if t.touched = true; region.Copy(run, data[:n]) != region.OK {
+			return region.Faulted, !region.Readable(data[:n])
+		}
+		t.moved, data = t.moved+n, data[n:]
+	}
+	t.closeGaps()
+	return region.OK, false
 }

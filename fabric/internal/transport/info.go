@@ -2,6 +2,7 @@ package transport
 
 import (
 	"net/netip"
+	"reflect"
 	"time"
 )
 
@@ -28,9 +29,28 @@ type Traffic struct {
 	Retransmits  uint64
 	// SentSHM and ReceivedSHM count the records in shared memory, which stand for packets.
 	SentSHM, ReceivedSHM uint64
+	// SentTCP and ReceivedTCP count the chunks of bulk that went by TCP.
+	SentTCP, ReceivedTCP uint64
 	// Direct counts our operations that needed no peer's process: its XDP program
 	// answered them, or they read its shared memory.
 	Direct uint64
+}
+
+// Add adds the counts of other.
+func (i *Info) Add(other Info) {
+	i.Buffered += other.Buffered
+	i.Traffic.Add(other.Traffic)
+	for reason, n := range other.Drops {
+		i.Drops[reason] += n
+	}
+}
+
+// Add adds the counts of other.
+func (t *Traffic) Add(other Traffic) {
+	sums, counts := reflect.ValueOf(t).Elem(), reflect.ValueOf(other)
+	for i := range sums.NumField() {
+		sums.Field(i).SetUint(sums.Field(i).Uint() + counts.Field(i).Uint())
+	}
 }
 
 // ConnInfo describes one connection.

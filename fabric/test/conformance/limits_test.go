@@ -41,7 +41,7 @@ func TestLimitsAreTheDocumentedOnes(t *testing.T) {
 		s.Open()
 		got := s.E.Limits()
 		multiproc.Equal(s, "Limits", got, fabric.Limits{
-			MaxEager: 16 * kib, MaxSize: 1 << 30, MaxHello: kib, MaxPeers: 4096, MaxRegions: 65536,
+			MaxEager: 16 * kib, MaxSize: 1 << 30, MaxPieces: 65536, MaxHello: kib, MaxPeers: 4096, MaxRegions: 65536,
 			Budget: 256 * mib, PeerTimeout: 5 * time.Second, Encrypted: s.Secret != nil,
 			MaxQueued: got.MaxQueued, CoherentAtomics: got.CoherentAtomics || !s.Hardware(),
 		})

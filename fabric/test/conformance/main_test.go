@@ -68,6 +68,7 @@ func setups(t *testing.T) []multiproc.Setup {
 		{Name: "secret", Backend: "auto", Lab: true, Secret: []byte("the conformance suite's own secret")},
 		{Name: "shm", Backend: "shm"},
 		{Name: "shm-secret", Backend: "shm", Secret: []byte("the conformance suite's own secret")},
+		{Name: "tcp", Backend: "tcp"},
 		{Name: "xdp", Backend: "xdp", Lab: true},
 		{Name: "auto", Backend: "auto", Lab: true},
 		{Name: "ring", Backend: "auto", Lab: true, TC: true},

@@ -50,7 +50,7 @@ type Far struct {
 
 // Hardware reports whether the back end is other than the native protocol.
 func (s Setup) Hardware() bool {
-	return !slices.Contains([]string{"auto", "xdp", "udp", "shm"}, s.Backend)
+	return !slices.Contains([]string{"auto", "xdp", "udp", "shm", "tcp"}, s.Backend)
 }
 
 // Loopback reports whether all sides share this machine's loopback.

@@ -79,5 +79,7 @@ type Traffic struct {
 	Retransmits    uint64 `json:"retransmits"`
 	SentSHM        uint64 `json:"sent_shm"`
 	ReceivedSHM    uint64 `json:"received_shm"`
+	SentTCP        uint64 `json:"sent_tcp"`
+	ReceivedTCP    uint64 `json:"received_tcp"`
 	Direct         uint64 `json:"direct"`
 }

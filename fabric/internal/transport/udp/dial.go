@@ -77,7 +77,7 @@ func (s *session) tickDialing(now mono.Time) {
 		s.end(s.path.Err, 0)
 	case now >= d.deadline:
 		s.end(transport.Faultf(transport.ErrUnreachable, "no answer from %s in %v%s", s.remote, timeout, s.networkSays()).
-			Try("check that the server runs there, and that firewalls pass UDP port %d", s.remote.Port()), 0)
+			Try("check that the server runs there, and that firewalls pass %s port %d", s.t.protocol, s.remote.Port()), 0)
 	case now >= d.retryAt:
 		s.sendHandshake(now)
 	}
@@ -158,7 +158,7 @@ func (s *session) dialRefused(a *netio.Arrival) {
 		return
 	}
 	s.end(transport.Faultf(transport.ErrUnreachable, "cannot reach %s: %v reports: %v", s.remote, a.Reporter, a.ICMP).
-		Try("check the address, that the host is up, and that firewalls pass UDP port %d", s.remote.Port()), 0)
+		Try("check the address, that the host is up, and that firewalls pass %s port %d", s.t.protocol, s.remote.Port()), 0)
 }
 
 // refusal explains the listener's answer; 0 is the host's, that there is none.

@@ -58,6 +58,10 @@ func (s *session) Info() transport.ConnInfo {
 	if info.MTU = s.packetSize(s.smallLink()) + 48; s.remote.Addr().Is4() {
 		info.MTU -= 20
 	}
+	if s.t.protocol == "TCP" {
+		info.Send, info.Receive, info.Bulk, info.MTU, info.Why = "tcp", "tcp", "tcp", 0, path.Why
+		return info
+	}
 
 	var why []string
 	switch {

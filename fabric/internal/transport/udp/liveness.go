@@ -192,7 +192,7 @@ func (s *session) giveUp(now mono.Time) {
 			Try("its process has ended, or closed the endpoint: see why, then connect again")
 	case v.refusedAt != 0:
 		why = transport.Faultf(transport.LostGone, "%s is silent, and its host says that the port is closed", s.remote).
-			Try("either its process has ended, or its firewall rejects UDP port %d", s.remote.Port())
+			Try("either its process has ended, or its firewall rejects %s port %d", s.t.protocol, s.remote.Port())
 	case past(v.heardAt):
 		why = transport.Faultf(transport.LostSilent, "nothing was heard from %s for %v%s", s.remote, timeout, s.networkSays()).
 			Try("check that its process is running and not stopped, and that the network is up")
@@ -202,7 +202,7 @@ func (s *session) giveUp(now mono.Time) {
 		why, reason = transport.Faultf(transport.LostLink, bypassUnanswered).Try(tryAuto), wire.AbortNoXDP
 	default:
 		why = transport.Faultf(transport.LostSilent, "%s is heard, but has not acknowledged what was sent to it for %v%s", s.remote, timeout, s.networkSays()).
-			Try("check for a firewall that drops UDP towards it")
+			Try("check for a firewall that drops %s towards it", s.t.protocol)
 	}
 	s.end(why, reason)
 }

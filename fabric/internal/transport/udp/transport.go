@@ -35,6 +35,8 @@ type Transport struct {
 	clock func() mono.Time
 	// strict keeps data on AF_XDP, or ends the session with the reason.
 	strict bool
+	// protocol is what the port sends, for messages: "UDP", or "TCP" for a tunnel.
+	protocol string
 
 	sessions map[wire.SessionID]*session
 	// latest spares the map for the packets of a burst.
@@ -112,6 +114,9 @@ func New(cfg transport.Config, port netio.Port, clock func() mono.Time, entropy 
 	t := &Transport{
 		cfg: cfg, port: port, clock: clock, strict: modes[cfg.Name] == netio.XDP,
 		sessions: map[wire.SessionID]*session{}, secret: secret, entropy: entropy,
+	}
+	if t.protocol = "UDP"; cfg.Name == "tcp" {
+		t.protocol = "TCP"
 	}
 	t.jitter = rand.New(rand.NewPCG(t.random(), t.random()))
 	t.serial = t.jitter.Uint32()

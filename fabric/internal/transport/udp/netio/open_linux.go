@@ -60,7 +60,7 @@ func Open(cfg Config) (Port, error) {
 func parseOptions(options map[string]string) (queues int, err error) {
 	for _, name := range slices.Sorted(maps.Keys(options)) {
 		if name != "queues" {
-			return 0, transport.Faultf(transport.ErrInvalid, "there is no option %q", name).Try(`this back end has "queues", "shm" and "shm_dir"`)
+			return 0, transport.Faultf(transport.ErrInvalid, "there is no option %q", name).Try(`this back end has "queues", "shm" and "shm_dir", and "auto" also "tcp_listen" and "rails"`)
 		}
 		if queues, err = strconv.Atoi(strings.TrimSpace(options[name])); err != nil || queues < 1 {
 			return 0, transport.Faultf(transport.ErrInvalid, "the option \"queues\" is %q", options[name]).

@@ -1,0 +1,60 @@
+package tcp
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// The sockets never block, so their calls skip the scheduler's bookkeeping.
+
+// maxBuffers is the kernel's limit for one call.
+const maxBuffers = 1024
+
+func pollEvents(epoll int, events []unix.EpollEvent) int {
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
+// vector is the buffers of one system call.
+type vector struct {
+	buffers []unix.Iovec
+	length  int
+}
+
+// add reports whether there was room for all the buffers.
+func (v *vector) add(buffers ...[]byte) bool {
+	for _, b := range buffers {
+		if len(v.buffers) == maxBuffers {
+			return false
+		}
+		iovec := unix.Iovec{Base: unsafe.SliceData(b)}
+		iovec.SetLen(len(b))
+		v.buffers, v.length = append(v.buffers, iovec), v.length+len(b)
+	}
+	return true
+}
+
+// transfer is sendmsg or recvmsg, and empties v. exhausted says that the socket has no more room or data.
+func (v *vector) transfer(call uintptr, fd int) (n int, exhausted bool, errno unix.Errno) {
+	message := unix.Msghdr{Iov: &v.buffers[0]}
+	message.SetIovlen(len(v.buffers))
+	moved, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	wanted := v.length
+	clear(v.buffers)
+	v.buffers, v.length = v.buffers[:0], 0
+	switch {
+	case errno == unix.EAGAIN:
+		return 0, true, 0
+	case errno == unix.EINTR:
+		return 0, false, 0
+	case errno != 0:
+		return 0, false, errno
+	case moved == 0:
+		return 0, false, unix.EPIPE
+	}
+	return int(moved), int(moved) < wanted, 0
+}
