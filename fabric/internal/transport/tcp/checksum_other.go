@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package tcp
+
+func checksumBlocks(sum uint32, p []byte) (_ uint32, rest []byte) { return sum, p }

@@ -1,0 +1,34 @@
+package tcp
+
+import (
+	"hash/crc32"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/xfab-io/xfab/fabric/internal/transport"
+)
+
+func TestChecksumIsCRC32CAtEveryLength(t *testing.T) {
+	data := make([]byte, 5000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
+	for n := range len(data) - 64 {
+		if p, start := data[n%64:][:n], uint32(n*n); checksum(start, p) != crc32.Update(start, castagnoli, p) {
+			t.Fatalf("wrong for %d bytes", n)
+		}
+	}
+}
+
+func BenchmarkChecksum(b *testing.B) {
+	chunk := make([]byte, transport.MaxChunk)
+	for name, sum := range map[string]func(){
+		"ours":  func() { checksum(0, chunk) },
+		"crc32": func() { crc32.Update(0, castagnoli, chunk) },
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(chunk)))
+			for b.Loop() {
+				sum()
+			}
+		})
+	}
+}
