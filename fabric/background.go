@@ -64,7 +64,9 @@ func (d *driver) serve() bool {
 		work := d.engine.Work()
 		busy, now := d.round()
 		if d.copyBulk(nil) {
-			d.lastBusy, busy = now, true
+			if d.lastBusy, busy = now, true; d.stopped || d.poller != &d.background {
+				break
+			}
 		}
 		// A keepalive prolongs a spin, but does not start one.
 		spinning := now.Sub(d.lastBusy) <= d.spin

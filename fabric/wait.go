@@ -111,7 +111,9 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 		busy, now := d.engine.Poll() // round, written out to keep a message's way one call shallower
 		d.finishRound()
 		if d.copyBulk(w) {
-			busy = true
+			if busy = true; d.stopped || d.poller != w && d.poller != nil {
+				break
+			}
 		}
 		if first {
 			d.noteReturn(now)
