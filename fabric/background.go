@@ -63,7 +63,7 @@ func (d *driver) serve() bool {
 	for d.poller == &d.background && !d.stopped {
 		work := d.engine.Work()
 		busy, now := d.round()
-		if d.copyBulk(nil) {
+		if d.copyBulk(nil, copiesPerRound) {
 			if d.lastBusy, busy = now, true; d.stopped || d.poller != &d.background {
 				break
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // Recv waits for the first message that m matches and copies it into buf.
@@ -94,7 +95,9 @@ func (e *Endpoint) call(ctx context.Context, w *waiter, p *Peer, found *Message)
 		return 0, w.refuse(p, err)
 	}
 	w.driver, w.ready = d, false
-	d.enter()
+	if d.enter(); op.Kind == engine.Send {
+		d.engine.Advance(mono.Now()) // by which the engine tells a quick reply
+	}
 	e.service.Post(op)
 	if w.ready {
 		d.unpolled++

@@ -10,18 +10,20 @@ import (
 // endpoint to itself the poller does that between its rounds, which spares a hand-off.
 // Otherwise, and for further connections, goroutines do it, so that no peer waits behind another's copy.
 
-// copyBulk follows a round of w's, and reports whether it has copied anything. It releases the lock meanwhile.
-func (d *driver) copyBulk(w *waiter) (copied bool) {
-	return d.bulk != nil && d.bulk.Copies() > 0 && d.startCopies(w)
+// copiesPerRound allows for a first copy that brings no more than a header.
+const copiesPerRound = 2
+
+// copyBulk has w, which may be nil, do copies, and reports whether it has done any. It releases the lock meanwhile.
+func (d *driver) copyBulk(w *waiter, most int) (copied bool) {
+	return d.bulk != nil && d.bulk.Copies() > 0 && d.startCopies(w, most)
 }
 
-func (d *driver) startCopies(w *waiter) (copied bool) {
+func (d *driver) startCopies(w *waiter, most int) (copied bool) {
 	if d.engine.Shared() {
 		d.addCopiers(max(1, runtime.GOMAXPROCS(0)-1))
 		return false
 	}
-	// The first copy may bring no more than a header.
-	for turn := 0; turn < 2 && !d.stopped && (w == nil || !w.ready); turn++ {
+	for turn := 0; turn < most && !d.stopped && (w == nil || !w.ready); turn++ {
 		c := d.bulk.NextCopy()
 		if c == nil {
 			break

@@ -165,7 +165,7 @@ func (d *driver) pollOnce() {
 		return
 	}
 	busy, now := d.round()
-	if d.copyBulk(nil) && !d.stopped {
+	if d.copyBulk(nil, copiesPerRound) && !d.stopped {
 		d.engine.Flush()
 	}
 	if busy && d.poller != &d.background {

@@ -97,6 +97,10 @@ func (d *driver) wait(ctx context.Context, w *waiter) (err error) {
 // link quiet for Spin.
 func (d *driver) poll(ctx context.Context, w *waiter) {
 	if d.engine.Queued() {
+		// The first chunk leaves before the frames that it repeats.
+		if d.copyBulk(w, 1) && d.stopped {
+			return
+		}
 		d.engine.Flush()
 	}
 	if d.spin < 0 {
@@ -110,7 +114,7 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 		d.attend()
 		busy, now := d.engine.Poll() // round, written out to keep a message's way one call shallower
 		d.finishRound()
-		if d.copyBulk(w) {
+		if d.copyBulk(w, copiesPerRound) {
 			if busy = true; d.stopped || d.poller != w && d.poller != nil {
 				break
 			}

@@ -19,7 +19,7 @@ import (
 
 const (
 	// minBulk is the least length of a transfer that may go in chunks.
-	minBulk = 32 << 10
+	minBulk = MaxEager + 1
 	// maxEarly bounds the chunks of a transfer that have passed a missing one.
 	maxEarly = 1024
 )
@@ -56,6 +56,12 @@ type bulkConn struct {
 	pushTimer timer
 	// expirePush is dropPush, bound once so that a push does not allocate.
 	expirePush func()
+	// recent repeats the bytes of frames that end at the offset recentEnd.
+	recent    []byte
+	recentEnd uint64
+	// replies says that a push followed at once on the last long message, which was taken at takenAt.
+	replies bool
+	takenAt mono.Time
 }
 
 // chunkState is a transfer's.
@@ -143,6 +149,7 @@ func (ev *bulkEvents) Fill(c *transport.Chunk) bool {
 		c.Length = left / 2
 	}
 	c.Label, c.Offset, t.chunked = t.label, t.moved, true
+	p.repeatFrames(c)
 	if p.findMemory(t, c) {
 		p.bulk.chunks.sent(t, c.Length)
 	} else {
@@ -190,7 +197,9 @@ func (p *Peer) incoming(label uint64) (t *transfer, early bool) {
 
 func (ev *bulkEvents) Place(c *transport.Chunk) bool {
 	p := (*Peer)(ev)
+	p.readRepeated(c)
 	switch t, early := p.incoming(c.Label); {
+	case p.state != open:
 	case t == nil:
 		return !early
 	case c.Offset < t.moved || c.Offset+c.Length > t.length:

@@ -1,16 +1,66 @@
 package engine
 
 import (
+	"slices"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // To ask for a long message costs a round trip. So the sender pushes the chunks of a lone one
 // right behind its rendezvous request, if the one before found its receive in time. They
 // wait in the kernel for pushWait, and are then dropped: the message is read like any other.
+//
+// Each packet before the first chunk costs microseconds too. So a chunk repeats the latest
+// frames and leaves before them, and its receiver reads whichever copy comes first. In a
+// tight exchange the taken frame waits for the reply, and goes with that.
 
-const pushWait = 5 * time.Millisecond
+const (
+	pushWait = 5 * time.Millisecond
+	// quickReply is the longest time from a message to a reply that makes an exchange tight.
+	quickReply = 100 * time.Microsecond
+)
+
+// noteFrame keeps the frame that has just been sent for repeatFrames, unless it has the program's bytes.
+func (p *Peer) noteFrame(head []byte, f *frame) {
+	b := p.bulk
+	if len(f.body) > 0 && f.kind != frameWriteList {
+		return
+	}
+	if b.recentEnd+uint64(len(head)+len(f.body)) != p.streamEnd {
+		b.recent = b.recent[:0]
+	}
+	b.recent, b.recentEnd = append(append(b.recent, head...), f.body...), p.streamEnd
+	b.recent = slices.Delete(b.recent, 0, max(len(b.recent)-transport.MaxChunkFrames, 0))
+}
+
+func (p *Peer) repeatFrames(c *transport.Chunk) {
+	c.Frames, c.FramesEnd = append(c.Frames[:0], p.bulk.recent...), p.bulk.recentEnd
+	p.bulk.recent = p.bulk.recent[:0]
+}
+
+func (p *Peer) readRepeated(c *transport.Chunk) {
+	r := &p.reader
+	if unread := int(c.FramesEnd - r.offset); c.FramesEnd > r.offset && c.FramesEnd-r.offset <= uint64(len(c.Frames)) {
+		ahead := r.ahead + unread
+		r.ahead = 0
+		(*events)(p).Received(c.Frames[len(c.Frames)-unread:])
+		r.ahead = ahead
+	}
+}
+
+// answerTaken lets the frame wait for the next Flush, if a reply is likely to follow at once.
+func (p *Peer) answerTaken(taken frame) {
+	e, queued := p.engine, p.engine.queued
+	if p.answer(taken); p.bulk == nil {
+		return
+	}
+	if p.bulk.replies && !e.Shared() {
+		e.queued = queued
+	}
+	p.bulk.replies, p.bulk.takenAt = false, e.now
+}
 
 // pushState is a peer's part in pushes.
 type pushState struct {
@@ -31,7 +81,7 @@ func (p *Peer) pushes(length int) bool {
 }
 
 func (p *Peer) push(op *Op) {
-	op.rma.Buf, op.pushed = op.Buf, true
+	op.rma.Buf, op.pushed, p.bulk.replies = op.Buf, true, p.engine.now.Sub(p.bulk.takenAt) < quickReply
 	op.transfer = transfer{op: op, length: op.Len(), chunkState: chunkState{label: newLabel(labelPush, 0, op.number)}}
 	p.queueChunks(&op.transfer)
 }

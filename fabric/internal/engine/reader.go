@@ -20,11 +20,20 @@ type reader struct {
 	have, left int
 	// gathered is the start of a frame that arrives in parts, or nil.
 	gathered *container.Buffer
+	// offset counts the bytes that have been read, and ahead those of them that a chunk
+	// brought and the transport has yet to.
+	offset uint64
+	ahead  int
 }
 
 // Received implements transport.Events.
 func (ev *events) Received(b []byte) (frames int) {
 	p, r := (*Peer)(ev), &ev.reader
+	if r.ahead > 0 {
+		n := min(r.ahead, len(b))
+		b, r.ahead = b[n:], r.ahead-n
+	}
+	r.offset += uint64(len(b))
 	for len(b) > 0 && p.state < closing {
 		if r.have == 0 && len(b) >= headerSize {
 			if h := parseHeader(b); headerSize+h.length() <= len(b) && !h.isData() {
@@ -71,7 +80,7 @@ func (ev *events) Skipped(n int, cause region.Verdict) {
 		p.violated("it skipped bytes that are no data")
 		return
 	}
-	if r.left -= n; r.left == 0 {
+	if r.left, r.offset = r.left-n, r.offset+uint64(n); r.left == 0 {
 		r.have = 0
 	}
 	p.onData(r.header, nil, n, cause)

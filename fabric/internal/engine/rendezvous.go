@@ -112,7 +112,7 @@ func (p *Peer) fetched(op *Op) {
 		if m.discard(); op.awaited {
 			taken.code = takenAwaited
 		}
-		p.answer(taken)
+		p.answerTaken(taken)
 		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 		return
 	}

@@ -190,8 +190,9 @@ func (p *Peer) putData(t *transfer, data []byte, owner any) (n int, verdict regi
 		verdict = region.Guard(func() { sent = p.conn.Send(finishHead(head, uint64(t.slot), n), data[:n]) })
 	}
 	if !sent {
-		n = 0
+		return 0, verdict
 	}
+	p.streamEnd += uint64(headerSize + n)
 	return n, verdict
 }
 

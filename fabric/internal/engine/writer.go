@@ -10,6 +10,8 @@ type writer struct {
 	backlog []byte
 	// messageFirst holds data back until the message that found no room has left.
 	messageFirst bool
+	// streamEnd counts the bytes that the transport has taken.
+	streamEnd uint64
 	// sentTag is the latest eager message's.
 	sentTag uint64
 	// answers counts the frames in backlog that the peer has asked for.
@@ -26,13 +28,18 @@ func (p *Peer) put(head, body []byte) bool {
 		return false
 	}
 	p.unreported -= arrived
+	p.streamEnd += uint64(len(head) + len(body))
 	p.engine.queued = true
 	return true
 }
 
 func (p *Peer) putFrame(f *frame) bool {
 	p.engine.head = f.appendHead(p.engine.head[:0])
-	return p.put(p.engine.head, f.body)
+	sent := p.put(p.engine.head, f.body)
+	if sent && p.bulk != nil {
+		p.noteFrame(p.engine.head, f)
+	}
+	return sent
 }
 
 // queueFrame sends a frame that needs no credit, now or when there is room.
@@ -85,7 +92,7 @@ func (ev *events) Writable() {
 		if !p.conn.Send(nil, p.backlog[:n]) {
 			return
 		}
-		p.backlog, p.engine.queued = p.backlog[n:], true
+		p.backlog, p.streamEnd, p.engine.queued = p.backlog[n:], p.streamEnd+uint64(n), true
 	}
 	p.blocked, p.backlog, p.answers = false, nil, 0
 	if p.state == closing {

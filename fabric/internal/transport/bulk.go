@@ -40,8 +40,8 @@ type BulkConn interface {
 	Describe(*ConnInfo)
 }
 
-// MaxChunk is the most bytes in a chunk.
-const MaxChunk = 256 << 10
+// MaxChunk is the most data in a chunk, and MaxChunkFrames the most bytes of frames.
+const MaxChunk, MaxChunkFrames = 256 << 10, 87
 
 // Chunk is Length bytes at Offset of the transfer that Label names.
 type Chunk struct {
@@ -50,6 +50,9 @@ type Chunk struct {
 	// Data is their memory at this end, and Owners are those who may Revoke it.
 	Data   [][]byte
 	Owners []any
+	// Frames repeats the bytes of the peer's Conn that end at the offset FramesEnd.
+	Frames    []byte
+	FramesEnd uint64
 }
 
 // BulkEvents receives what happens on one BulkConn.

@@ -22,9 +22,10 @@
 //
 // A packet follows its 2-byte length and the complement of that.
 //
-// A chunk follows a header of 32 bytes: its 8-byte label, its offset and its length, whose top
-// bit says that the data is missing. Then come the data's CRC32C, the chunk's 8-byte sequence
-// number, and the CRC32C of the header so far. Under a Secret the first 16 bytes are sealed
+// A chunk follows a header of 128 bytes: its 8-byte label; its offset; its length, whose top bit
+// says that the data is missing; the 8-byte offset at which the repeated frames end, their count
+// of bytes, and 87 bytes of room for them. Then come the data's CRC32C, the chunk's 8-byte sequence
+// number, and the CRC32C of the header so far. Under a Secret the first 112 bytes are sealed
 // by AES-256-GCM instead, and so is the data.
 //
 // The two sides' notices travel in the session's stream. Their first byte is a noticeKind.

@@ -35,7 +35,7 @@ func (r *receiver) retry() {
 
 func (r *receiver) prepare() bool {
 	if r.have == headerSize && !r.reading {
-		header, ok := r.protection.parseHeader(&r.next)
+		header, ok := r.protection.parseHeader(&r.next, &r.chunk)
 		if !ok {
 			r.f.t.drops["tcp_bad_header"]++
 			r.f.retire(reason{kind: corrupt})
@@ -52,11 +52,10 @@ func (r *receiver) prepare() bool {
 // begin asks the engine where the chunk goes.
 func (r *receiver) begin() {
 	c, h := &r.chunk, &r.header
-	c.Label, c.Offset, c.Length = h.label, h.offset, h.length
 	if !r.f.bulk.events.Place(c) || r.f.closed {
 		return
 	}
-	r.waiting, r.wanted, r.intact, r.left, r.sum = false, len(c.Data) > 0, !h.missing, h.length, 0
+	r.waiting, r.wanted, r.intact, r.left, r.sum = false, len(c.Data) > 0, !h.missing, c.Length, 0
 	switch {
 	case h.missing:
 		r.left = 0
@@ -111,7 +110,7 @@ func (r *receiver) addToSum(b []byte) { r.sum = checksum(r.sum, b) }
 // decrypt places a chunk only once it is known to be the peer's.
 func (r *receiver) decrypt() bool {
 	g := &r.protection
-	data, err := g.cipher.Open(r.spare[:0], g.nonceFor(1), r.spare[:r.header.length+tagSize], nil)
+	data, err := g.cipher.Open(r.spare[:0], g.nonceFor(1), r.spare[:r.chunk.Length+tagSize], nil)
 	return err == nil && region.OK == region.Guard(func() {
 		for _, run := range r.chunk.Data {
 			data = data[copy(run, data):]

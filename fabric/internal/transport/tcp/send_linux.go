@@ -68,14 +68,14 @@ func (s *sender) seal() {
 	rest, sealed := s.buffers[:0], []byte(nil)
 	for i := range s.chunks[:s.count] {
 		c := &s.chunks[i]
-		h := header{label: c.Label, offset: c.Offset, length: c.Length}
+		var h header
 		if g.next(); g.cipher == nil {
 			h.missing = len(c.Data) == 0 || region.OK != region.Guard(func() {
 				for _, run := range c.Data {
 					h.sum = checksum(h.sum, run)
 				}
 			})
-			g.putHeader(s.headers[i][:], h)
+			g.putHeader(s.headers[i][:], c, h)
 			if rest = append(rest, s.headers[i][:]); !h.missing {
 				rest = append(rest, c.Data...)
 			}
@@ -90,7 +90,7 @@ func (s *sender) seal() {
 			}
 			sealed = g.cipher.Seal(sealed, g.nonceFor(1), data, nil)
 		})
-		g.putHeader(sealed[at:], h)
+		g.putHeader(sealed[at:], c, h)
 		rest = append(rest[:0], sealed)
 	}
 	s.buffers, s.rest, s.sealed = rest, rest, true

@@ -67,19 +67,19 @@ func (h *hello) session() sessionID { return sessionID(h[8:]) }
 func (h *hello) number() uint32     { return le.Uint32(h[16:]) }
 
 const (
-	headerSize = 32
+	// A header is its fields, and then a tag or as many bytes of checksums.
+	fieldsSize = 8 + 4 + 4 + 8 + 1 + transport.MaxChunkFrames
+	headerSize = fieldsSize + tagSize
 	tagSize    = 16
 	noData     = 1 << 31
 	// chunksPerKey keeps AES-GCM well inside its usage limits.
 	chunksPerKey = 1 << 18
 )
 
-// header is what precedes a chunk's data.
+// header is what precedes a chunk's data, beside the fields of the chunk itself.
 type header struct {
-	label          uint64
-	offset, length int
-	missing        bool
-	sum            uint32
+	missing bool
+	sum     uint32
 }
 
 // protection guards the chunks of one direction: by checksums, or if it has a cipher by that.
@@ -111,12 +111,15 @@ func (g *protection) nonceFor(part byte) []byte {
 }
 
 // putHeader fills b for the chunk that next has begun.
-func (g *protection) putHeader(b []byte, h header) {
-	length := uint32(h.length)
+func (g *protection) putHeader(b []byte, c *transport.Chunk, h header) {
+	length := uint32(c.Length)
 	if h.missing {
 		length |= noData
 	}
-	b = le.AppendUint32(le.AppendUint32(le.AppendUint64(b[:0], h.label), uint32(h.offset)), length)
+	b = le.AppendUint32(le.AppendUint32(le.AppendUint64(b[:0], c.Label), uint32(c.Offset)), length)
+	b = append(append(le.AppendUint64(b, c.FramesEnd), byte(len(c.Frames))), c.Frames...)
+	clear(b[len(b):fieldsSize])
+	b = b[:fieldsSize]
 	if g.cipher != nil {
 		g.cipher.Seal(b[:0], g.nonceFor(0), b, nil)
 		return
@@ -125,17 +128,19 @@ func (g *protection) putHeader(b []byte, h header) {
 	le.AppendUint32(b, checksum(0, b))
 }
 
-// parseHeader begins the next chunk, if b is its header. It overwrites b.
-func (g *protection) parseHeader(b *[headerSize]byte) (h header, ok bool) {
+// parseHeader begins the next chunk c, if b is its header. It overwrites b, and c points into that.
+func (g *protection) parseHeader(b *[headerSize]byte, c *transport.Chunk) (h header, ok bool) {
 	if g.next(); g.cipher != nil {
 		_, err := g.cipher.Open(b[:0], g.nonceFor(0), b[:], nil)
 		ok = err == nil
 	} else {
-		h.sum, ok = le.Uint32(b[16:]), le.Uint64(b[20:]) == g.count && le.Uint32(b[28:]) == checksum(0, b[:28])
+		const end = headerSize - 4
+		h.sum, ok = le.Uint32(b[fieldsSize:]), le.Uint64(b[fieldsSize+4:]) == g.count && le.Uint32(b[end:]) == checksum(0, b[:end])
 	}
 	offset, length := le.Uint32(b[8:]), le.Uint32(b[12:])
-	h.label, h.offset, h.length, h.missing = le.Uint64(b[:]), int(offset), int(length&^noData), length&noData != 0
-	return h, ok && offset <= 1<<30 && 0 < h.length && h.length <= transport.MaxChunk
+	c.Label, c.Offset, c.Length, h.missing = le.Uint64(b[:]), int(offset), int(length&^noData), length&noData != 0
+	c.FramesEnd, c.Frames = le.Uint64(b[16:]), b[25:][:min(b[24], transport.MaxChunkFrames)]
+	return h, ok && offset <= 1<<30 && 0 < c.Length && c.Length <= transport.MaxChunk
 }
 
 // packetPrefix is the length of what precedes a packet.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/fabric/internal/transport/udp/wire"
 	"github.com/xfab-io/xfab/internal/mono"
 )
 
@@ -156,7 +157,7 @@ func (s *session) renewGrant(now mono.Time) uint16 {
 
 // Expect implements transport.Scheduler.
 func (s *session) Expect(n int) {
-	if packets := n/(s.grant.packetSize-minCharge/16) + 1; s.state == open && packets > max(s.grant.backlog, s.unusedGrant(), 1) {
+	if packets := n/(s.grant.packetSize-wire.DataSize-s.sealer.Overhead()) + 1; s.state == open && packets > max(s.grant.backlog, s.unusedGrant(), 1) {
 		s.noteBacklog(min(packets, maxGrant), 0)
 	}
 }
@@ -168,7 +169,7 @@ func (s *session) withdrawGrant(now mono.Time) {
 }
 
 // grantRunsOut tells whether the packet that is leaving should ask for a new grant:
-// it is the last but one of a few, or the last with more to follow.
+// only a few more are granted, or it is the last and has more behind it.
 func (s *session) grantRunsOut(backlog uint16) bool {
 	const early = 4
 	return s.next+early == s.granted || backlog > 0 && s.next+1 >= s.granted

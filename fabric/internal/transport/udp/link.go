@@ -16,8 +16,8 @@ import (
 const (
 	// frameBurst is how many packets a session sends in one turn outside a GSO batch.
 	frameBurst = 32
-	// minBatch is the number of packets from which a batch beats single packets.
-	minBatch = 3
+	// maxUnbatched is the most packets that go faster by AF_XDP than as a batch. Through the kernel it is one.
+	maxUnbatched = 2
 	// maxBatchPackets and maxBatchBytes are the kernel's limits for one send.
 	maxBatchPackets, maxBatchBytes = 64, 65000
 
@@ -101,8 +101,12 @@ func (s *session) packetSize(via netio.Via) int {
 func (s *session) chooseLink(now mono.Time, waiting int) (via netio.Via, size, packets int) {
 	via = s.smallLink()
 	size = s.packetSize(via)
+	unbatched := size - wire.DataSize - s.sealer.Overhead()
+	if via == netio.Frame && s.path.XDP {
+		unbatched *= maxUnbatched
+	}
 	switch {
-	case waiting >= minBatch*size && s.useBatches(now) || s.sharesBatch(now, via):
+	case waiting > unbatched && s.useBatches(now) || s.sharesBatch(now, via):
 		size = s.packetSize(netio.Batch)
 		return netio.Batch, size, min(maxBatchPackets, maxBatchBytes/size)
 	case s.link.batchEnd > s.out.acked && !s.t.strict:

@@ -120,7 +120,9 @@ func (s *session) sendPacket(now mono.Time, via netio.Via, b []byte, f wire.Fiel
 	}
 
 	f.Offset, f.Backlog = uint32(part.start), s.backlog(s.waiting()-length, len(b))
-	if s.window.wantsAck(charge(size)) || s.grantRunsOut(f.Backlog) || o.refusedFrame && length == o.unsent() {
+	// A short burst that leaves half the window free is acknowledged by the reply.
+	long := s.window.inFlight+s.waiting()+o.coming > min(s.window.size/2, ackEvery)
+	if long && s.window.wantsAck(charge(size)) || s.grantRunsOut(f.Backlog) || o.refusedFrame && length == o.unsent() {
 		flags |= wire.AckNow
 	}
 	wire.PutData((*[wire.DataSize]byte)(b), flags, s.id.Other(), s.next, f)
