@@ -53,6 +53,8 @@
 //	sleeping               Only tcp has a wait descriptor that xfab trusts. Elsewhere an idle endpoint
 //	                       polls at least every millisecond for 20 ms, then every 100 ms, and peers wake
 //	                       it by a byte over the TCP connection.
+//	closing                gni cannot cancel what is on the wire. If that has not ended in 100 ms,
+//	                       Close logs a warning and leaves the endpoint's buffers allocated.
 //	atomics                Limits.CoherentAtomics is false where a device serves them: there, do not mix
 //	                       peers' atomics with sync/atomic on one word.
 //
@@ -95,9 +97,9 @@ package ofi
 //
 // Package rdma makes a back end of that.
 
-// # What stands in for Aries
+// # What stands in for the hardware
 //
-// testdata/strict.c is a library that tests load in place of libfabric. Its provider gni is the
+// testdata/strict is a library that tests load in place of libfabric. Its provider gni is the
 // real tcp;ofi_rxm under the rules below, which come from prov/gni and fi_gni(7) of libfabric
 // 1.20.1. The back end has no test hook, so the code that runs is the code that would run on
 // Aries. That shows that xfab keeps these rules, and no more.
@@ -135,6 +137,24 @@ package ofi
 //	atomics on one aligned word
 //
 //	rejects FI_WAIT_FD                polls, and is woken over TCP    refuses it
+//
+//	posted operations hold a closed   cancels them, and keeps the     refuses to close or deregister
+//	endpoint                          memory of any that it cannot    under them
+//
+// Its cxi and efa differ as those of libfabric 2.6 do:
+//
+//	cxi reuses its own keys           chooses random ones             refuses FI_MR_PROV_KEY
+//
+//	cxi talks within one VNI          compares VNIs over TCP          loses messages across VNIs
+//
+//	efa aborts on an error of its     binds one, and counts its       fails its first handshake
+//	own without an event queue        errors as provider_error
+//
+//	efa crashes on an atomic to a     gives it no region              refuses one
+//	closed key
+//
+//	efa drops a removed address's     reclaims sends; keeps messages  drops sends; refuses longer
+//	operations without a completion   within one packet               messages
 //
 //	command           runs, as root
 //	"make test-ofi"   the back end's own tests, then the suite on tcp;ofi_rxm and sockets with mr=basic,

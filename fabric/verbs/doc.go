@@ -21,7 +21,8 @@
 //	                         each peer decides, so one endpoint may use several.
 //	loopback                 An endpoint cannot listen there. Dialling it reaches this host's RDMA
 //	                         address.
-//	options                  only auth-only
+//	options                  auth-only, and tos: the IP type of service, from 0 to 255. On RoCE the
+//	                         dialer's holds in both directions. By default the host's setting does.
 //	messages                 Those posted together share one send, of up to 16.25 KiB. A send of up to
 //	                         256 bytes goes inline, if the device allows.
 //	RMA of up to 16.25 KiB   is copied through a registered buffer at the initiator
