@@ -1,6 +1,6 @@
 # The libfabric provider. It needs a C compiler and libfabric's headers.
 
-.PHONY: provider test-provider test-provider-libfabric2
+.PHONY: provider test-provider test-provider-libfabric2 test-provider-mpich
 
 # Goroutine stacks must stay long enough for the program's signal handlers.
 provider: ## build the libfabric provider, bin/libxfab-fi.so
@@ -18,6 +18,12 @@ test-provider-libfabric2: provider ## run the C tests and fi_pingpong in conda-f
 	[ -f $(LIBFABRIC2)/lib/libfabric.so.1 ] || micromamba create -q -y -p $(LIBFABRIC2) -c conda-forge 'libfabric>=2,<3'
 	CGO_ENABLED=0 $(GO) test -tags provider -count=1 -run 'TestInfo|TestCalls|TestPingpong' $(TESTFLAGS) \
 		./cmd/libxfab-fi/test -libfabric2 $(LIBFABRIC2)/lib
+
+MPICH := $(TOOLS)/mpich
+
+test-provider-mpich: provider ## run MPI programs under conda-forge's MPICH (root, micromamba)
+	[ -x $(MPICH)/bin/mpiexec ] || micromamba create -q -y -p $(MPICH) -c conda-forge 'mpich>=5,<6'
+	CGO_ENABLED=0 $(GO) test -tags provider -count=1 -run TestMPICH $(TESTFLAGS) ./cmd/libxfab-fi/test -mpich $(MPICH)
 
 bin/mpi-pingpong: bench/compare/mpi/pingpong.c
 	@mkdir -p bin
