@@ -7,9 +7,9 @@ import (
 )
 
 // Package crc32 takes a third as long over a chunk as the kernel takes to send it.
-// Carry-less multiplication in AVX-512 registers is at least twice as fast.
+// With carry-less multiplication in AVX-512 registers it is two to three times as fast.
 
-const blockSize = 256
+const blockSize = 512
 
 var (
 	haveVectors = cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
@@ -22,14 +22,14 @@ func shift(n int) uint64 { return uint64(^crc32.Update(^uint32(1), castagnoli, m
 
 // checksumBlocks sums as much of p as it can do faster than package crc32.
 func checksumBlocks(sum uint32, p []byte) (_ uint32, rest []byte) {
-	n := len(p) &^ (blockSize - 1)
+	n := len(p) - len(p)%blockSize
 	if !haveVectors || n < 4*blockSize {
 		return sum, p
 	}
-	return ^foldBlocks(^sum, p[:n], &blockShift), p[n:]
+	return ^foldBlocks(^sum, p[:n], &blockShift, new([blockSize]byte)), p[n:]
 }
 
-// foldBlocks adds two or more whole blocks to the remainder.
+// foldBlocks adds the whole blocks of p to the remainder. It works in last, which must be zero.
 //
 //go:noescape
-func foldBlocks(remainder uint32, p []byte, shift *[2]uint64) uint32
+func foldBlocks(remainder uint32, p []byte, shift *[2]uint64, last *[blockSize]byte) uint32

@@ -1,47 +1,69 @@
 #include "textflag.h"
 
-// FOLD moves a quarter of the block so far on to the next block, and adds that.
-#define FOLD(at, sum, high) \
-	VPCLMULQDQ $0x11, Z8, sum, high \
-	VPCLMULQDQ $0x00, Z8, sum, sum  \
-	VPTERNLOGQ $0x96, at(SI), high, sum
+// A block has four quarters. The CRC instruction takes the first 64 bytes of each, and its
+// remainder counts as part of the other 64. Those are summed in a register, which carry-less
+// multiplication moves on by one block. The two kinds of instruction run side by side.
+#define FOLD(at, sum) \
+	CRC32Q     at+0(SI), AX \
+	CRC32Q     at+8(SI), AX \
+	CRC32Q     at+16(SI), AX \
+	CRC32Q     at+24(SI), AX \
+	CRC32Q     at+32(SI), AX \
+	CRC32Q     at+40(SI), AX \
+	CRC32Q     at+48(SI), AX \
+	CRC32Q     at+56(SI), AX \
+	VMOVD      AX, X4 \
+	XORL       AX, AX \
+	VPXORQ     at+64(SI), Z4, Z4 \
+	VPCLMULQDQ $0x11, Z6, sum, Z5 \
+	VPCLMULQDQ $0x00, Z6, sum, sum \
+	VPTERNLOGQ $0x96, Z4, Z5, sum
 
-// func foldBlocks(remainder uint32, p []byte, shift *[2]uint64) uint32
-TEXT ·foldBlocks(SB), 0, $256-44
+// func foldBlocks(remainder uint32, p []byte, shift *[2]uint64, last *[blockSize]byte) uint32
+TEXT ·foldBlocks(SB), NOSPLIT, $0-52
 	MOVL            remainder+0(FP), AX
 	MOVQ            p_base+8(FP), SI
 	MOVQ            p_len+16(FP), CX
 	MOVQ            shift+32(FP), DX
-	VBROADCASTI32X4 (DX), Z8
-	LEAQ            -256(SI)(CX*1), CX // the last block
-	VMOVD           AX, X0
-	VPXORQ          (SI), Z0, Z0
-	VMOVDQU64       64(SI), Z1
-	VMOVDQU64       128(SI), Z2
-	VMOVDQU64       192(SI), Z3
+	MOVQ            last+40(FP), DI
+	ADDQ            SI, CX
+	VBROADCASTI32X4 (DX), Z6
+	VPXORQ          Z0, Z0, Z0
+	VPXORQ          Z1, Z1, Z1
+	VPXORQ          Z2, Z2, Z2
+	VPXORQ          Z3, Z3, Z3
 
 next:
-	ADDQ $256, SI
-	FOLD(0, Z0, Z4)
-	FOLD(64, Z1, Z5)
-	FOLD(128, Z2, Z6)
-	FOLD(192, Z3, Z7)
+	// The processor does not prefetch past the end of a page.
+	PREFETCHT0 2048(SI)
+	PREFETCHT0 2112(SI)
+	PREFETCHT0 2176(SI)
+	PREFETCHT0 2240(SI)
+	PREFETCHT0 2304(SI)
+	PREFETCHT0 2368(SI)
+	PREFETCHT0 2432(SI)
+	PREFETCHT0 2496(SI)
+	FOLD(0, Z0)
+	FOLD(128, Z1)
+	FOLD(256, Z2)
+	FOLD(384, Z3)
+	ADDQ $512, SI
 	CMPQ SI, CX
 	JB   next
 
-	// The block that is left has the same remainder as all of p.
-	VMOVDQU64 Z0, (SP)
-	VMOVDQU64 Z1, 64(SP)
-	VMOVDQU64 Z2, 128(SP)
-	VMOVDQU64 Z3, 192(SP)
+	VMOVDQU64 Z0, 64(DI)
+	VMOVDQU64 Z1, 192(DI)
+	VMOVDQU64 Z2, 320(DI)
+	VMOVDQU64 Z3, 448(DI)
 	VZEROUPPER
-	XORL      AX, AX
-	XORL      CX, CX
+
+	// That one block has the same remainder as all of p.
+	LEAQ 512(DI), CX
 
 word:
-	CRC32Q (SP)(CX*8), AX
-	INCL   CX
-	CMPL   CX, $32
+	CRC32Q (DI), AX
+	ADDQ   $8, DI
+	CMPQ   DI, CX
 	JB     word
-	MOVL   AX, ret+40(FP)
+	MOVL   AX, ret+48(FP)
 	RET
