@@ -71,6 +71,11 @@ func TestIPsecIsNeverBypassed(t *testing.T) {
 
 	farBefore, clear := redirected(t, far), refusedInClear(t, far)
 	wantUDP(t, exercise(t, "", "auto", other), "") // it may be over before its sockets, which bring the reason, have come
+	// The policy is for UDP alone, so bulk must not move to TCP.
+	bulk := measure(t, benchCommand+" %s --op write --test bw --size 512k --count 4 --window 1", other)
+	if detail := bulk[0].PathDetail; strings.Contains(detail, "bulk by tcp") || !strings.Contains(detail, "wraps UDP but not TCP") {
+		t.Errorf("bulk took %s", detail)
+	}
 	near.refuses(t, benchCommand+" --backend xdp "+other, "IPsec")
 	if redirected(t, near) != before || redirected(t, far) != farBefore || refusedInClear(t, far) != clear {
 		t.Error("packets were sent or taken in clear")

@@ -124,8 +124,8 @@ func (b *bulk) note(why reason) {
 	if why.kind > unknownSubflow {
 		b.why = why
 	}
-	if why.kind > declined && why != b.t.logged && !b.closed {
-		b.t.logged = why
+	if why.kind > declined && why.kind != b.t.logged && !b.closed {
+		b.t.logged = why.kind
 		b.t.cfg.Logger.Warn("xfab: bulk has lost TCP, or a rail", "peer", b.conn.Info().Remote, "why", why.String())
 	}
 }

@@ -29,6 +29,7 @@ const (
 	tooMany
 	stalled
 	corrupt
+	unprotected
 )
 
 func (r reason) String() string {
@@ -49,6 +50,8 @@ func (r reason) String() string {
 		return "its TCP connection stalled"
 	case corrupt:
 		return "bytes were damaged in its TCP connection"
+	case unprotected:
+		return side + " wraps UDP but not TCP, by IPsec or a tunnel: have that cover TCP too, or set a Secret"
 	case paused:
 		return side + " was paused, and closed its TCP connection"
 	}

@@ -33,8 +33,8 @@ func (s *sender) retry() {
 
 func (s *sender) prepare() bool {
 	b := s.f.bulk
-	if s.count > 0 {
-		return true
+	if s.count > 0 || !s.f.mayCarry() {
+		return !s.f.closed
 	}
 	size := 0
 	for ; s.count < maxBatch && size < transport.MaxChunk && b.events.Fill(&s.chunks[s.count]); s.count++ {

@@ -49,6 +49,7 @@ type subflow struct {
 	// readBefore is the count of read bytes at the last check, and movedAt when that last changed or was complete.
 	readBefore      uint64
 	movedAt, usedAt mono.Time
+	checkedAt       mono.Time // by mayCarry
 }
 
 // task is one direction of a subflow.
@@ -166,7 +167,9 @@ func (f *subflow) establish() {
 	}
 	f.set(unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent)
 	f.expireAfter(idleAfter)
-	f.ready(readable | writable)
+	if f.mayCarry() {
+		f.ready(readable | writable)
+	}
 }
 
 func (f *subflow) ready(events uint32) {

@@ -52,7 +52,7 @@ type Transport struct {
 	runnable    container.List[task]
 	traffic     transport.Traffic
 	drops       map[string]uint64
-	logged      reason
+	logged      reasonKind
 
 	// sessions is nil until the first that goes by the tunnel.
 	sessions *udp.Transport
