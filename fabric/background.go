@@ -3,6 +3,8 @@ package fabric
 import (
 	"errors"
 	"time"
+
+	"github.com/xfab-io/xfab/internal/mono"
 )
 
 // lookEvery is how often the background goroutine checks that callers still poll.
@@ -86,6 +88,7 @@ func (d *driver) sleep() {
 	d.unlock()
 	d.sleeper.Sleep(until)
 	d.lock()
+	d.engine.Advance(mono.Now()) // which dates the messages that have ended the sleep
 	if d.load.slept(); d.asleep == &d.background {
 		d.asleep = nil
 	}

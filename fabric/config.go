@@ -13,6 +13,9 @@ const DefaultPort = transport.DefaultPort
 // Config says how to open an endpoint. The zero Config works: it gives an
 // endpoint that connects to others and accepts nobody.
 type Config struct {
+	// Name names the endpoint in "xfab status" and in metrics, in up to 128 bytes.
+	// The default is the program's name.
+	Name string
 	// Listen is where to accept peers: "host:port", ":port" for every address, or
 	// "host" for DefaultPort. Port 0 picks a free one. If empty, nobody is accepted.
 	Listen string
@@ -50,8 +53,8 @@ type Config struct {
 	//	            "off" declines TCP (default $XFAB_TCP_LISTEN)
 	//	rails       further local addresses or interfaces for bulk, with commas between
 	Options map[string]string
-	// Logger is told of fallbacks and lost peers. If nil, nothing is logged. Its
-	// handler runs on a goroutine of its own, and may call the endpoint.
+	// Logger is told of fallbacks, lost peers and held-up senders. If nil, nothing is
+	// logged. Its handler runs on a goroutine of its own, and may call the endpoint.
 	Logger *slog.Logger
 }
 

@@ -28,6 +28,7 @@ type Endpoint struct {
 	// The driver's lock covers these.
 	inClose bool
 	waiting container.List[waiter] // on its queues
+	tally
 }
 
 func newEndpoint(d *driver, s *engine.Service, addr string, admit func(*Peer) ([]byte, error)) *Endpoint {
@@ -48,16 +49,6 @@ func newEndpoint(d *driver, s *engine.Service, addr string, admit func(*Peer) ([
 		s.OnAdmit = func(p *engine.Peer) { go e.peer(p).admit(admit) }
 	}
 	return e
-}
-
-// family lists the endpoint and then its services.
-func (d *driver) family() (all []*Endpoint) {
-	d.lock()
-	defer d.unlock()
-	for s := range d.engine.Services {
-		all = append(all, s.Owner.(*Endpoint))
-	}
-	return all
 }
 
 // valid tells whether e came from Open or Service.
@@ -97,7 +88,9 @@ func (e *Endpoint) Service(name string, admit func(*Peer) (reply []byte, err err
 	if name != "" {
 		addr = d.addr + "/" + name
 	}
-	return newEndpoint(d, s, addr, admit), nil
+	service := newEndpoint(d, s, addr, admit)
+	service.parent = e
+	return service, nil
 }
 
 // Addr returns the address for peers to dial: never a wildcard, and loopback
@@ -242,7 +235,12 @@ func (e *Endpoint) Close() error {
 	defer close(e.closed)
 	if e.service != d.engine.Root() {
 		defer d.leave()
-		return closeError("", d.await(e.service.Close))
+		return closeError("", d.await(func(done func(error)) {
+			e.service.Close(func(err error) {
+				e.retire()
+				done(err)
+			})
+		}))
 	}
 	missed := d.await(d.engine.Close)
 	err := d.stop()

@@ -36,7 +36,7 @@ func Open(cfg Config) (*Endpoint, error) {
 		return nil, &OpError{Op: "open", Addr: text.Escape(cfg.Listen), Device: text.Escape(cfg.Device), Err: err}
 	}
 	e := newEndpoint(d, d.engine.Root(), d.addr, cfg.Admit)
-	d.unpublish = publishStatus(d.family, cfg.Logger)
+	d.unpublish = e.publishStatus(&cfg)
 	go d.run()
 	return e, nil
 }
@@ -51,6 +51,9 @@ func newDriver(cfg *Config, logs *logQueue) (*driver, error) {
 	if timeout < minPeerTimeout {
 		return nil, transport.Faultf(ErrInvalid, "a PeerTimeout of %v is under the least, %v", timeout, minPeerTimeout).
 			Try("give it a unit, as in 5*time.Second")
+	}
+	if len(cfg.Name) > maxName {
+		return nil, transport.Faultf(ErrInvalid, "a Name of %d bytes is over the limit of %d", len(cfg.Name), maxName).Try("shorten it")
 	}
 	if cfg.Secret != nil && len(cfg.Secret) == 0 {
 		return nil, transport.Faultf(ErrInvalid, "the Secret is empty, which would protect nothing").

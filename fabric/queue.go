@@ -222,10 +222,23 @@ func (q *Queue) awaitChange(ctx context.Context) error {
 	q.waiters.Push(&w.queueLink, w)
 	e.waiting.Push(&w.endpointLink, w)
 	err := e.driver.wait(ctx, w)
+	if err != nil {
+		err = q.explain(err)
+	}
 	w.queueLink.Remove()
 	w.endpointLink.Remove()
 	w.free()
 	return err
+}
+
+// explain adds to the error of a wait if a send is held up by unreceived messages.
+func (q *Queue) explain(cause error) error {
+	for _, p := range q.all {
+		if p.op.HeldUp() {
+			return waitedFor(cause, p.op.Waiting())
+		}
+	}
+	return cause
 }
 
 // Poll is Wait without the waiting: it may return 0.
@@ -300,6 +313,10 @@ func (q *Queue) oldestFirst() []*posted {
 // of its way.
 func (q *Queue) cancel(ops []*posted, why error) {
 	for _, p := range slices.Backward(ops) {
-		q.endpoint.driver.engine.Cancel(&p.op, why)
+		cause := why
+		if p.op.HeldUp() {
+			cause = waitedFor(why, p.op.Waiting())
+		}
+		q.endpoint.driver.engine.Cancel(&p.op, cause)
 	}
 }

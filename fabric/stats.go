@@ -4,10 +4,12 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
+	"github.com/xfab-io/xfab/fabric/internal/hook"
+	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
 // Stats is a snapshot of an endpoint. Activity and Peers are the endpoint's or
-// service's own; the rest is shared by an endpoint and its services.
+// service's own, with its streams; the rest is shared by an endpoint and its services.
 type Stats struct {
 	// Backend is the back end's name, as in Config.
 	Backend string
@@ -20,6 +22,9 @@ type Stats struct {
 	Traffic
 	// Drops counts discarded packets by reason, such as "bad_checksum".
 	Drops map[string]uint64
+	// Lost counts the lost peers by cause: "silent", "gone" (its process ended), "cut"
+	// (it gave this side up), "protocol" or "link".
+	Lost map[string]uint64
 }
 
 // PeerStats is a snapshot of one peer.
@@ -41,10 +46,17 @@ type Activity struct {
 	MessagesSent, MessagesReceived uint64
 	// Accesses counts the reads, writes and atomics started from this side.
 	Accesses uint64
+	// Served counts the peers' reads, writes and atomics on this side's memory, a Piece as one.
+	// ServedDirect counts those of them that needed no process here, as Traffic.Direct does there.
+	// The peer tells of those, and of what hardware has served, within 0.1 s.
+	Served, ServedDirect uint64
+	// BytesSent and BytesReceived count what messages, reads and writes moved, whichever side started them.
+	BytesSent, BytesReceived uint64
 	// CreditStalls counts the times that sending had to wait for a slow receiver.
 	CreditStalls uint64
-	// Unreceived counts the messages that have arrived and await a receive.
-	Unreceived int
+	// Unreceived counts the messages that have arrived and await a receive, the oldest for UnreceivedAge.
+	Unreceived    int
+	UnreceivedAge time.Duration
 	// Pending counts the operations that have not ended. Oldest is the first of them.
 	Pending int
 	Oldest  PendingOp
@@ -121,14 +133,54 @@ func (e *Endpoint) Stats() Stats {
 	d := e.driver
 	d.enter()
 	defer d.unlock()
+	s, activity := d.sharedStats(), engine.Activity{Counts: e.closedChildren}
+	for service := range d.engine.Services {
+		if service.Owner.(*Endpoint).countsWith == e {
+			s.Peers += len(service.Peers())
+			activity.Add(service.Activity())
+		}
+	}
+	activity.Add(e.service.Activity())
+	s.Peers += len(e.service.Peers())
+	s.Activity = publicActivity(activity)
+	return s
+}
+
+// tally is how an Endpoint is counted. The driver's lock covers it.
+type tally struct {
+	// parent is what a service was opened from. countsWith is that too, or nil.
+	parent, countsWith *Endpoint
+	// closedChildren is what those that counted with this one have done, and
+	// closedServices the same for all services of an endpoint from Open.
+	closedChildren, closedServices engine.Counts
+}
+
+func init() {
+	hook.CountWithParent = func(service any) {
+		e := service.(*Endpoint)
+		e.driver.lock()
+		defer e.driver.unlock()
+		e.countsWith = e.parent
+	}
+}
+
+// retire keeps the counts of a service that has closed.
+func (e *Endpoint) retire() {
+	counts := e.service.Activity().Counts
+	if e.driver.engine.Root().Owner.(*Endpoint).closedServices.Add(counts); e.countsWith != nil {
+		e.countsWith.closedChildren.Add(counts)
+	}
+}
+
+func (d *driver) sharedStats() Stats {
 	info := d.lastInfo
 	if !d.stopped {
 		info = d.engine.Info()
 	}
 	return Stats{
-		Backend: d.name, Peers: len(e.service.Peers()), Regions: d.engine.Regions(),
+		Backend: d.name, Regions: d.engine.Regions(),
 		Buffered: info.Buffered + d.engine.Buffered(),
-		Activity: e.activity(e.service.Activity()), Traffic: Traffic(info.Traffic), Drops: info.Drops,
+		Traffic:  Traffic(info.Traffic), Drops: info.Drops, Lost: d.engine.Lost(),
 	}
 }
 
@@ -141,7 +193,7 @@ func (p *Peer) Stats() PeerStats {
 	defer p.driver.unlock()
 	info := p.inner.Info()
 	return PeerStats{
-		Activity: p.endpoint.activity(p.inner.Activity()), Traffic: Traffic(info.Traffic),
+		Activity: publicActivity(p.inner.Activity()), Traffic: Traffic(info.Traffic),
 		Credit: p.inner.Credit(), RTT: info.RTT, Silence: info.Silence,
 	}
 }
@@ -153,19 +205,31 @@ func (p *Peer) Path() Path {
 	}
 	p.driver.lock()
 	defer p.driver.unlock()
-	info := p.inner.Info()
+	return pathOf(p.inner.Info())
+}
+
+func pathOf(info transport.ConnInfo) Path {
 	return Path{Device: info.Device, Send: info.Send, Receive: info.Receive, Bulk: info.Bulk, Why: info.Why, MTU: info.MTU}
 }
 
-func (e *Endpoint) activity(a engine.Activity) Activity {
+func publicActivity(a engine.Activity) Activity {
 	out := Activity{
 		MessagesSent: a.Sent, MessagesReceived: a.Received, Accesses: a.Accesses, CreditStalls: a.Stalls,
-		Unreceived: a.Unreceived, Pending: a.Pending,
+		Served: a.Served, ServedDirect: a.ServedDirect, BytesSent: a.BytesSent, BytesReceived: a.BytesReceived,
+		Unreceived: a.Unreceived, UnreceivedAge: a.UnreceivedAge, Pending: a.Pending,
 	}
 	if op := a.Oldest; op != nil {
 		out.Oldest = PendingOp{
-			Kind: OpKind(op.Kind), Peer: e.peer(op.Peer), Tag: op.Tag, Len: op.Len(), Age: op.Age(), Waiting: op.Waiting(),
+			Kind: OpKind(op.Kind), Peer: publicPeer(op.Peer), Tag: op.Tag, Len: op.Len(), Age: op.Age(), Waiting: op.Waiting(),
 		}
 	}
 	return out
+}
+
+// publicPeer is Endpoint.peer for a peer of any service.
+func publicPeer(p *engine.Peer) *Peer {
+	if p == nil {
+		return nil
+	}
+	return p.Service().Owner.(*Endpoint).peer(p)
 }

@@ -21,11 +21,11 @@ end
 -- Each frame's name, and then its fields. The rest of a frame is data.
 local layouts = {
 	"Hello inset", "Welcome", "Reject code inset", "Close", "Message tag", "Notify tag region offset inset",
-	"Placed verdict", "Rendezvous tag length region", "Taken value code", "Withdraw value", "Flush value",
-	"Flushed value", "Credit value code", "Starved value", "Full", "Recall value", "Release value",
+	"Placed verdict", "Rendezvous tag length code region", "Taken value code", "Withdraw value", "Flush value",
+	"Flushed value", "Credit value code", "Starved value", "Full value code", "Recall value", "Release value",
 	"Write slot length region offset", "Read slot length region offset", "FetchAdd slot operand region offset",
 	"CompareSwap slot operand expect region offset", "Done slot value verdict", "Cancel slot", "WriteData", "ReadData",
-	"NextMessage",
+	"NextMessage", "WriteList slot offset code", "ReadList slot offset code", "Dropped value", "Bulk", "Served",
 }
 local frames = {}
 for kind, layout in ipairs(layouts) do

@@ -10,7 +10,7 @@ import (
 )
 
 func init() {
-	for _, name := range []string{"up", "down", "status", "doctor"} {
+	for _, name := range []string{"up", "down", "status", "metrics", "doctor"} {
 		commands = append(commands, func() *cobra.Command {
 			return &cobra.Command{
 				Use:   name,

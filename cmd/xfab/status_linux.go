@@ -33,27 +33,30 @@ type hostStatus struct {
 }
 
 func newStatusCommand() *cobra.Command {
-	var asJSON, all bool
+	var asJSON, all, watching bool
+	interval := time.Second
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show interfaces, endpoints, peers and what they wait for",
 		Long: `Shows the agents and the endpoints in this network namespace. Root sees every
-endpoint, and anyone else their own. Peers come in order of their oldest pending
-operation and then of their silence, so one that is stuck comes first.`,
+endpoint, and anyone else their own. A peer that is stuck comes first: one with
+a backlog of unreceived messages, then by oldest pending operation and by silence.`,
 		Example: `  xfab status
   sudo xfab status --all
+  xfab status --watch
   xfab status --json | jq '.endpoints[].peers[] | select(.oldest.age_s > 1)'`,
 		Args:              noArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			endpoints, err := status.Collect()
-			if err != nil {
-				return err
+			if watching || cmd.Flags().Changed("interval") {
+				return watch(cmd.Context(), cmd.OutOrStdout(), interval, asJSON)
 			}
 			// An agent that does not answer is reported after all that did.
-			agents, err := agent.List()
-			h := hostStatus{Version: 1, Interfaces: append([]agent.Status{}, agents...), Endpoints: endpoints}
-			if asJSON {
+			h, err := collectStatus()
+			switch {
+			case h.Endpoints == nil:
+				return err
+			case asJSON:
 				return cmp.Or(json.NewEncoder(cmd.OutOrStdout()).Encode(h), err)
 			}
 			h.print(cmd.OutOrStdout(), all)
@@ -62,7 +65,31 @@ operation and then of their silence, so one that is stuck comes first.`,
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object, with every peer")
 	cmd.Flags().BoolVar(&all, "all", false, fmt.Sprintf("show every peer, not the first %d of each endpoint", shownPeers))
+	cmd.Flags().BoolVarP(&watching, "watch", "w", false, "show each endpoint's rates until stopped; with --json, an object each time")
+	cmd.Flags().Func("interval", "watch, with this `TIME` between updates (default 1s)", timeFrom(&interval, leastInterval))
+	_ = cmd.RegisterFlagCompletionFunc("interval", cobra.NoFileCompletions) // the flag exists
 	return cmd
+}
+
+// collectStatus may return a part with its error. That has nil Endpoints if they could not be listed.
+func collectStatus() (hostStatus, error) {
+	endpoints, err := status.Collect()
+	if err != nil {
+		return hostStatus{}, err
+	}
+	return withAgents(endpoints)
+}
+
+func withAgents(endpoints []status.Endpoint) (hostStatus, error) {
+	agents, err := agent.List()
+	return hostStatus{Version: 1, Interfaces: append([]agent.Status{}, agents...), Endpoints: endpoints}, err
+}
+
+func noEndpoint() string {
+	if os.Geteuid() == 0 {
+		return "No endpoint is open."
+	}
+	return "You have no endpoint open; root sees other users'."
 }
 
 func (h hostStatus) print(out io.Writer, all bool) {
@@ -75,14 +102,14 @@ func (h hostStatus) print(out io.Writer, all bool) {
 		}
 		printInterface(out, s)
 	}
-	switch {
-	case len(h.Endpoints) > 0:
-	case os.Geteuid() == 0:
-		fmt.Fprintln(out, "\nNo endpoint is open.")
-	default:
-		fmt.Fprintln(out, "\nYou have no endpoint open; root sees other users'.")
+	if len(h.Endpoints) == 0 {
+		fmt.Fprintln(out, "\n"+noEndpoint())
 	}
 	for _, e := range h.Endpoints {
+		if e.Service {
+			printService(out, e, all)
+			continue
+		}
 		fmt.Fprintln(out)
 		printEndpoint(out, e, all)
 	}
@@ -99,6 +126,13 @@ func frameCounts(s agent.Status) []namedCount {
 		{"redirected", p.Redirected}, {"ring", p.Ring}, {"answered", p.Answered}, {"ring_full", p.RingFull}, {"kernel_lane", p.KernelLane}, {"unclaimed", p.Unclaimed},
 		{"unleased", p.Unleased}, {"too_long", p.TooLong}, {"other_host", p.OtherHost}, {"foreign", p.Foreign},
 	}
+}
+
+func sortedCounts(byName map[string]uint64) (counts []namedCount) {
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		counts = append(counts, namedCount{name, byName[name]})
+	}
+	return counts
 }
 
 func joinCounts(counts []namedCount) string {
@@ -186,30 +220,53 @@ func printEndpoint(out io.Writer, e status.Endpoint, all bool) {
 		fmt.Fprintf(out, "%s: %s\n", bold.paint(out, process), oneLine(e.Error))
 		return
 	}
-	fmt.Fprintf(out, "%s: %s, back end %s, %s\n", bold.paint(out, oneLine(e.Addr)), process, oneLine(e.Backend), plural(len(e.Peers), "peer"))
-	fmt.Fprintf(out, "  messages  %d out, %d in, %d unreceived; %d reads, writes and atomics\n", e.MessagesSent, e.MessagesReceived, e.Unreceived, e.Accesses)
-	if !e.Service {
-		fmt.Fprintf(out, "  packets   xdp %d out, %d in; ring %d in; kernel %d out, %d in; %d sent again\n", e.SentXDP, e.ReceivedXDP, e.ReceivedRing, e.SentKernel, e.ReceivedKernel, e.Retransmits)
-		if e.SentSHM+e.ReceivedSHM > 0 {
-			fmt.Fprintf(out, "  records   shm %d out, %d in\n", e.SentSHM, e.ReceivedSHM)
-		}
-		var drops []namedCount
-		for _, reason := range slices.Sorted(maps.Keys(e.Drops)) {
-			drops = append(drops, namedCount{reason, e.Drops[reason]})
-		}
-		fmt.Fprintf(out, "  drops     %s\n", joinCounts(drops))
+	fmt.Fprintf(out, "%s at %s: %s, back end %s, %s, %s\n", bold.paint(out, oneLine(e.Name)), oneLine(e.Addr), process, oneLine(e.Backend),
+		plural(len(e.Peers), "peer"), plural(e.Regions, "region"))
+	fmt.Fprintf(out, "  packets   xdp %d out, %d in; ring %d in; kernel %d out, %d in; %d sent again\n", e.SentXDP, e.ReceivedXDP, e.ReceivedRing, e.SentKernel, e.ReceivedKernel, e.Retransmits)
+	if e.SentSHM+e.ReceivedSHM > 0 {
+		fmt.Fprintf(out, "  records   shm %d out, %d in\n", e.SentSHM, e.ReceivedSHM)
 	}
+	if e.SentTCP+e.ReceivedTCP > 0 {
+		fmt.Fprintf(out, "  chunks    tcp %d out, %d in\n", e.SentTCP, e.ReceivedTCP)
+	}
+	fmt.Fprintf(out, "  drops     %s\n", joinCounts(sortedCounts(e.Drops)))
+	fmt.Fprintf(out, "  lost      %s\n", joinCounts(sortedCounts(e.Lost)))
+	printActivity(out, e, all)
+}
+
+// printService indents a service under its endpoint.
+func printService(out io.Writer, s status.Endpoint, all bool) {
+	fmt.Fprintf(out, "  service   %s, %s\n", bold.paint(out, oneLine(s.ServiceName())), plural(len(s.Peers), "peer"))
+	var lines strings.Builder
+	printActivity(&lines, s, all)
+	for line := range strings.Lines(lines.String()) {
+		fmt.Fprint(out, "  ", line)
+	}
+}
+
+func printActivity(out io.Writer, e status.Endpoint, all bool) {
+	fmt.Fprintf(out, "  messages  %d out, %d in, %d unreceived", e.MessagesSent, e.MessagesReceived, e.Unreceived)
+	if e.Unreceived > 0 {
+		fmt.Fprintf(out, ", the oldest for %s", roughly(e.UnreceivedSeconds))
+	}
+	fmt.Fprintf(out, "\n  accesses  %d out, %d served", e.Accesses, e.Served)
+	if e.ServedDirect > 0 {
+		fmt.Fprintf(out, ", %d of them by XDP or shared memory alone", e.ServedDirect)
+	}
+	fmt.Fprintf(out, "\n  bytes     %sB out, %sB in\n", scaled(float64(e.BytesSent)), scaled(float64(e.BytesReceived)))
 	if e.Oldest != nil {
 		fmt.Fprintf(out, "  pending   %d; the oldest, with %s: %s\n", e.Pending, oneLine(cmp.Or(e.Oldest.Peer, "any peer")), describeOperation(e.Oldest))
 	}
 	if len(e.Peers) > 0 {
+		send, receive, bulk := e.Paths()
+		fmt.Fprintf(out, "  paths     out %s; in %s; bulk %s\n", joinCounts(sortedCounts(send)), joinCounts(sortedCounts(receive)), joinCounts(sortedCounts(bulk)))
 		printPeers(out, e.Peers, all)
 	}
 }
 
 func printPeers(out io.Writer, peers []status.Peer, all bool) {
 	peers = slices.SortedStableFunc(slices.Values(peers), func(a, b status.Peer) int {
-		return cmp.Or(cmp.Compare(pendingAge(b.Activity), pendingAge(a.Activity)), cmp.Compare(b.SilenceSeconds, a.SilenceSeconds))
+		return cmp.Or(cmp.Compare(backlogAge(b), backlogAge(a)), cmp.Compare(b.PendingSeconds(), a.PendingSeconds()), cmp.Compare(b.SilenceSeconds, a.SilenceSeconds))
 	})
 	shown := peers
 	if !all {
@@ -231,7 +288,7 @@ func printPeers(out io.Writer, peers []status.Peer, all bool) {
 		if p.RTTMicros > 0 {
 			rtt = roughly(p.RTTMicros / 1e6)
 		}
-		fmt.Fprintf(table, "  %s\t%s\t%s\t%d\t%s ago\t%s\n", oneLine(p.Addr), oneLine(path), rtt, p.Retransmits, roughly(p.SilenceSeconds), describeOperation(p.Oldest))
+		fmt.Fprintf(table, "  %s\t%s\t%s\t%d\t%s ago\t%s\n", peerName(p), oneLine(path), rtt, p.Retransmits, roughly(p.SilenceSeconds), describeOperation(p.Oldest))
 	}
 	table.Flush()
 	if more := len(peers) - len(shown); more > 0 {
@@ -240,13 +297,37 @@ func printPeers(out io.Writer, peers []status.Peer, all bool) {
 	for i, why := range reasons {
 		fmt.Fprintf(out, "  [%d] %s\n", i+1, oneLine(why))
 	}
+	for _, p := range shown {
+		for _, backlog := range describeBacklogs(p) {
+			fmt.Fprintf(out, "  held up   %s\n", backlog)
+		}
+	}
 }
 
-func pendingAge(a status.Activity) float64 {
-	if a.Oldest == nil {
-		return 0
+func peerName(p status.Peer) string {
+	if p.Service == "" {
+		return oneLine(p.Addr)
 	}
-	return a.Oldest.AgeSeconds
+	return oneLine(p.Addr + "/" + p.Service)
+}
+
+func backlogAge(p status.Peer) (seconds float64) {
+	for _, b := range []*status.Backlog{p.HeldUp, p.HoldsUp} {
+		if b != nil {
+			seconds = max(seconds, b.AgeSeconds)
+		}
+	}
+	return seconds
+}
+
+func describeBacklogs(p status.Peer) (lines []string) {
+	if b := p.HeldUp; b != nil {
+		lines = append(lines, fmt.Sprintf("sending to %s waits for %s unreceived there, the oldest for %s", peerName(p), plural(b.Messages, "message"), roughly(b.AgeSeconds)))
+	}
+	if b := p.HoldsUp; b != nil {
+		lines = append(lines, fmt.Sprintf("sending from %s waits for %s unreceived here, the oldest for %s", peerName(p), plural(b.Messages, "message"), roughly(b.AgeSeconds)))
+	}
+	return lines
 }
 
 func describeOperation(op *status.Operation) string {

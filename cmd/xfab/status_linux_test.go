@@ -45,7 +45,7 @@ func TestStatusShowsWhoWaitsForWhom(t *testing.T) {
 	labtest.Must(t, echo.Signal(syscall.SIGSTOP))
 	for deadline := time.Now().Add(hangTimeout); ; time.Sleep(100 * time.Millisecond) {
 		peer := statusOf(t, near, asMember).Endpoints[0].Peers[0]
-		if peer.Addr == addr && pendingAge(peer.Activity) > 0.3 && peer.SilenceSeconds > 0.3 && peer.RTTMicros > 0 {
+		if peer.Addr == addr && peer.PendingSeconds() > 0.3 && peer.SilenceSeconds > 0.3 && peer.RTTMicros > 0 {
 			break
 		} else if time.Now().After(deadline) {
 			t.Fatalf("a stopped peer shows as %+v", peer)
@@ -65,18 +65,20 @@ func TestStatusAndDoctorShowSharedMemory(t *testing.T) {
 
 func TestStuckPeerComesFirstAndTextIsEscaped(t *testing.T) {
 	const hostile = "x\x1b[2J\ny\t\u202e"
-	e := status.Endpoint{Addr: hostile, Backend: hostile, Command: hostile, Drops: map[string]uint64{hostile: 1}}
+	e := status.Endpoint{Addr: hostile, Backend: hostile, Command: hostile, Drops: map[string]uint64{hostile: 1}, Name: hostile, Lost: map[string]uint64{hostile: 1}}
 	for i := range 100 {
 		e.Peers = append(e.Peers, status.Peer{Addr: fmt.Sprint("node", i), Send: "udp", Receive: "udp", Why: hostile})
 	}
 	e.Peers[77].Oldest = &status.Operation{Kind: hostile, Peer: hostile, Waiting: hostile, AgeSeconds: 12.345}
 	e.Peers[88].SilenceSeconds = 2
 	e.Oldest = e.Peers[77].Oldest
+	e.Peers[99].HeldUp, e.Peers[99].Service = &status.Backlog{Messages: 970, AgeSeconds: 3.5}, hostile
 	var out strings.Builder
 	hostStatus{Endpoints: []status.Endpoint{e, {Error: hostile}}}.print(&out, false)
 	_, table, _ := strings.Cut(out.String(), "OLDEST PENDING\n")
 	rows := strings.Split(table, "\n")
-	if !containsAll(rows[0], []string{"node77 udp [1]", "12.3s"}) || !strings.Contains(rows[1], "node88") ||
+	if !strings.Contains(rows[0], "node99") || !strings.Contains(table, "970 messages unreceived there, the oldest for 3.5s") ||
+		!containsAll(rows[1], []string{"node77 udp [1]", "12.3s"}) || !strings.Contains(rows[2], "node88") ||
 		!strings.Contains(rows[shownPeers], "80 more") || strings.ContainsAny(out.String(), "\x1b\u202e") || strings.Contains(out.String(), "\ny") {
 		t.Error(out.String())
 	}

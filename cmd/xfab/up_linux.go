@@ -82,10 +82,7 @@ func (f *upFlags) check() (err error) {
 		return usagef("--quota: %w", err)
 	}
 	if f.Metrics != "" {
-		_, port, err := net.SplitHostPort(f.Metrics)
-		if _, portErr := net.LookupPort("tcp", port); err != nil || portErr != nil || port == "" {
-			return usagef("--metrics %q: give HOST:PORT, such as localhost:9640, or :PORT for every address", f.Metrics)
-		}
+		return checkMetricsAddr("metrics", f.Metrics)
 	}
 	return nil
 }
@@ -184,8 +181,8 @@ func runAgents(ctx context.Context, cfg agent.Config, names []string, out, log i
 	var metrics net.Listener
 	if cfg.Metrics != "" {
 		var err error
-		if metrics, err = net.Listen("tcp", cfg.Metrics); err != nil {
-			return fmt.Errorf("--metrics: %w: choose a free port at an address of this host", err)
+		if metrics, err = listenForMetrics("metrics", cfg.Metrics); err != nil {
+			return err
 		}
 		defer metrics.Close()
 		if strings.HasSuffix(cfg.Metrics, ":0") {
@@ -209,7 +206,7 @@ func runAgents(ctx context.Context, cfg agent.Config, names []string, out, log i
 		agents = append(agents, a)
 	}
 	if metrics != nil {
-		go serveMetrics(metrics, agents...)
+		go func() { _ = serveMetrics(metrics, func() []agent.Status { return statusOfRunning(agents) }) }() // until it is closed
 	}
 	for _, a := range agents {
 		printUp(out, a.Status(), "is up")

@@ -1,12 +1,9 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -216,18 +213,7 @@ func TestMetricsCountAgentAndEndpoints(t *testing.T) {
 	upInBackground(t, h, "--metrics", "127.0.0.1:9640").says(t, exitDone, "http://127.0.0.1:9640/metrics")
 	startPump(t, h, asRoot, startEcho(t, peer, asRoot)).await("xdp")
 
-	client := http.Client{Timeout: hangTimeout, Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(_ context.Context, network, addr string) (c net.Conn, err error) {
-			err = h.Do(func() (err error) { c, err = net.Dial(network, addr); return err })
-			return c, err
-		},
-	}}
-	response, err := client.Get("http://127.0.0.1:9640/metrics")
-	labtest.Must(t, err)
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	labtest.Must(t, err)
+	text := scrape(t, h)
 	for _, pattern := range []string{
 		`xfab_agent_info{driver="veth",interface="lab0",mode="generic"} 1`,
 		`xfab_agent_queues_held{interface="lab0"} 1`,
@@ -237,7 +223,7 @@ func TestMetricsCountAgentAndEndpoints(t *testing.T) {
 		`xfab_endpoint_packets_total{.*direction="out",link="shm".*} 0`,
 		`# TYPE xfab_endpoint_retransmits_total counter`,
 	} {
-		if !regexp.MustCompile("(?m)^" + pattern).Match(text) {
+		if !regexp.MustCompile("(?m)^" + pattern).MatchString(text) {
 			t.Errorf("no %s in\n%s", pattern, text)
 		}
 	}

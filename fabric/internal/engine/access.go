@@ -61,7 +61,6 @@ func (p *Peer) accessBefore(order uint64) bool {
 
 func (p *Peer) trackAccess(op *Op) {
 	p.counts.Accesses++
-	p.service.counts.Accesses++
 	p.accesses.Push(&op.accessLink, op)
 }
 
@@ -101,6 +100,9 @@ func (p *Peer) completed(op *Op) {
 	}
 	p.dropAccess(op)
 	err := op.rma.Err
+	if err == nil {
+		p.counts.started(op.rma.Verb.Needs(), op.Len())
+	}
 	switch {
 	case err != nil:
 		if op.cancelled != nil && (errors.Is(err, context.Canceled) || errors.Is(err, transport.ErrClosed)) {
@@ -162,7 +164,9 @@ func (p *Peer) onPlaced(f *frame) {
 	}
 	p.notifying = nil
 	p.dropAccess(op)
-	op.InDoubt = f.code == uint64(region.Faulted)
+	if op.InDoubt = f.code == uint64(region.Faulted); f.code == uint64(region.OK) {
+		p.counts.started(region.Write, len(op.Buf))
+	}
 	op.finish(transport.VerdictError(region.Verdict(min(f.code, 255))))
 	p.pump()
 }

@@ -36,6 +36,7 @@ func (p *Peer) close(why error, done func(error)) {
 		p.closeBulk()
 		p.state, p.err = leaving, why
 		p.giveUpAfter(p.timeout(), func() { p.abort(why) })
+		p.reportOffloaded()
 		p.control(frame{kind: frameClose})
 	case dialing, greeting, listening:
 		p.abort(why)
@@ -118,6 +119,7 @@ func (p *Peer) end(why error) {
 	}
 	p.Info()
 	p.state, p.conn, p.data, p.offload = ended, nil, nil, nil
+	p.retire()
 	p.closeWindow()
 	p.dropMessages(false)
 	p.failPending()

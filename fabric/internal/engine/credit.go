@@ -152,7 +152,7 @@ func (p *Peer) charge(size int) bool {
 	p.engine.budget.held += cost
 	p.unreported++
 	p.counts.Received++
-	p.service.counts.Received++
+	p.counts.BytesReceived += uint64(size)
 	return true
 }
 
@@ -191,7 +191,9 @@ func (p *Peer) onCredit(f *frame) {
 	case more > uint64(maxCredit-p.credit):
 		p.violated("it granted more credit than there can be")
 	case p.confirm(f.code) && more > 0:
-		p.sendCredit = sendCredit{credit: p.credit + int(more), earned: f.number}
+		if p.sendCredit = (sendCredit{credit: p.credit + int(more), earned: f.number}); p.observations != nil && p.credit >= p.wanted {
+			p.reported = 0
+		}
 	}
 }
 
@@ -208,9 +210,9 @@ func (p *Peer) confirm(arrived uint64) bool {
 // starve asks, once, for credit to reach need.
 func (p *Peer) starve(need int) {
 	if !p.asked {
-		p.asked = true
+		p.observe()
+		p.asked, p.wanted = true, need
 		p.counts.Stalls++
-		p.service.counts.Stalls++
 		p.control(frame{kind: frameStarved, number: uint64(need)})
 	}
 }
@@ -240,9 +242,7 @@ func (p *Peer) feed() {
 	}
 	p.resize(max(0, min(want, b.spare())))
 	if p.need = 0; p.window-p.held < need {
-		p.stuck = true
-		p.control(frame{kind: frameFull})
-		p.refused = true
+		p.refuse(need)
 	} else if p.owed > 0 {
 		p.grantCredit()
 	}

@@ -35,8 +35,9 @@ package engine
 //	11, 12  flush, flushed         number                             the answer covers every flush up
 //	                                                                  to that number
 //	13      credit                 bytes granted, messages arrived    both in total
-//	14, 15  starved, full          the credit needed; nothing         the sender cannot go on; there is
-//	                                                                  no such room
+//	14      starved                the credit needed                  the sender cannot go on
+//	15      full                   messages unreceived, the oldest's  there is no such room
+//	                               age in µs
 //	16, 17  recall, release        the credit to keep; that given
 //	                               back
 //	18      write                  slot, length, ref, offset, up to   without the bytes, data frames
@@ -52,6 +53,8 @@ package engine
 //	26      next message           bytes                              a message without a word of data,
 //	                                                                  whose tag is that of the last
 //	                                                                  frame of kind 5, or else 0
+//	31      served                 accesses, the direct among them,   since the last, for the target's
+//	                               bytes read, bytes written          counts of what it did not see
 //
 // Kinds from 64 up are skipped. Anything else that is wrong ends the connection with
 // ErrPeerLost: a short frame, an unknown kind, a frame out of turn, a message beyond its credit,

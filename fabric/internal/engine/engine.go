@@ -76,6 +76,9 @@ type Engine struct {
 	// abandoned holds the accesses that end at the next Poll.
 	abandoned container.Queue[abandonedOp]
 
+	lost        map[transport.Loss]uint64
+	nextWarning mono.Time // of a backlog
+
 	root      *Service
 	named     map[string]*Service
 	services  container.List[Service]
@@ -104,7 +107,7 @@ func New(cfg Config, opens ...transport.Opener) (*Engine, error) {
 	e := &Engine{
 		config: cfg, log: cfg.Transport.Logger, now: cfg.Now, budget: budget, salt: random.Uint64(),
 		head: make([]byte, 0, 128), regions: region.NewTable(seed),
-		named: map[string]*Service{}, releasing: map[*region.Region]*release{},
+		lost: map[transport.Loss]uint64{}, named: map[string]*Service{}, releasing: map[*region.Region]*release{},
 	}
 	e.root = e.newService("", cfg.Listen)
 	device := cfg.Transport

@@ -67,6 +67,8 @@ const (
 	frameDropped
 	// frameBulk passes between the two sides' transport.BulkConn.
 	frameBulk
+	// frameServed counts accesses that the transport has carried out.
+	frameServed
 
 	// firstOptional and up are skipped by a side that does not know them.
 	firstOptional frameKind = 64
@@ -135,6 +137,7 @@ var layouts = [hasData]layout{
 	frameFlushed:     withNumber,
 	frameCredit:      withNumber | withCode,
 	frameStarved:     withNumber,
+	frameFull:        withNumber | withCode,
 	frameRecall:      withNumber,
 	frameRelease:     withNumber,
 	frameWrite:       withSlot | withNumber | withRef | withOffset,

@@ -39,7 +39,7 @@ var goldenFrames = []struct {
 	{"0c 00 0100 01", frame{kind: frameFlushed, number: 1}},
 	{"0d 00 0500 80808001 02", frame{kind: frameCredit, number: 2 << 20, code: 2}},
 	{"0e 00 0200 8003", frame{kind: frameStarved, number: 384}},
-	{"0f 00 0000", frame{kind: frameFull}},
+	{"0f 00 0300 03 e807", frame{kind: frameFull, number: 3, code: 1000}},
 	{"10 00 0200 8020", frame{kind: frameRecall, number: 4096}},
 	{"11 00 0100 7f", frame{kind: frameRelease, number: 127}},
 	{"12 00 1900 03 02" + goldenRefHex + "08 abcd", frame{kind: frameWrite, slot: 3, number: 2, ref: goldenRef, offset: 8, body: []byte{0xab, 0xcd}}},
@@ -52,6 +52,7 @@ var goldenFrames = []struct {
 	{"16 00 0500 00 00 00 abcd", frame{kind: frameDone, body: []byte{0xab, 0xcd}}},
 	{"16 00 0300 01 03 05", frame{kind: frameDone, slot: 1, number: donePlaced | doneSkipped, code: uint64(region.Faulted)}},
 	{"17 00 0100 00", frame{kind: frameCancel}},
+	{"1f 00 0400 02 01 40 08", frame{kind: frameServed, body: []byte{2, 1, 64, 8}}},
 	{"04 00 0000", frame{kind: frameClose}},
 }
 

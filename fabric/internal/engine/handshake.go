@@ -20,6 +20,7 @@ func (p *Peer) connected() {
 		return
 	}
 	p.join(d.service)
+	p.remoteService = d.name
 	if p.state = greeting; p.transport != e.network {
 		e.log.Warn("xfab: a dial has fallen back", "peer", p.info.Remote, "why", p.info.Why)
 	}

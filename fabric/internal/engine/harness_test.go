@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"net/netip"
+	"strings"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -141,7 +142,7 @@ func (w *world) finished(op *Op, kind error) {
 
 func (w *world) pending(op *Op, waitingFor string) {
 	w.Helper()
-	if !op.Pending() || op.Waiting() != waitingFor {
+	if !op.Pending() || !strings.HasPrefix(op.Waiting(), waitingFor) {
 		w.Fatalf("pending: %v, error %v; want it to wait for %s", op.Pending(), op.Err, waitingFor)
 	}
 }

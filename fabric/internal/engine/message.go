@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/xfab-io/xfab/fabric/internal/container"
+	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
 )
 
@@ -12,7 +13,8 @@ type message struct {
 	from      *Peer
 	tag, data uint64
 	length    int
-	order     uint64            // its place among all messages, and its name when claimed
+	order     uint64 // its place among all messages, and its name when claimed
+	arrived   mono.Time
 	buffer    *container.Buffer // nil if the message has no bytes here
 
 	// A rendezvous request has a number, which is never zero, and no payload.
@@ -32,6 +34,7 @@ var messages = sync.Pool{New: func() any { return new(message) }}
 func (p *Peer) newMessage(tag, data uint64, payload []byte) *message {
 	m := messages.Get().(*message)
 	m.from, m.tag, m.data, m.length, m.order = p, tag, data, len(payload), p.engine.next()
+	m.arrived = p.engine.now
 	if len(payload) > 0 {
 		m.buffer = container.NewBuffer(len(payload))
 		m.buffer.Bytes = append(m.buffer.Bytes, payload...)

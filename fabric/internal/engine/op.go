@@ -51,6 +51,7 @@ type Op struct {
 
 	stage       stage
 	placed      bool // the write of a WriteNotify has taken effect
+	unwanted    bool // it is a discard
 	service     *Service
 	order       uint64 // its place among all operations
 	since       mono.Time

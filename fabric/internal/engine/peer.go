@@ -78,6 +78,10 @@ type Peer struct {
 	unreported uint64 // messages whose arrival the peer has not been told of
 	receiveCredit
 	fetchState
+
+	// For those who watch.
+	remoteService string
+	*observations // nil until needed
 }
 
 func (e *Engine) newPeer() *Peer { return &Peer{engine: e, id: e.next()} }
@@ -99,6 +103,9 @@ func (p *Peer) join(s *Service) {
 
 // Service returns the service that p belongs to.
 func (p *Peer) Service() *Service { return p.service }
+
+// RemoteService returns the name of the service that this side dialled, if any.
+func (p *Peer) RemoteService() string { return p.remoteService }
 
 // Hello returns what the other side said on connecting.
 func (p *Peer) Hello() []byte { return p.hello }
@@ -130,6 +137,9 @@ func (ev *events) Move(to transport.Conn) { (*Peer)(ev).attach(ev.transport, to)
 
 func (ev *events) Completed(op *transport.RMA) {
 	ev.engine.events++
+	if op.Err == nil && !op.Once {
+		(*Peer)(ev).noteOffloaded(op.Verb, len(op.Buf))
+	}
 	(*Peer)(ev).completed(op.Owner.(*Op))
 }
 

@@ -135,6 +135,8 @@ func (p *Peer) onControl(h header, b []byte) {
 	case f.kind >= firstOptional:
 	case f.kind == frameCredit:
 		p.onCredit(&f)
+	case f.kind == frameServed && p.welcomed:
+		p.onServed(&f)
 	case p.state == open:
 		p.handle(&f)
 	case p.state < open:
@@ -177,12 +179,13 @@ func (p *Peer) handle(f *frame) {
 	case frameStarved:
 		p.onStarved(f)
 	case frameFull:
-		p.full = true
+		p.onFull(f)
 	case frameRecall:
 		p.onRecall(f)
 	case frameRelease:
 		p.onRelease(f)
 	case frameClose:
+		p.reportOffloaded()
 		p.control(frame{kind: frameClose})
 		p.windDown(errPeerClosed)
 	default:
@@ -192,6 +195,6 @@ func (p *Peer) handle(f *frame) {
 
 // violated cuts off a peer that has broken the protocol.
 func (p *Peer) violated(how string) {
-	p.abort(transport.Faultf(transport.ErrPeerLost, "the peer broke the protocol: %s", how).
+	p.abort(transport.Faultf(transport.LostProtocol, "the peer broke the protocol: %s", how).
 		Try("check that both sides run a released version of xfab"))
 }

@@ -107,6 +107,7 @@ func (p *Peer) fetched(op *Op) {
 	}
 	if err == nil {
 		p.answered()
+		p.counts.BytesReceived += uint64(m.length)
 		p.pass(op, m.order)
 		found, taken := m.describe(), frame{kind: frameTaken, number: m.number}
 		if m.discard(); op.awaited {
@@ -167,6 +168,8 @@ func (p *Peer) onTaken(f *frame) {
 		err = transport.ErrBuffer
 	} else if f.code != takenWhole && f.code != takenAwaited {
 		err = transport.Faultf(transport.ErrPeerLost, "the peer could not read the message").Try("send it again")
+	} else {
+		p.counts.BytesSent += uint64(op.messageLen())
 	}
 	p.endRendezvous(op, err)
 }

@@ -36,7 +36,7 @@ func (p *Peer) putEager(tag, data uint64, payload []byte) bool {
 // spend accounts for a message that has left with n bytes in it, and returns its number.
 func (p *Peer) spend(n int) uint64 {
 	p.credit -= n + overhead
-	p.service.counts.Sent++
+	p.counts.BytesSent += uint64(n)
 	p.counts.Sent++
 	return p.counts.Sent
 }
@@ -140,6 +140,7 @@ func (p *Peer) putFlush(op *Op) bool {
 }
 
 func (p *Peer) onFlushed(f *frame) {
+	p.endRoundTrip(f.number)
 	for op := p.flushes.First(); op != nil && op.number <= f.number; op = p.flushes.First() {
 		op.finish(nil)
 	}

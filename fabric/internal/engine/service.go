@@ -37,7 +37,8 @@ type Service struct {
 	followers  container.Index[Op] // messages behind accesses, by sequence and peer
 	stalled    container.List[Peer]
 	matcher
-	counts Counts
+	discards container.List[discard]
+	past     Counts // of the peers that have ended
 
 	// doubtful counts the ended peers that may have missed a message, and whose own
 	// Close has not said so. doubt is the latest one's error.

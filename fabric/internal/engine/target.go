@@ -40,7 +40,7 @@ func (p *Peer) find(ref *region.Ref, offset, length uint64, need region.Access) 
 	return r, region.Check(uint64(r.Len()), r.Access, offset, length, need)
 }
 
-// resolve is find for contiguous memory.
+// resolve is find for contiguous memory. It counts the access, unless that reads a long message.
 func (p *Peer) resolve(ref *region.Ref, offset, length uint64, need region.Access) ([]byte, region.Verdict) {
 	r, verdict := p.find(ref, offset, length, need)
 	switch {
@@ -48,6 +48,8 @@ func (p *Peer) resolve(ref *region.Ref, offset, length uint64, need region.Acces
 		return nil, verdict
 	case r.Pieces != nil:
 		return nil, region.Denied
+	case !r.Lent:
+		p.counts.served(need, 1, int(length))
 	}
 	return r.Bytes[offset:][:length:length], region.OK
 }
@@ -104,17 +106,23 @@ func (p *Peer) serveList(f *frame) {
 		p.expectChunks() // if only to discard them
 	}
 	t, list := p.beginServing(f.slot, need), fieldReader{rest: f.body}
+	counts := f.number == 0 // or else it goes on with an access that was counted
 	for len(list.rest) > 0 {
 		ref, offset, length := list.ref(), list.uvarint(), list.uvarint()
 		if list.short || len(t.extents) == maxListed || length > uint64(MaxSize-t.length) {
 			p.violated(malformedRequest)
 			return
 		}
-		if _, verdict := p.find(&ref, offset, length, need); verdict != region.OK {
+		r, verdict := p.find(&ref, offset, length, need)
+		if verdict != region.OK {
 			p.finishServing(t, verdict, uint64(len(t.extents))<<doneBits)
 			return
 		}
 		t.addExtent(&ref, offset, length)
+		counts = counts && !r.Lent
+	}
+	if counts {
+		p.counts.served(need, len(t.extents), t.length)
 	}
 	if f.number >= uint64(t.length) {
 		p.finishServing(t, region.OK, 0)

@@ -25,7 +25,7 @@ const (
 	// maxPerUser bounds the bytes of all answers of one user. Anyone may answer,
 	// and root's agent asks at every scrape of its metrics.
 	maxPerUser = 256 << 20
-	// entryCost is more than an endpoint, a peer or a count of drops takes, apart from its text.
+	// entryCost is more than an endpoint, a peer or a named count takes, apart from its text.
 	entryCost = 512
 )
 
@@ -66,6 +66,9 @@ func collect(perUser int64) ([]Endpoint, error) {
 			defer func() { conn.Close(); <-turns }()
 			if me := os.Geteuid(); me == 0 || me == int(conn.Peer.Uid) {
 				answers[i] = ask(conn, room)
+				for j := range answers[i] {
+					answers[i][j].ID = name
+				}
 			}
 		})
 	}

@@ -30,13 +30,11 @@ func (p part) entries() int {
 	if p.Endpoint == nil {
 		return len(p.Peers)
 	}
-	return 1 + len(p.Endpoint.Peers) + len(p.Endpoint.Drops)
+	return 1 + len(p.Endpoint.Peers) + len(p.Endpoint.Drops) + len(p.Endpoint.Lost)
 }
 
-// Publish answers Collect, in the calling thread's network namespace, with what
-// snapshot returns. It costs nothing until asked. Withdraw waits for any call
-// of snapshot to end.
-func Publish(snapshot func() []Endpoint) (withdraw func(), err error) {
+// listen answers Collect, in the calling thread's network namespace.
+func listen(snapshot func() []Endpoint) (withdraw func(), err error) {
 	listener, err := unixsock.Listen(kind)
 	if err != nil {
 		return nil, err

@@ -2,5 +2,5 @@
 
 package status
 
-// Publish does nothing on this system, which has no "xfab status".
-func Publish(func() []Endpoint) (withdraw func(), err error) { return func() {}, nil }
+// listen does nothing on this system, which has no "xfab status".
+func listen(func() []Endpoint) (withdraw func(), err error) { return func() {}, nil }
