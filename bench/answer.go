@@ -27,13 +27,27 @@ func (f *findings) verdict() error { return f.first }
 type echoer struct {
 	flow
 	findings
-	buf []byte
+	buf       []byte
+	scattered *scatteredEcho
 }
 
-func (e *echoer) close() {}
+func newEchoer(l flow) *echoer {
+	buf := touch(make([]byte, l.spec.Size))
+	return &echoer{flow: l, buf: buf, scattered: l.newScatteredEcho(buf, buf)}
+}
+
+func (e *echoer) close() { e.scattered.close() }
 
 // The client inspects the echo, which has been both ways.
 func (e *echoer) answer(ctx context.Context) error {
+	for s := e.scattered; s != nil; {
+		if m, err := s.do(ctx, &s.receive); err != nil || m.Len == 0 {
+			return err
+		}
+		if _, err := s.do(ctx, &s.send); err != nil {
+			return err
+		}
+	}
 	for {
 		m, err := e.ep.Recv(ctx, e.match(), e.buf)
 		if err != nil || m.Len == 0 {
@@ -53,17 +67,17 @@ type sink struct {
 	buf   []byte
 	ops   []fabric.Op
 	ended []fabric.Completion
-	// posted counts the receives. order holds each slot's place among them, and
+	// posted counts the receives. places holds each slot's place among them, and
 	// passes how many of those took the end of a pass.
 	posted, passes uint64
-	order          []uint64
+	places         []uint64
 }
 
 func newSink(l flow) *sink {
 	window := l.spec.Window
 	s := &sink{
 		flow: l, queue: l.ep.NewQueue(), buf: touch(make([]byte, l.spec.flowBytes())),
-		ops: make([]fabric.Op, window), ended: make([]fabric.Completion, window), order: make([]uint64, window),
+		ops: make([]fabric.Op, window), ended: make([]fabric.Completion, window), places: make([]uint64, window),
 	}
 	for i := range s.ops {
 		s.ops[i] = fabric.Op{Kind: fabric.OpRecv, Match: l.match()}
@@ -77,8 +91,9 @@ func (s *sink) close() { _ = s.queue.Close() } // cancels the spare receives
 
 // aim makes op the next receive, into the given slot.
 func (s *sink) aim(op *fabric.Op, slot int) {
-	op.ID, op.Buf = uint64(slot), s.slot(s.buf, slot)
-	s.order[slot] = s.posted
+	op.ID = uint64(slot)
+	s.setBuffer(op, s.slot(s.buf, slot))
+	s.places[slot] = s.posted
 	s.posted++
 }
 
@@ -104,7 +119,7 @@ func (s *sink) answer(ctx context.Context) error {
 			}
 			if s.spec.Verify {
 				slot := int(c.ID)
-				s.note(s.data.check(s.slot(s.buf, slot)[:c.Message.Len], s.position(s.order[slot]-s.passes)))
+				s.note(s.data.check(s.slot(s.buf, slot)[:c.Message.Len], s.position(s.places[slot]-s.passes)))
 				s.aim(&s.ops[i], slot)
 			}
 		}

@@ -3,8 +3,10 @@ package bench
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -62,17 +64,50 @@ func wantError(t *testing.T, err error, words string) {
 func TestEveryKindOfSpecRuns(t *testing.T) {
 	c := dial(t, serve(t, DefaultMemory).Addr())
 	const count = 11
-	for _, base := range []Spec{{}, {Verify: true}, {Verify: true, Parallel: 3, Register: true}, {TCP: true}, {TCP: true, Verify: true, Parallel: 3}} {
+	for _, base := range []Spec{{}, {Verify: true}, {Verify: true, Parallel: 3, Register: true}, {Pieces: 2}, {Pieces: 7, Verify: true, Parallel: 2}, {TCP: true}, {TCP: true, Verify: true, Parallel: 3}} {
 		base.Count, base.Window = count, 3
 		for _, spec := range Plan(base, []Test{Latency, Rate}, Ops, []int{1, 70_001}) {
 			r, err := c.Run(testContext(t), spec)
 			labtest.Must(t, err)
 			path := map[bool]string{false: "udp", true: "tcp"}[spec.TCP]
 			if r.Ops != count || r.OpsPerS <= 0 || r.Verified != spec.Verify || r.Path != path || r.Backend != path ||
-				(r.P50 > 0) != (spec.Test == Latency) || (r.PacketsKernel == 0) != spec.TCP {
+				(r.P50 > 0) != (spec.Test == Latency) || (r.PacketsKernel == 0) != spec.TCP || r.Pieces != spec.Pieces {
 				t.Errorf("%+v gave %+v", spec, r)
 			}
 		}
+	}
+}
+
+func TestPiecesCoverTheBufferOutOfOrder(t *testing.T) {
+	for _, pieces := range []int{2, 7, 100} {
+		l := newFlow(nil, nil, Spec{Size: 100, Pieces: pieces}, 0, 0)
+		op, buf := fabric.Op{Offset: 1000}, make([]byte, 100)
+		l.setBuffer(&op, buf)
+		for _, p := range op.Pieces {
+			for i := range p.Buf {
+				p.Buf[i] += byte(p.Offset-op.Offset) + byte(i) + 1
+			}
+		}
+		for i, b := range buf {
+			if int(b) != i+1 {
+				t.Fatalf("%d pieces put %d at byte %d", pieces, b-1, i)
+			}
+		}
+		if len(op.Pieces) != pieces || slices.IsSortedFunc(op.Pieces, func(a, b fabric.Piece) int { return int(a.Offset - b.Offset) }) {
+			t.Errorf("want %d pieces out of order; got %v", pieces, op.Pieces)
+		}
+	}
+}
+
+func TestServerDoesWithoutATakenTCPPort(t *testing.T) {
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	labtest.Must(t, err)
+	defer taken.Close()
+	ep, noTCP, err := openBoth(fabric.Config{Listen: taken.Addr().String()})
+	labtest.Must(t, err)
+	defer ep.Close()
+	if noTCP == nil {
+		t.Error("it does not say that it lacks TCP")
 	}
 }
 
@@ -166,6 +201,9 @@ func TestServerOutlivesBadRequests(t *testing.T) {
 		{Op: Atomic, Test: Rate, Size: 1, Window: 1, Parallel: 1},
 		{Op: Send, Test: Rate, Size: 1, Window: 1 << 30, Parallel: 1},
 		{Op: Send, Test: Rate, Size: 1, Window: 1, Parallel: -1},
+		{Op: Send, Test: Rate, Size: 1, Window: 1, Parallel: 1, Pieces: 2},
+		{Op: Send, Test: Rate, Size: 1, Window: 1, Parallel: 1, Pieces: -1},
+		{Op: Send, Test: Rate, Size: 1 << 20, Window: MaxWindow, Parallel: 1, Pieces: MaxPieces},
 	} {
 		_, err := c.call(ctx, request{Verb: prepare, Spec: spec})
 		wantError(t, err, "the server says")
@@ -196,7 +234,8 @@ func TestBaselineTakesAnotherPortIfItMust(t *testing.T) {
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	labtest.Must(t, err)
 	defer taken.Close()
-	l, err := listenTCP(taken.Addr().String(), taken.Addr().String())
+	before := fmt.Sprint("127.0.0.1:", taken.Addr().(*net.TCPAddr).Port-1)
+	l, err := listenTCP(before, before)
 	labtest.Must(t, err)
 	defer l.close()
 	if got := l.listener.Addr().(*net.TCPAddr); !got.IP.IsLoopback() || got.String() == taken.Addr().String() {

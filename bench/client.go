@@ -36,6 +36,9 @@ func Dial(ctx context.Context, ep *fabric.Endpoint, addr string) (*Client, error
 	return &Client{TCPHost: host, ep: ep, peer: peer}, nil
 }
 
+// Path says what carries the connection.
+func (c *Client) Path() fabric.Path { return c.peer.Path() }
+
 // Close ends the connection.
 func (c *Client) Close() error { return c.peer.Close() }
 
@@ -244,7 +247,7 @@ func timeEach(ctx context.Context, d driver, verify bool, until limit, timings T
 func (t *clientTest) result(p pass, before, after fabric.Traffic) Result {
 	s := t.spec
 	r := Result{
-		Op: s.Op, Test: s.Test, Size: s.Size, Window: s.Window, Parallel: s.Parallel, Verified: s.Verify,
+		Op: s.Op, Test: s.Test, Size: s.Size, Window: s.Window, Parallel: s.Parallel, Pieces: s.Pieces, Verified: s.Verify,
 		Retransmits: p.client.Retransmits + p.server.Retransmits,
 		AllocsPerOp: round(float64(p.client.Allocs+p.server.Allocs) / float64(max(p.ops, 1))),
 		ClientCPU:   round(p.client.cpuPercent()),
@@ -270,6 +273,12 @@ func (t *clientTest) result(p pass, before, after fabric.Traffic) Result {
 	r.PacketsXDP = after.SentXDP + after.ReceivedXDP - before.SentXDP - before.ReceivedXDP
 	r.PacketsKernel = after.SentKernel + after.ReceivedKernel - before.SentKernel - before.ReceivedKernel
 	r.Direct = after.Direct - before.Direct
+	r.ChunksTCP = after.SentTCP + after.ReceivedTCP - before.SentTCP - before.ReceivedTCP
+	// Every operation that goes by TCP has at least one chunk.
+	if path.Send == "tcp" || r.ChunksTCP > 0 && r.ChunksTCP >= uint64(p.ops) {
+		r.Path = "tcp"
+		return r
+	}
 	if r.Path = path.Send; r.Path != "shm" {
 		r.Path = cmp.Or(carrier(r.PacketsXDP, r.PacketsKernel), r.Path)
 	}

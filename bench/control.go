@@ -126,12 +126,14 @@ type flow struct {
 	peer *fabric.Peer
 	tag  uint64
 	data *pattern
+	// order is that of an operation's pieces.
+	order []int
 	// seq numbers the flow's operations, through all passes.
 	seq uint64
 }
 
 func newFlow(ep *fabric.Endpoint, peer *fabric.Peer, spec Spec, seed uint64, index int) flow {
-	return flow{spec: spec, ep: ep, peer: peer, tag: flowTag + uint64(index), data: &pattern{seed: seed + uint64(index)<<48}}
+	return flow{spec: spec, ep: ep, peer: peer, tag: flowTag + uint64(index), data: &pattern{seed: seed + uint64(index)<<48}, order: shuffled(spec.Pieces)}
 }
 
 func (l *flow) match() fabric.Match { return fabric.Match{From: l.peer, Tag: l.tag} }

@@ -22,10 +22,12 @@ type fabricDriver struct {
 	queue *fabric.Queue
 	ops   []fabric.Op
 	ended []fabric.Completion
+	buf   []byte
 	// base is where the flow's part of the server's region starts.
 	base int64
 	// echo receives the answers of a ping-pong.
-	echo []byte
+	echo      []byte
+	scattered *scatteredEcho
 	// found holds each atomic's result in a batch, and seen tells them apart.
 	found []uint64
 	seen  []bool
@@ -50,15 +52,16 @@ func newFabricDriver(l flow, key rma.Key, index int) *fabricDriver {
 		swaps: make([]uint64, s.Window),
 	}
 	buf := touch(make([]byte, s.slots()*s.Size))
+	d.buf = buf
 	for i := range d.ops {
 		op := fabric.Op{Kind: opKinds[s.Op], ID: uint64(i), Peer: l.peer, Tag: l.tag, Key: key, Offset: d.base}
-		if !s.Op.onWord() {
-			op.Buf = l.slot(buf, i%s.slots())
-		}
 		if s.Op == Atomic {
 			op.Operand = 1
 		} else {
 			op.Offset += int64(i % s.slots() * s.Size)
+		}
+		if !s.Op.onWord() {
+			l.setBuffer(&op, l.slot(buf, i%s.slots()))
 		}
 		d.ops[i] = op
 	}
@@ -66,22 +69,25 @@ func newFabricDriver(l flow, key rma.Key, index int) *fabricDriver {
 		if d.echo = buf; s.Verify {
 			d.echo = touch(make([]byte, s.Size))
 		}
+		d.scattered = l.newScatteredEcho(buf, d.echo)
 	}
 	return d
 }
 
-func (d *fabricDriver) close() { _ = d.queue.Close() } // its operations' errors have been seen
+func (d *fabricDriver) close() {
+	_ = d.queue.Close() // its operations' errors have been seen
+	d.scattered.close()
+}
 
 func (d *fabricDriver) once(ctx context.Context) (err error) {
 	op := &d.ops[0]
+	if op.Pieces != nil {
+		return d.oncePieces(ctx, op)
+	}
 	switch op.Kind {
 	case fabric.OpSend:
-		if err = d.peer.Send(ctx, op.Tag, op.Buf); err != nil {
-			return err
-		}
-		var m fabric.Message
-		if m, err = d.ep.Recv(ctx, d.match(), d.echo); err == nil && m.Len != len(d.echo) {
-			err = mismatch("an echo of %d bytes has %d", len(d.echo), m.Len)
+		if err = d.peer.Send(ctx, op.Tag, op.Buf); err == nil {
+			err = d.checkEcho(d.ep.Recv(ctx, d.match(), d.echo))
 		}
 	case fabric.OpWrite:
 		err = d.peer.Write(ctx, op.Key, op.Offset, op.Buf)
@@ -95,9 +101,29 @@ func (d *fabricDriver) once(ctx context.Context) (err error) {
 	return err
 }
 
+func (d *fabricDriver) oncePieces(ctx context.Context, op *fabric.Op) error {
+	switch op.Kind {
+	case fabric.OpWrite:
+		return d.peer.WriteMany(ctx, op.Pieces)
+	case fabric.OpRead:
+		return d.peer.ReadMany(ctx, op.Pieces)
+	}
+	if _, err := d.scattered.do(ctx, &d.scattered.send); err != nil {
+		return err
+	}
+	return d.checkEcho(d.scattered.do(ctx, &d.scattered.receive))
+}
+
+func (d *fabricDriver) checkEcho(m fabric.Message, err error) error {
+	if err == nil && m.Len != len(d.echo) {
+		return mismatch("an echo of %d bytes has %d", len(d.echo), m.Len)
+	}
+	return err
+}
+
 func (d *fabricDriver) stream(ctx context.Context, until limit) (int64, error) {
 	if d.spec.Verify {
-		return d.streamBatchs(ctx, until)
+		return d.streamBatches(ctx, until)
 	}
 	var started int64
 	for flying := 0; ; {
@@ -126,7 +152,7 @@ func (d *fabricDriver) wait(ctx context.Context) ([]fabric.Completion, error) {
 	return d.ended[:n], err
 }
 
-func (d *fabricDriver) streamBatchs(ctx context.Context, until limit) (done int64, err error) {
+func (d *fabricDriver) streamBatches(ctx context.Context, until limit) (done int64, err error) {
 	for {
 		n := until.allow(done, len(d.ops), mono.Now())
 		if n == 0 {
@@ -159,10 +185,11 @@ func (d *fabricDriver) stageBatch(n int) {
 		op, seq := &d.ops[i], d.seq+uint64(i)
 		switch op.Kind {
 		case fabric.OpSend, fabric.OpWrite:
-			d.data.fill(op.Buf, d.position(seq))
+			d.data.fill(d.slot(d.buf, i), d.position(seq))
 		case fabric.OpRead:
-			clear(op.Buf)
+			clear(d.slot(d.buf, i))
 			op.Offset = d.base + int64(seq%readShifts)
+			d.setBuffer(op, d.slot(d.buf, i))
 		case fabric.OpCompareSwap:
 			op.Expect, op.Operand = d.swaps[i], d.swaps[i]+1
 		}
@@ -179,7 +206,7 @@ func (d *fabricDriver) inspectBatch(ctx context.Context, n int) error {
 		return d.askInspection(ctx, first, n)
 	case Read:
 		for i := range n {
-			if err := d.data.check(d.ops[i].Buf, uint64(d.ops[i].Offset-d.base)); err != nil {
+			if err := d.data.check(d.slot(d.buf, i), uint64(d.ops[i].Offset-d.base)); err != nil {
 				return err
 			}
 		}

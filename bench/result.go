@@ -14,6 +14,7 @@ type Result struct {
 	Size     int    `json:"size"`
 	Window   int    `json:"window"`
 	Parallel int    `json:"parallel"`
+	Pieces   int    `json:"pieces,omitzero"`
 	Backend  string `json:"backend"`
 	// Path names what carried the packets, and PathDetail says it in full.
 	Path       string `json:"path"`
@@ -36,8 +37,10 @@ type Result struct {
 	PacketsXDP    uint64 `json:"packets_xdp"`
 	PacketsRing   uint64 `json:"packets_ring"`
 	PacketsKernel uint64 `json:"packets_kernel"`
-	Direct        uint64 `json:"direct"`
-	Verified      bool   `json:"verified"`
+	// ChunksTCP counts the chunks of bulk that the client sent and received by TCP.
+	ChunksTCP uint64 `json:"chunks_tcp"`
+	Direct    uint64 `json:"direct"`
+	Verified  bool   `json:"verified"`
 
 	// AllocsPerOp counts both processes' heap allocations.
 	AllocsPerOp float64 `json:"allocs_per_op"`

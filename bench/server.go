@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"os"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -29,6 +31,7 @@ type Server struct {
 
 	ep       *fabric.Endpoint
 	baseline *tcpListener
+	noTCP    error
 	reserved atomic.Int64
 }
 
@@ -41,7 +44,7 @@ func Listen(cfg fabric.Config) (*Server, error) {
 		}
 		return []byte(Greeting), nil
 	}
-	ep, err := fabric.Open(cfg)
+	ep, noTCP, err := openBoth(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -49,7 +52,24 @@ func Listen(cfg fabric.Config) (*Server, error) {
 	if err != nil {
 		return nil, errors.Join(err, ep.Close())
 	}
-	return &Server{Memory: DefaultMemory, ep: ep, baseline: baseline}, nil
+	return &Server{Memory: DefaultMemory, ep: ep, baseline: baseline, noTCP: noTCP}, nil
+}
+
+// openBoth has auto take sessions by TCP too, at the same number, unless the user has
+// said otherwise. If that port cannot be had, it does without, and noTCP says why.
+func openBoth(cfg fabric.Config) (ep *fabric.Endpoint, noTCP, err error) {
+	const option = "tcp_listen"
+	if cmp.Or(cfg.Backend, "auto") == "auto" && cfg.Options[option] == "" && os.Getenv("XFAB_TCP_LISTEN") == "" {
+		both := cfg
+		both.Options = map[string]string{}
+		maps.Copy(both.Options, cfg.Options)
+		both.Options[option] = "on"
+		if ep, noTCP = fabric.Open(both); noTCP == nil {
+			return ep, nil, nil
+		}
+	}
+	ep, err = fabric.Open(cfg)
+	return ep, noTCP, err
 }
 
 // Addr is the address for clients to dial.
@@ -65,6 +85,9 @@ func (s *Server) Serve(ctx context.Context) error {
 		wg.Wait()
 		_ = s.ep.Close() // what a client missed no longer matters
 	}()
+	if s.noTCP != nil {
+		s.logf("clients need UDP to connect: %v", s.noTCP)
+	}
 	wg.Go(func() { s.baseline.serve(ctx) })
 	for {
 		peer, err := s.ep.Accept(ctx)
@@ -75,7 +98,7 @@ func (s *Server) Serve(ctx context.Context) error {
 			return err
 		}
 		wg.Go(func() {
-			s.logf("%s connected", peer)
+			s.logf("%s connected by %s", peer, peer.Path().Send)
 			err := s.serveClient(ctx, peer)
 			_ = peer.Close() // as above
 			if errors.Is(err, fabric.ErrPeerClosed) {
@@ -200,7 +223,7 @@ func (t *serverTest) newAnswerer(l flow, index int) answerer {
 	case l.spec.Op == Send && l.spec.streams():
 		return newSink(l)
 	case l.spec.Op == Send:
-		return &echoer{flow: l, buf: touch(make([]byte, l.spec.Size))}
+		return newEchoer(l)
 	}
 	memory := t.region.Bytes()[index*size:][:size]
 	switch {

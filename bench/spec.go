@@ -49,6 +49,7 @@ const (
 	MaxSize     = 1 << 30
 	MaxWindow   = 4096
 	MaxParallel = 1024
+	MaxPieces   = 1 << 16
 )
 
 const (
@@ -59,6 +60,9 @@ const (
 	// maxVerifiedReads bounds the client's buffers. For the other operations the
 	// server needs as much, and so its limit does.
 	maxVerifiedReads = 4 << 30
+	// maxPiecesInFlight bounds the lists of pieces, on either side. Each takes about pieceBytes, with the endpoint's copy.
+	maxPiecesInFlight = 1 << 22
+	pieceBytes        = 128
 )
 
 // Spec describes one measurement.
@@ -71,6 +75,9 @@ type Spec struct {
 	Window int `json:"window"`
 	// Parallel is the number of goroutines, and for TCP of connections. Zero is one.
 	Parallel int `json:"parallel"`
+	// Pieces, if not zero, is how many scattered pieces each operation has, at most one a byte.
+	// Atomics and TCP have none.
+	Pieces int `json:"pieces,omitzero"`
 	// The test ends after Count operations, or if that is zero after Duration.
 	Count    int64         `json:"count"`
 	Duration time.Duration `json:"duration"`
@@ -123,6 +130,9 @@ func (s Spec) withDefaults() Spec {
 	default:
 		s.Size = cmp.Or(s.Size, 64)
 	}
+	if s.Pieces = min(s.Pieces, s.Size); s.Op.onWord() || s.TCP {
+		s.Pieces = 0
+	}
 	if s.streams() {
 		s.Window = cmp.Or(s.Window, min(max(windowBytes/s.Size, 2), windowOps))
 	} else {
@@ -143,12 +153,18 @@ func (s Spec) check() error {
 		return fmt.Errorf("a window of %d: use 1 to %d", s.Window, MaxWindow)
 	case s.Parallel < 1 || s.Parallel > MaxParallel:
 		return fmt.Errorf("%d goroutines: use 1 to %d", s.Parallel, MaxParallel)
+	case s.Pieces < 0 || s.Pieces > min(MaxPieces, s.Size) || s.Pieces > 0 && (s.Op.onWord() || s.TCP):
+		return fmt.Errorf("%d pieces: use at most %d, and one a byte, and none for atomics or TCP", s.Pieces, MaxPieces)
+	case s.piecesInFlight() > maxPiecesInFlight:
+		return fmt.Errorf("pieces × window × parallel is over %d; use a smaller --pieces, --window or --parallel", maxPiecesInFlight)
 	case s.Op == Read && s.Verify && !s.TCP && int64(s.Size)*int64(s.Window)*int64(s.Parallel) > maxVerifiedReads:
 		return fmt.Errorf("verified reads need size × window × parallel bytes, and the limit is %d GiB; "+
 			"use a smaller --size, --window or --parallel", maxVerifiedReads>>30)
 	}
 	return nil
 }
+
+func (s Spec) piecesInFlight() int64 { return int64(s.Pieces) * int64(s.Window) * int64(s.Parallel) }
 
 func (s Spec) streams() bool { return s.Test == Rate || s.Test == Bandwidth }
 
@@ -182,5 +198,5 @@ func (s Spec) serverBytes() int64 {
 		request, reply := s.tcpSizes()
 		data = request + reply + s.tcpBuffer(request) + s.tcpBuffer(reply)
 	}
-	return int64(s.Parallel) * int64(data+perFlow+perOp*s.Window)
+	return int64(s.Parallel)*int64(data+perFlow+perOp*s.Window) + pieceBytes*s.piecesInFlight()
 }

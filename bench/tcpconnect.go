@@ -48,8 +48,7 @@ type tcpToken struct {
 	conns []chan *net.TCPConn // one for each flow
 }
 
-// listenTCP listens where the endpoint does. It takes another port if a back
-// end or another program has that one.
+// listenTCP listens at the endpoint's address, on the port after its own, or on any if that is taken.
 func listenTCP(asked, dialable string) (*tcpListener, error) {
 	host, port, err := net.SplitHostPort(dialable)
 	if err != nil {
@@ -63,7 +62,8 @@ func listenTCP(asked, dialable string) (*tcpListener, error) {
 	}
 	config := net.ListenConfig{Control: tuneTCP}
 	config.SetMultipathTCP(false)
-	l, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, port))
+	number, _ := strconv.Atoi(port) // it comes from the endpoint
+	l, err := config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(number+1)))
 	if err != nil {
 		l, err = config.Listen(context.Background(), "tcp", net.JoinHostPort(host, "0"))
 	}

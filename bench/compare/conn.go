@@ -131,6 +131,9 @@ func driveConn(ctx context.Context, o task) (bench.Result, error) {
 	}
 	if c, ok := conn.(*xstream.Conn); ok {
 		result.Path, result.PathDetail = c.Path().Send, c.Path().String()
+		if o.Spec.Test == bench.Bandwidth {
+			result.Path = c.Path().Bulk
+		}
 	}
 	// The clock stops when the server has read everything.
 	if err := conn.(interface{ CloseWrite() error }).CloseWrite(); err != nil {

@@ -19,6 +19,7 @@ var headlineTargets = []string{
 	"send/raw", "ring/xdp", "peers/fastest", "peers/udp", "sweep/no-agent", "sweep/tc", "sweep/xdp",
 	"rma/read", "direct/read", "rate/raw",
 	"bulk/no-agent", "bulk/tc", "bulk-beside-xdp/all", "bulk-64MiB/no-agent", "bulk-64MiB/same-size", "secret/all",
+	"pieces/tcp-32KiB", "pieces/tcp-4KiB", "pieces/shm-32KiB", "pieces/shm-4KiB",
 	"rails/equal", "rails/unequal", "long/send", "mixed/overtake", "stream/echo", "stream/bulk",
 	"shm-lat/libfabric", "shm-rate/ucx", "shm-bulk/send", "provider/msg", "mpi/pingpong", "idle-peers/udp-server",
 }

@@ -21,7 +21,7 @@ var (
 )
 
 // roundLimits holds the groups that take too long to run in every round.
-var roundLimits = map[string]int{"fan-in": 3, "stress": 1, "idle-peers": 1, "beside-idle": 3, "long": 2, "sweep": 3, "rails": 2, "busy-2": 3, "busy-8": 3}
+var roundLimits = map[string]int{"fan-in": 3, "stress": 1, "idle-peers": 1, "beside-idle": 3, "long": 2, "sweep": 3, "rails": 2, "pieces": 3, "busy-2": 3, "busy-8": 3}
 
 var targets = slices.Concat([]target{
 	{"send/raw", "64 B send latency ÷ raw AF_XDP's", median.of("lat/xdp"), median.of("lat/raw-xdp"), atMost(1.3)},
@@ -108,7 +108,7 @@ var targets = slices.Concat([]target{
 	{"long/udp", "those 1 MiB messages on udp ÷ Go TCP's", bandwidth.of("long/udp-1MiB"), bandwidth.of("long/go-tcp"), reported},
 	{"long/send", "1 MiB sends ÷ Go TCP's, with 20 ms each way", bandwidth.of("long/send"), bandwidth.of("long/go-tcp"), atLeast(0.9)},
 	{"long/write", "1 MiB writes ÷ the same", bandwidth.of("long/write"), bandwidth.of("long/go-tcp"), atLeast(0.9)},
-}, bulkTargets(), sweepTargets(), manyPeerTargets(), busyTargets())
+}, bulkTargets(), piecesTargets(), sweepTargets(), manyPeerTargets(), busyTargets())
 
 func manyPeerTargets() (targets []target) {
 	for _, b := range manyPeerBackends {

@@ -89,6 +89,9 @@ func (m *trial) runWorkers(o task) (result bench.Result, err error) {
 	if err == nil && o.Backend == "auto" && !strings.HasPrefix(strings.TrimPrefix(result.PathDetail, "udp out, "), o.fastPath()) {
 		err = fmt.Errorf("auto did not use %s: %s", o.fastPath(), result.PathDetail)
 	}
+	if err == nil && o.Backend == "auto" && o.Spec.Size >= large && o.fastPath() != "shm" && result.Path != "tcp" && !m.row.base && !m.smoke() {
+		err = fmt.Errorf("bulk went by %s: %s", result.Path, result.PathDetail)
+	}
 	return result, err
 }
 

@@ -31,6 +31,7 @@ whole time to completion. Rates count what the receiver got.`,
   xfab bench HOST --baseline                  everything, beside kernel TCP
   xfab bench HOST --op send --test lat --histogram
   xfab bench HOST --op write --test bw --size 4k..4M --json
+  xfab bench HOST --test bw --size 64M --pieces 2048
   xfab bench HOST --verify --size 1,64,1MiB   check every byte`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -97,6 +98,9 @@ func benchRun(cmd *cobra.Command, o *benchOptions, addr string) error {
 	client, err := bench.Dial(ctx, ep, addr)
 	if err != nil {
 		return blameFlags(err)
+	}
+	if client.Path().Send == "tcp" && o.config.Backend != "tcp" {
+		fmt.Fprintf(cmd.ErrOrStderr(), "UDP did not get through, so every operation goes over TCP; 'xfab doctor %s' says more.\n", oneLine(addr))
 	}
 	if o.baselineHost != "" {
 		client.TCPHost = o.baselineHost

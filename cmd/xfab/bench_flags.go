@@ -93,6 +93,7 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 	})
 	add(clientSide, "window", "keep `N` operations in flight in rate and bw (default 256, or 8MiB if less)", upTo(&o.base.Window, bench.MaxWindow))
 	add(clientSide, "parallel", "use `N` goroutines at once, and for TCP N connections (default 1)", upTo(&o.base.Parallel, bench.MaxParallel))
+	add(clientSide, "pieces", "cut each send, write and read into `N` scattered pieces", upTo(&o.base.Pieces, bench.MaxPieces))
 	toggle("verify", "check every byte and every atomic's result, which lowers the rates", &o.base.Verify)
 	add(clientSide, "baseline", "measure kernel TCP too, or with =only nothing else (on with --local)", func(text string) error {
 		if on, err := strconv.ParseBool(text); err == nil {
@@ -123,11 +124,11 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		return err
 	})
 
-	add(bothSides, "backend", "the back end's `NAME`: auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER (default auto)", func(text string) error {
+	add(bothSides, "backend", "the back end's `NAME`: auto, xdp, udp, shm, tcp, verbs, gni or ofi:PROVIDER (default auto)", func(text string) error {
 		family, provider, found := strings.Cut(text, ":")
 		o.config.Backend = strings.ToLower(family)
-		if !slices.Contains([]string{"auto", "xdp", "udp", "shm", "verbs", "gni", "ofi"}, o.config.Backend) {
-			return fmt.Errorf("%q is not one of auto, xdp, udp, shm, verbs, gni or ofi:PROVIDER", text)
+		if !slices.Contains([]string{"auto", "xdp", "udp", "shm", "tcp", "verbs", "gni", "ofi"}, o.config.Backend) {
+			return fmt.Errorf("%q is not one of auto, xdp, udp, shm, tcp, verbs, gni or ofi:PROVIDER", text)
 		}
 		if found {
 			o.config.Backend += ":" + provider

@@ -30,8 +30,8 @@ type localBench struct {
 func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 	l := &localBench{benchOptions: o, ctx: cmd.Context()}
 	backend := cmp.Or(o.config.Backend, "auto")
-	if !slices.Contains([]string{"auto", "xdp", "udp", "shm"}, backend) {
-		return usagef("--local runs auto, xdp, udp or shm; for %q run 'xfab bench' and 'xfab bench HOST' with that --backend", backend)
+	if !slices.Contains([]string{"auto", "xdp", "udp", "shm", "tcp"}, backend) {
+		return usagef("--local runs auto, xdp, udp, shm or tcp; for %q run 'xfab bench' and 'xfab bench HOST' with that --backend", backend)
 	}
 	say := func(text string) { fmt.Fprintln(cmd.ErrOrStderr(), oneLine(text)) }
 	if backend == "shm" {
@@ -56,7 +56,7 @@ func benchLocal(cmd *cobra.Command, o *benchOptions) error {
 
 	setting := "Two private namespaces, joined by a veth with no XDP program."
 	tcp := "Kernel TCP uses the same veth."
-	if backend != "udp" && o.baseline != baselineOnly {
+	if backend != "udp" && backend != "tcp" && o.baseline != baselineOnly {
 		switch err := l.attach(); {
 		case err == nil:
 			setting = "Two private namespaces, joined by a veth with the XDP program attached."

@@ -78,6 +78,9 @@ func (r *benchReport) conclude(paths []string) {
 	if r.baseline == baselineOn && slices.Contains(r.tests, bench.Rate) {
 		fmt.Fprintln(r.out, "TCP moves a whole window of messages in one call, as xfab does.")
 	}
+	if r.base.Pieces > 0 && r.baseline != baselineOnly {
+		fmt.Fprintf(r.out, "pieces: %d in each of xfab's sends, writes and reads, or one a byte if that is fewer\n", r.base.Pieces)
+	}
 	if r.base.Verify {
 		fmt.Fprintln(r.out, "verified: every byte and every atomic's result")
 	}

@@ -37,7 +37,7 @@ func TestDoctorWalksThePath(t *testing.T) {
 	doctor(far.IPv4.String()+":9000").says(t, exitFailed, "ok route", "via 198.18.1.254", "ok neighbour", "FAIL handshake nothing listens", "--listen :9000")
 
 	startXfab(t, far.Namespace, asRoot, "bench", "--json")
-	doctor(far.IPv6.String()).says(t, exitDone, "ok handshake", "ok kernel UDP", "warn AF_XDP link", "xfab up lab0", "path MTU")
+	doctor(far.IPv6.String()).says(t, exitDone, "ok handshake", "ok kernel UDP", "ok TCP carries", "warn AF_XDP link", "xfab up lab0", "path MTU")
 	upInBackground(t, near).says(t, exitDone)
 	labtest.Must(t, nw.Middle.SetMTU(far.Port, 1300))
 	labtest.Must(t, far.SetMTU(lab.Interface, 1300))
@@ -65,7 +65,7 @@ func TestDoctorNamesTheStepThatFails(t *testing.T) {
 				upInBackground(t, far).says(t, exitDone)
 				startXfab(t, far.Namespace, asRoot, "bench", "--json")
 			}
-			labtest.Run(t, far.Namespace, "nft", "add table inet f { chain in { type filter hook input priority 0; udp dport 7640 drop; }; }")
+			labtest.Run(t, far.Namespace, "nft", "add table inet f { chain in { type filter hook input priority 0; meta l4proto { udp, tcp } th dport 7640 drop; }; }")
 			runXfab(t, near.Namespace, asRoot, "doctor", name).says(t, exitFailed, words...)
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -28,6 +29,8 @@ const (
 	// longProbe is enough to be sent as a long transfer.
 	longProbe = 256 << 10
 )
+
+const secretRemedy = "give --secret-file if, and only if, the endpoint has a secret"
 
 // examinePath goes through the steps of reaching addr, and stops at the first that fails.
 func examinePath(ctx context.Context, f *findings, addr string, secret []byte) error {
@@ -51,6 +54,8 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 		f.ok("name", "%s is %s", host, list)
 	}
 
+	byTCP, stop := dialMeanwhile(ctx, "tcp", addr, secret)
+	defer stop()
 	p, err := dialProbe(ctx, "udp", addr, secret)
 	if errors.Is(err, fabric.ErrInvalid) {
 		return usagef("%s", causeOf(err))
@@ -66,11 +71,16 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 	}
 	// The attempt has made the kernel look for the neighbour.
 	route, reachable := examineRoutes(f, ips)
+	noUDP := errors.Is(err, fabric.ErrUnreachable) || errors.Is(err, fabric.ErrRefused)
+	if noUDP && reachable && examineTCPAlone(ctx, f, byTCP, port, err) {
+		return nil
+	}
 	switch {
 	case err == nil:
 		f.ok("handshake", "%s admitted us", p.peer.Addr())
 		if examineKernelLane(ctx, f, p) && !examineSharedMemory(ctx, f, addr, secret) {
 			examineXDPLane(ctx, f, addr, secret, p.peer.Path().Device)
+			examineBulk(ctx, f, addr, secret)
 			examineMTU(ctx, f, p, route)
 		}
 	case errors.Is(err, fabric.ErrRejected):
@@ -79,9 +89,9 @@ func examinePath(ctx context.Context, f *findings, addr string, secret []byte) e
 	case errors.Is(err, fabric.ErrRefused):
 		f.fail("handshake", causeOf(err), fmt.Sprintf("there, 'sudo xfab status' shows what listens, and 'xfab bench --listen :%s' gives the doctor something to reach", port))
 	case errors.Is(err, fabric.ErrAuth):
-		f.fail("handshake", causeOf(err), "give --secret-file if, and only if, the endpoint has a secret")
+		f.fail("handshake", causeOf(err), secretRemedy)
 	case errors.Is(err, fabric.ErrUnreachable) && reachable:
-		f.fail("handshake", fmt.Sprintf("no answer from UDP port %s: %s", port, causeOf(err)),
+		f.fail("handshake", fmt.Sprintf("no answer from UDP port %s, nor a session by TCP: %s", port, causeOf(err)),
 			fmt.Sprintf("open UDP port %s in that host's firewall and any security group between, and there run 'xfab bench --listen :%[1]s'", port))
 	case reachable:
 		f.fail("handshake", causeOf(err), "")
@@ -232,6 +242,55 @@ func examineXDPLane(ctx context.Context, f *findings, addr string, secret []byte
 	}
 }
 
+// examineTCPAlone reports whether the endpoint answers by TCP, where UDP has failed with udpErr.
+func examineTCPAlone(ctx context.Context, f *findings, dial func() (*probe, error), port string, udpErr error) bool {
+	p, err := dial()
+	if err != nil && !errors.Is(err, fabric.ErrRejected) && !errors.Is(err, fabric.ErrAuth) {
+		return false
+	}
+	f.warn("handshake", fmt.Sprintf("no answer from UDP port %s: %s", port, causeOf(udpErr)),
+		fmt.Sprintf("for the fast paths, open UDP port %s in that host's firewall and any security group between", port))
+	switch {
+	case errors.Is(err, fabric.ErrAuth):
+		f.fail("TCP", causeOf(err), secretRemedy)
+		return true
+	case err != nil:
+		f.ok("TCP", "the endpoint answered, and turned the doctor away: %s", causeOf(err))
+		return true
+	}
+	rtt, err := p.bestRoundTrip(ctx)
+	if err == nil {
+		err = p.roundTrip(ctx, longProbe)
+	}
+	if err != nil {
+		f.fail("TCP", causeOf(err), "")
+	} else {
+		f.ok("TCP", "%s admitted us, so TCP carries everything: round trip %s", p.peer.Addr(), roughly(rtt.Seconds()))
+	}
+	return true
+}
+
+// examineBulk moves long transfers until a TCP connection has carried some.
+func examineBulk(ctx context.Context, f *findings, addr string, secret []byte) {
+	const topic = "TCP"
+	p, err := dialProbe(ctx, "auto", addr, secret)
+	if err != nil {
+		f.fail(topic, causeOf(err), "use the back end udp meanwhile")
+		return
+	}
+	defer p.close()
+	carried := func(path fabric.Path) bool { return path.Bulk == "tcp" && p.peer.Stats().SentTCP > 0 }
+	switch path, err := p.awaitPath(ctx, longProbe, carried); {
+	case err != nil:
+		f.fail(topic, causeOf(err), "set the option tcp_listen to off meanwhile")
+	case carried(path):
+		f.ok(topic, "carries long transfers")
+	default:
+		f.warn(topic, "long transfers are slower without it, and take "+path.String(),
+			"there, fix the port with XFAB_TCP_LISTEN ('xfab bench' takes its UDP port's number), and open it in the firewall")
+	}
+}
+
 func examineMTU(ctx context.Context, f *findings, p *probe, route netlink.Route) {
 	path, err := p.awaitPath(ctx, longProbe, func(path fabric.Path) bool { return path.MTU >= route.MTU || route.Type == unix.RTN_LOCAL })
 	switch {
@@ -266,6 +325,20 @@ func dialProbe(ctx context.Context, backend, addr string, secret []byte) (*probe
 		return nil, err
 	}
 	return p, nil
+}
+
+// dialMeanwhile starts dialProbe, so that its timeout runs beside another's. stop ends it, and closes the probe.
+func dialMeanwhile(ctx context.Context, backend, addr string, secret []byte) (result func() (*probe, error), stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	result = sync.OnceValues(func() (*probe, error) { return dialProbe(ctx, backend, addr, secret) })
+	timer := time.AfterFunc(time.Second, func() { _, _ = result() }) // Where UDP answers, it is never needed.
+	return result, func() {
+		timer.Stop()
+		cancel()
+		if p, err := result(); err == nil {
+			p.close()
+		}
+	}
 }
 
 func (p *probe) close() { _ = p.endpoint.Close() } // it sent nothing that matters
