@@ -11,7 +11,7 @@ type OpKind uint8
 
 // The kinds of Op, each like the method of the same name, with the fields it reads.
 const (
-	OpSend        OpKind = iota + 1 // Peer, Tag, Data, Buf, Sync
+	OpSend        OpKind = iota + 1 // Peer, Tag, Data, Buf, Sync, Unordered
 	OpRecv                          // Match, Buf
 	OpClaim                         // Match
 	OpWrite                         // Peer, Key, Offset, Buf
@@ -40,10 +40,13 @@ func (k OpKind) String() string {
 type Op struct {
 	Kind OpKind
 	// Fence holds this operation, and those posted to Peer after it, until all
-	// RMA posted to Peer before it has ended. Messages always wait like that.
+	// RMA posted to Peer before it has ended. Messages wait like that by default.
 	Fence bool
 	// Sync makes a send complete only once a receive has taken its message.
 	Sync bool
+	// Unordered lets a send leave while RMA posted to Peer before it is under way, so
+	// it vouches for no write. It still follows the messages posted before it.
+	Unordered bool
 	// ID is the caller's own. It comes back in the Completion and names the
 	// operation to Cancel. It need not be unique.
 	ID uint64

@@ -122,6 +122,7 @@ func (q *Queue) post(op *Op) {
 	p.id, p.nextSpare, q.spare = op.ID, nil, p.nextSpare
 	r := &p.op.Request
 	r.Kind, r.Fence, r.Sync, r.Peer, r.Tag, r.Buf = engine.Kind(op.Kind), op.Fence, op.Sync, peer, tag, op.Buf
+	r.Unordered = op.Unordered && op.Kind == OpSend && !op.Fence
 	if receives {
 		r.Ignore, r.Claim = op.Match.Ignore, op.Match.claim
 	} else {

@@ -75,8 +75,8 @@ type Op struct {
 
 // Request is what an Op asks for. The fields are as in fabric.Op.
 type Request struct {
-	Kind        Kind
-	Fence, Sync bool
+	Kind                   Kind
+	Fence, Sync, Unordered bool
 	// Peer is the target, or for Recv and Claim the sender or nil.
 	Peer *Peer
 	// Tag is what is sent, or with Ignore and Claim what is matched.

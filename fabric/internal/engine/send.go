@@ -6,8 +6,8 @@ import (
 )
 
 // Messages and flushes leave a peer's outbox in order, each once the accesses
-// posted before it have ended. Accesses do not wait for messages, so a receiver
-// that is full never holds up RMA.
+// posted before it have ended, unless it is Unordered. Accesses do not wait for
+// messages, so a receiver that is full never holds up RMA.
 
 // TrySend sends an eager message without an Op, if nothing is in its way.
 func (p *Peer) TrySend(tag, data uint64, payload []byte) bool {
@@ -71,7 +71,7 @@ func (p *Peer) pump() {
 	p.startAccesses()
 	for p.state == open && !p.blocked {
 		op := p.outbox.First()
-		if op == nil || p.accessBefore(op.order+1) || !p.emit(op) {
+		if op == nil || !op.Unordered && p.accessBefore(op.order+1) || !p.emit(op) {
 			return
 		}
 	}
