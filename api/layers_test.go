@@ -17,7 +17,7 @@ import (
 var layers = [][]string{
 	{"api", "cmd", "examples", "fabric/test", "vagrant"},
 	{"bench"},
-	{"fabric/metrics", "fabric/stream"},
+	{"fabric/metrics", "fabric/rpc", "fabric/stream"},
 	{"fabric"},
 	{"fabric/internal/engine", "fabric/ofi", "fabric/verbs"},
 	{"fabric/internal/transport/tcp"},

@@ -21,7 +21,7 @@ const (
 )
 
 // kept names the packages whose API is kept for good, as they build for Linux.
-var kept = []string{"fabric", "fabric/metrics", "fabric/ofi", "fabric/stream", "fabric/verbs", "rma", "xsk"}
+var kept = []string{"fabric", "fabric/metrics", "fabric/ofi", "fabric/rpc", "fabric/stream", "fabric/verbs", "rma", "xsk"}
 
 var update = flag.Bool("update", false, "add what is new to the listing; nothing is ever taken out")
 

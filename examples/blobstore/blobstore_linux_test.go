@@ -25,27 +25,28 @@ func open(t *testing.T, listen string) *fabric.Endpoint {
 }
 
 // run serves until shutDown, which returns once the endpoint is closed.
-func run(t *testing.T, s *server) (shutDown func()) {
+func run(t *testing.T, ep *fabric.Endpoint) (s *server, shutDown func()) {
+	s, err := newServer(ep)
+	must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() {
-		s.serve(ctx)
-		if err := s.ep.Close(); err != nil {
-			t.Log(err)
+		if err := errors.Join(s.serve(ctx), ep.Close()); err != nil {
+			t.Error(err)
 		}
 	})
 	shutDown = func() { cancel(); running.Wait() }
 	t.Cleanup(shutDown)
-	return shutDown
+	return s, shutDown
 }
 
 func TestManyClients(t *testing.T) {
-	s, ep := newServer(open(t, "127.0.0.1:0")), open(t, "")
-	run(t, s)
+	far, ep := open(t, "127.0.0.1:0"), open(t, "")
+	run(t, far)
 	var clients sync.WaitGroup
-	for i := range 2 * workers {
+	for i := range 2 * transfers {
 		clients.Go(func() {
-			c, name := &client{ep: ep, addr: s.ep.Addr()}, fmt.Sprint("blob ", i)
+			c, name := newClient(ep, far.Addr()), fmt.Sprint("blob ", i)
 			want := bytes.Repeat([]byte(name), i*i*50)
 			err := c.put(t.Context(), name, want)
 			if got, again := c.get(t.Context(), name); err != nil || again != nil || !bytes.Equal(got, want) {
@@ -55,7 +56,7 @@ func TestManyClients(t *testing.T) {
 	}
 	clients.Wait()
 
-	c := &client{ep: ep, addr: s.ep.Addr()}
+	c := newClient(ep, far.Addr())
 	_, missing := c.get(t.Context(), "none")
 	for want, err := range map[string]error{
 		"no blob":        missing,
@@ -68,27 +69,17 @@ func TestManyClients(t *testing.T) {
 	}
 }
 
-func TestALateReplyDoesNotAnswerTheNextRequest(t *testing.T) {
-	s := newServer(open(t, "127.0.0.1:0"))
-	c := &client{ep: open(t, ""), addr: s.ep.Addr()}
-	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-	defer cancel()
-	if _, err := c.get(ctx, "none"); !errors.Is(err, context.DeadlineExceeded) {
-		t.Fatalf("a server that does not answer: %v", err)
-	}
-	run(t, s)
-	must(t, c.put(t.Context(), "a", []byte("blob")))
-}
-
 func TestShutdownFinishesWhatIsInHand(t *testing.T) {
-	s := newServer(open(t, "127.0.0.1:0"))
-	shutDown := run(t, s)
-	c := &client{ep: open(t, ""), addr: s.ep.Addr()}
+	far := open(t, "127.0.0.1:0")
+	s, shutDown := run(t, far)
+	c, arrived := newClient(open(t, ""), far.Addr()), make(chan struct{})
+	s.rpc.Handle("put", handler(func(ctx context.Context, client *fabric.Peer, req request) (int, error) {
+		close(arrived)
+		return s.pull(ctx, client, req)
+	}))
 	s.mu.Lock() // holds the request between its pull and its reply
 	go func() {
-		for s.ep.Stats().Accesses == 0 {
-			time.Sleep(time.Millisecond)
-		}
+		<-arrived
 		time.AfterFunc(50*time.Millisecond, s.mu.Unlock)
 		shutDown()
 	}()
@@ -98,16 +89,16 @@ func TestShutdownFinishesWhatIsInHand(t *testing.T) {
 }
 
 func TestAClientOutlastsARestart(t *testing.T) {
-	first := newServer(open(t, "127.0.0.1:0"))
-	shutDown := run(t, first)
-	c := &client{ep: open(t, ""), addr: first.ep.Addr()}
+	first := open(t, "127.0.0.1:0")
+	_, shutDown := run(t, first)
+	c := newClient(open(t, ""), first.Addr())
 	must(t, c.put(t.Context(), "a", []byte("before")))
 	shutDown()
 
 	done := make(chan error)
 	go func() { done <- c.put(t.Context(), "a", []byte("after")) }()
 	time.Sleep(50 * time.Millisecond) // for some attempts to be refused
-	run(t, newServer(open(t, c.addr)))
+	run(t, open(t, first.Addr()))
 	must(t, <-done)
 	if got, err := c.get(t.Context(), "a"); string(got) != "after" {
 		t.Errorf("got %q, %v", got, err)

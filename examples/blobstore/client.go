@@ -10,14 +10,18 @@ import (
 	"unicode/utf8"
 
 	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/fabric/rpc"
 	"github.com/xfab-io/xfab/rma"
 )
 
-// A client makes one request at a time. Any number of them can share an endpoint.
+// A client serves any number of goroutines.
 type client struct {
-	ep     *fabric.Endpoint
-	addr   string
-	server *fabric.Peer // nil while not connected
+	ep  *fabric.Endpoint
+	rpc *rpc.Client
+}
+
+func newClient(ep *fabric.Endpoint, addr string) *client {
+	return &client{ep: ep, rpc: rpc.NewClient(ep, addr, service)}
 }
 
 func (c *client) put(ctx context.Context, name string, blob []byte) error {
@@ -40,24 +44,17 @@ func (c *client) get(ctx context.Context, name string) ([]byte, error) {
 	}
 }
 
-// call tries until ctx ends, for as long as the server is away. Both requests are
-// safe to repeat, so it need not ask whether a failure was fabric.ErrInDoubt.
-func (c *client) call(ctx context.Context, op, name string, buf []byte, access rma.Access) (size int, err error) {
+// call tries until ctx ends, for as long as the server is away or full. Both methods
+// are safe to repeat. One that is not would be tried again only after rpc.ErrNotRun.
+func (c *client) call(ctx context.Context, method, name string, buf []byte, access rma.Access) (size int, err error) {
 	if len(name) > maxName || !utf8.ValidString(name) {
 		return 0, fmt.Errorf("a name is at most %d bytes of UTF-8", maxName)
 	}
-	away := []error{fabric.ErrRefused, fabric.ErrUnreachable, fabric.ErrPeerLost, fabric.ErrPeerClosed}
+	passing := []error{fabric.ErrRefused, fabric.ErrUnreachable, fabric.ErrPeerLost, fabric.ErrPeerClosed, fabric.ErrLimit}
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		rep, err := c.attempt(ctx, request{Op: op, Name: name}, buf, access)
-		if err == nil && rep.Err != "" {
-			return 0, fmt.Errorf("%s %q: the server says %q", op, name, rep.Err)
-		}
-		if err != nil && c.server != nil {
-			go c.server.Close() // a late reply must not answer the next request
-			c.server = nil
-		}
-		if !slices.ContainsFunc(away, func(kind error) bool { return errors.Is(err, kind) }) {
-			return rep.Size, err
+		size, err := c.attempt(ctx, method, name, buf, access)
+		if !slices.ContainsFunc(passing, func(kind error) bool { return errors.Is(err, kind) }) {
+			return size, err
 		}
 		select {
 		case <-time.After(pause):
@@ -67,29 +64,18 @@ func (c *client) call(ctx context.Context, op, name string, buf []byte, access r
 	}
 }
 
-func (c *client) attempt(ctx context.Context, req request, buf []byte, access rma.Access) (rep reply, err error) {
-	if c.server == nil {
-		if c.server, err = c.ep.Connect(ctx, c.addr, nil); err != nil {
-			return rep, err
-		}
-	}
+func (c *client) attempt(ctx context.Context, method, name string, buf []byte, access rma.Access) (size int, err error) {
 	region, err := c.ep.Register(buf, access)
 	if err != nil {
-		return rep, err
+		return 0, err
 	}
 	defer region.Close() // from then on the server cannot touch buf, however late it is
-	req.Key = region.Key()
-	text, err := json.Marshal(req)
-	if err != nil {
-		return rep, err
-	}
-	if err := c.server.Send(ctx, 0, text); err != nil {
-		return rep, err
-	}
-	text = make([]byte, maxMessage)
-	msg, err := c.ep.Recv(ctx, fabric.Match{From: c.server}, text)
+	text, err := json.Marshal(request{Name: name, Key: region.Key()})
 	if err == nil {
-		err = json.Unmarshal(text[:msg.Len], &rep)
+		text, err = c.rpc.Call(ctx, method, text, nil)
 	}
-	return rep, err
+	if err == nil {
+		err = json.Unmarshal(text, &size)
+	}
+	return size, err
 }

@@ -1,6 +1,6 @@
 // Blobstore keeps named blobs in memory. A client registers a buffer and sends its
 // key, and the server pulls or pushes the bytes by RMA, when it has room for them.
-// It shows deadlines, many clients, graceful shutdown and reconnection.
+// It shows package rpc, with deadlines, retries and graceful shutdown.
 //
 //	blobstore [-backend NAME] [-listen ADDR]          serves until interrupted
 //	blobstore [-backend NAME] HOST put NAME < FILE
@@ -25,21 +25,16 @@ import (
 	"github.com/xfab-io/xfab/rma"
 )
 
-// A request and its reply are one message of JSON each.
+// A request is JSON. The reply is the blob's size; if the room was less, nothing was written.
 type request struct {
-	Op, Name string
-	Key      rma.Key // of the blob to put, or of the room for the one to get
-}
-
-type reply struct {
-	Size int // of the blob; if the room was less, nothing was written
-	Err  string
+	Name string
+	Key  rma.Key // of the blob to put, or of the room for the one to get
 }
 
 const (
-	maxName    = 255
-	maxMessage = 4 << 10
-	maxBlob    = 64 << 20
+	service = "blobs"
+	maxName = 255
+	maxBlob = 64 << 20
 )
 
 func main() {
@@ -68,9 +63,13 @@ func runServer(cfg fabric.Config) error {
 	if err != nil {
 		return err
 	}
+	defer ep.Close()
+	s, err := newServer(ep)
+	if err != nil {
+		return err
+	}
 	fmt.Println("listening at", ep.Addr())
-	newServer(ep).serve(ctx)
-	return ep.Close() // delivers the last replies
+	return s.serve(ctx)
 }
 
 func runClient(cfg fabric.Config, addr, op, name string, timeout time.Duration) (err error) {
@@ -87,7 +86,7 @@ func runClient(cfg fabric.Config, addr, op, name string, timeout time.Duration) 
 	defer ep.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	c := &client{ep: ep, addr: addr}
+	c := newClient(ep, addr)
 	if op == "put" {
 		return c.put(ctx, name, blob)
 	}

@@ -5,89 +5,71 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log"
 	"sync"
 	"time"
 
 	"github.com/xfab-io/xfab/fabric"
+	"github.com/xfab-io/xfab/fabric/rpc"
 )
 
 const (
-	// workers bounds the transfers in progress, and so their memory, however many clients ask.
-	workers = 16
-	// requestTimeout keeps a slow client from holding a worker.
+	// transfers bounds those in progress, and so their memory, however many clients ask.
+	transfers = 16
+	// requestTimeout keeps a slow client from holding one.
 	requestTimeout = 30 * time.Second
 	capacity       = 1 << 30
 	entryCost      = 512 // of a name and its place in the map
 )
 
 type server struct {
-	ep *fabric.Endpoint
+	rpc *rpc.Server
 
 	mu    sync.Mutex
 	blobs map[string][]byte // a blob is replaced, never changed, so it can be pushed without the lock
 	used  int
 }
 
-func newServer(ep *fabric.Endpoint) *server { return &server{ep: ep, blobs: map[string][]byte{}} }
-
-// serve takes requests until ctx ends, and returns once those in hand are answered.
-// It keeps nothing for a client: each message brings the Peer to answer.
-func (s *server) serve(ctx context.Context) {
-	var group sync.WaitGroup
-	for range workers {
-		group.Go(func() {
-			buf := make([]byte, maxMessage)
-			for {
-				msg, err := s.ep.Recv(ctx, fabric.Match{}, buf)
-				if err == nil {
-					err = s.answer(context.WithoutCancel(ctx), msg.From, buf[:msg.Len])
-				} else if ctx.Err() != nil || errors.Is(err, fabric.ErrClosed) {
-					return
-				}
-				if err != nil {
-					log.Print(err)
-					msg.From.Close() // so that it does not wait for a reply
-				}
-			}
-		})
-	}
-	group.Wait()
-}
-
-func (s *server) answer(ctx context.Context, client *fabric.Peer, text []byte) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var req request
-	var rep reply
-	err := json.Unmarshal(text, &req)
-	switch {
-	case err != nil:
-	case len(req.Name) > maxName:
-		err = fmt.Errorf("a name has at most %d bytes", maxName)
-	case req.Op == "put":
-		err = s.pull(ctx, client, req)
-	case req.Op == "get":
-		rep.Size, err = s.push(ctx, client, req)
-	default:
-		err = fmt.Errorf("%.20q is neither put nor get", req.Op)
-	}
+func newServer(ep *fabric.Endpoint) (*server, error) {
+	calls, err := rpc.NewServer(ep, service)
 	if err != nil {
-		rep.Err = err.Error()
+		return nil, err
 	}
-	if text, err = json.Marshal(rep); err != nil {
-		return err
-	}
-	return client.Send(ctx, 0, text)
+	s := &server{rpc: calls, blobs: map[string][]byte{}}
+	calls.MaxCalls = transfers
+	calls.Handle("put", handler(s.pull))
+	calls.Handle("get", handler(s.push))
+	return s, nil
 }
 
-func (s *server) pull(ctx context.Context, client *fabric.Peer, req request) error {
+// serve answers calls until ctx ends, and then finishes those in hand.
+func (s *server) serve(ctx context.Context) error {
+	context.AfterFunc(ctx, func() { s.rpc.Shutdown(context.Background()) })
+	return s.rpc.Serve(context.Background())
+}
+
+func handler(move func(context.Context, *fabric.Peer, request) (size int, err error)) rpc.Handler {
+	return func(ctx context.Context, client *fabric.Peer, text, reply []byte) ([]byte, error) {
+		var req request
+		if err := json.Unmarshal(text, &req); err != nil {
+			return nil, err
+		}
+		if len(req.Name) > maxName {
+			return nil, fmt.Errorf("a name has at most %d bytes", maxName)
+		}
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		size, err := move(ctx, client, req)
+		return fmt.Append(reply, size), err
+	}
+}
+
+func (s *server) pull(ctx context.Context, client *fabric.Peer, req request) (size int, err error) {
 	if req.Key.Len() > maxBlob {
-		return fmt.Errorf("a blob has at most %d MiB", maxBlob>>20)
+		return 0, fmt.Errorf("a blob has at most %d MiB", maxBlob>>20)
 	}
 	blob := make([]byte, req.Key.Len())
 	if err := client.Read(ctx, req.Key, 0, blob); err != nil {
-		return err
+		return 0, err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -96,10 +78,10 @@ func (s *server) pull(ctx context.Context, client *fabric.Peer, req request) err
 		used -= entryCost + len(old)
 	}
 	if used > capacity {
-		return fmt.Errorf("the store is full at %d MiB", capacity>>20)
+		return 0, fmt.Errorf("the store is full at %d MiB", capacity>>20)
 	}
 	s.blobs[req.Name], s.used = blob, used
-	return nil
+	return len(blob), nil
 }
 
 func (s *server) push(ctx context.Context, client *fabric.Peer, req request) (size int, err error) {
