@@ -36,6 +36,8 @@ func busyRows() (rows []row) {
 			xfab("busy/auto", "auto", pingPong),
 			xfab("busy/udp", "udp", pingPong),
 			xfab("busy/shm", "auto", pingPong, onOneHost),
+			bare("busy/tcp-loop", "tcp-loop", callers(1)),
+			onRPC("busy/rpc", "auto", callers(1)),
 		} {
 			rows = append(rows, besideLoops(loops, r))
 		}
@@ -45,8 +47,11 @@ func busyRows() (rows []row) {
 
 func busyTargets() (targets []target) {
 	for _, loops := range busyLoops {
-		for _, path := range []string{"auto", "udp", "shm"} {
+		for _, path := range []string{"auto", "udp", "shm", "rpc"} {
 			name, ours, tcp := fmt.Sprintf("busy-%d/%s", loops, path), fmt.Sprintf("busy/%s-%d", path, loops), fmt.Sprint("busy/go-tcp-", loops)
+			if path == "rpc" {
+				tcp = fmt.Sprint("busy/tcp-loop-", loops)
+			}
 			targets = append(targets,
 				target{name, fmt.Sprintf("64 B mean latency on %s beside %d busy loops ÷ Go TCP's", path, loops), mean.of(ours), mean.of(tcp), atMost(1.2)},
 				target{name + "-p99", "the same, p99 ÷ p99", p99.of(ours), p99.of(tcp), atMost(2)},

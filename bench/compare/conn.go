@@ -14,6 +14,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/xfab-io/xfab/bench"
@@ -178,11 +179,12 @@ func grpc(name, backend string, spec bench.Spec, vary ...variation) row {
 		if err != nil {
 			return result, err
 		}
-		test, format, figure := "stream", "%d messages in %f s, %f Gbit/s, over %s", new(float64)
+		test, format, figures := "stream", "%d messages in %f s, %f Gbit/s, over %s", []any{new(float64)}
 		if spec.Test == bench.Latency {
-			test, format, figure = "unary", "%d calls in %f s, median %f µs, over %s", &result.P50
+			test, format, figures = "unary", "%d calls in %f s, median %f µs, p99 %f µs, over %s", []any{&result.P50, &result.P99}
 		}
-		client, err := m.start(m.client, nil, program, "-backend", backend, "-test", test, "-duration", m.duration.String(), addr)
+		client, err := m.start(m.client, nil, program, "-backend", backend, "-test", test,
+			"-callers", fmt.Sprint(max(spec.Parallel, 1)), "-duration", m.duration.String(), addr)
 		if err != nil {
 			return result, err
 		}
@@ -190,7 +192,7 @@ func grpc(name, backend string, spec bench.Spec, vary ...variation) row {
 		if err != nil {
 			return result, err
 		}
-		if _, err := fmt.Sscanf(out, format, &result.Ops, &result.Seconds, figure, &result.Path); err != nil {
+		if _, err := fmt.Sscanf(out, format, slices.Concat([]any{&result.Ops, &result.Seconds}, figures, []any{&result.Path})...); err != nil {
 			return result, fmt.Errorf("read %q: %w", out, err)
 		}
 		if r.attach && result.Path != "xdp" {

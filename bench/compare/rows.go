@@ -155,7 +155,7 @@ var rows = slices.Concat([]row{
 	sharingMemory(ucx("bulk/ucx-sm", "tag_bw", stream(bench.Send, large))),
 	besideIdle("lat/shm-beside-1000", "auto", 1000, pingPong, onOneHost),
 	besideIdle("lat/shm-beside-none", "auto", 0, pingPong, onOneHost),
-}, bulkRows(), piecesRows(), sweepRows(), manyPeerRows(), busyRows())
+}, bulkRows(), piecesRows(), sweepRows(), manyPeerRows(), busyRows(), callRows())
 
 // manyPeerBackends run each of the rows with many peers.
 var manyPeerBackends = []string{"udp", "xdp"}

@@ -108,7 +108,7 @@ var targets = slices.Concat([]target{
 	{"long/udp", "those 1 MiB messages on udp ÷ Go TCP's", bandwidth.of("long/udp-1MiB"), bandwidth.of("long/go-tcp"), reported},
 	{"long/send", "1 MiB sends ÷ Go TCP's, with 20 ms each way", bandwidth.of("long/send"), bandwidth.of("long/go-tcp"), atLeast(0.9)},
 	{"long/write", "1 MiB writes ÷ the same", bandwidth.of("long/write"), bandwidth.of("long/go-tcp"), atLeast(0.9)},
-}, bulkTargets(), piecesTargets(), sweepTargets(), manyPeerTargets(), busyTargets())
+}, bulkTargets(), piecesTargets(), sweepTargets(), manyPeerTargets(), busyTargets(), callTargets())
 
 func manyPeerTargets() (targets []target) {
 	for _, b := range manyPeerBackends {

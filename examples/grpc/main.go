@@ -52,8 +52,9 @@ func main() {
 	addr := flag.String("listen", ":7640", "where the server listens")
 	test := flag.String("test", "unary", "what the client measures: unary or stream")
 	duration := flag.Duration("duration", time.Second, "for how long")
+	flag.IntVar(&callers, "callers", callers, "how many goroutines make unary calls")
 	flag.Parse()
-	if flag.NArg() > 1 || tests[*test] == nil {
+	if flag.NArg() > 1 || tests[*test] == nil || callers < 1 {
 		log.Fatal("usage: grpc [flags] to serve, or grpc [-test unary|stream] [flags] HOST:PORT")
 	}
 	if flag.NArg() == 1 {

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"time"
 
 	pb "google.golang.org/grpc/interop/grpc_testing"
@@ -39,19 +41,27 @@ func request(body []byte) *pb.SimpleRequest {
 	return &pb.SimpleRequest{Payload: &pb.Payload{Body: body}}
 }
 
+// callers share one channel, as gRPC advises.
+var callers = 1
+
 func unaryLatency(ctx context.Context, client pb.BenchmarkServiceClient, duration time.Duration) (string, error) {
-	var times []time.Duration
-	req, start := request(make([]byte, 64)), time.Now()
-	for len(times) == 0 || time.Since(start) < duration {
-		before := time.Now()
-		if _, err := client.UnaryCall(ctx, req); err != nil {
-			return "", err
-		}
-		times = append(times, time.Since(before))
+	each, errs := make([][]time.Duration, callers), make([]error, callers)
+	var group sync.WaitGroup
+	start := time.Now()
+	for i := range callers {
+		group.Go(func() {
+			for req := request(make([]byte, 64)); errs[i] == nil && (len(each[i]) == 0 || time.Since(start) < duration); {
+				before := time.Now()
+				_, errs[i] = client.UnaryCall(ctx, req)
+				each[i] = append(each[i], time.Since(before))
+			}
+		})
 	}
-	seconds := time.Since(start).Seconds()
+	group.Wait()
+	seconds, times := time.Since(start).Seconds(), slices.Concat(each...)
 	slices.Sort(times)
-	return fmt.Sprintf("%d calls in %.4f s, median %.1f µs", len(times), seconds, times[len(times)/2].Seconds()*1e6), nil
+	percentile := func(p int) float64 { return times[len(times)*p/100].Seconds() * 1e6 }
+	return fmt.Sprintf("%d calls in %.4f s, median %.1f µs, p99 %.1f µs", len(times), seconds, percentile(50), percentile(99)), cmp.Or(errs...)
 }
 
 func streamBandwidth(ctx context.Context, client pb.BenchmarkServiceClient, duration time.Duration) (string, error) {
