@@ -36,7 +36,8 @@ type Config struct {
 	// PeerTimeout is the silence after which a peer is given up. The default is 5 s.
 	PeerTimeout time.Duration
 	// Spin is how long a waiter polls, after the last traffic, before it sleeps.
-	// The default is 200 µs. If negative, it never polls.
+	// The default is 200 µs. If negative, it never polls. While other threads keep
+	// taking its core, a waiter blocks in the kernel and does not spin.
 	Spin time.Duration
 	// MaxPeers bounds the peers, of all services together. The default is 4,096.
 	MaxPeers int

@@ -6,7 +6,6 @@ package main
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/xfab-io/xfab/bench"
 )
@@ -16,9 +15,11 @@ var busyLoops = []int{2, 8}
 // besideLoops runs r unpinned on two cores, which so many busy loops share with it.
 func besideLoops(loops int, r row) row {
 	run := r.run
-	r.name, r.headline, r.duration = fmt.Sprintf("%s-%d", r.name, loops), mean, time.Second
+	r.name, r.headline = fmt.Sprintf("%s-%d", r.name, loops), mean
 	r.run = func(m *trial) (bench.Result, error) {
-		m.bothCores = true
+		if m.bothCores = true; !m.smoke() {
+			m.duration *= 5 // for enough turns of the scheduler
+		}
 		for range loops {
 			if _, err := m.start(m.server, nil, "sh", "-c", "while :; do :; done"); err != nil {
 				return bench.Result{}, err

@@ -41,6 +41,11 @@
 //	go-tcp-unbatched          net or crypto/tls
 //	grpc-…                    examples/grpc on such a stream or on TCP, with gRPC's defaults and no TLS.
 //	                          A call's latency is its whole round trip
+//	rpc                       package rpc on auto, with one client for all callers. Latencies of calls
+//	                          are whole round trips
+//	tcp-loop                  a connection for each caller, which writes a request and reads the reply
+//	tcp-shared                one connection for all callers, with reads and writes batched by hand
+//	busy/…                    unpinned on two cores, which two or eight busy loops share with both sides
 //	libfabric-…               fi_pingpong, with "-p tcp" on msg and rdm endpoints
 //	libfabric-xfab…           the same fi_pingpong on the provider, after "xfab up" on both ends
 //	mpi-tcp, mpi-xfab         bench/compare/mpi/pingpong.c under Open MPI: on its own TCP transport

@@ -323,6 +323,9 @@ func TestNothingLeaks(t *testing.T) {
 }
 
 func TestSmallCallsPassALongOne(t *testing.T) {
+	if testing.Short() {
+		t.Skip("moves 64 MiB eight times")
+	}
 	near, far := make([]byte, MaxSize), make([]byte, MaxSize)
 	for _, backend := range backends {
 		p := newPair(t, backend, 0)

@@ -22,7 +22,7 @@ const (
 
 // Handler answers one call. It appends its reply to reply, which is empty, and returns
 // that or any other slice that will not change. It must keep neither request nor reply.
-// from takes reads and writes with any keys that the request holds.
+// from is for reads and writes, not messages, with any keys that the request holds.
 //
 // ctx ends at the caller's deadline, when the caller gives up or is lost, when the
 // server stops, and when the handler returns.
