@@ -19,7 +19,7 @@ TEST_JOBS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n > 3 ? n / 2 : 1
 PKGS ?= ./...
 
 .DEFAULT_GOAL := build
-.PHONY: build help demo test lint clean
+.PHONY: build help demo test lint tools clean
 
 build: ## build bin/xfab (the default)
 	$(GOBUILD) -ldflags '-X main.release=$(VERSION)' -o bin/xfab ./cmd/xfab
@@ -47,6 +47,9 @@ lint: $(LINT) ## run golangci-lint, go vet and gofmt, on tests too (PKGS=)
 		{ echo "not formatted; run gofmt -s -w" $$files; exit 1; }
 
 comma := ,
+
+# Files in mk/ add theirs.
+tools: $(LINT) ## fetch the programs that other targets would fetch on first use
 
 # conda-forge's build saves the minutes that compiling it takes.
 $(LINT):

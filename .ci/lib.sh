@@ -3,8 +3,9 @@
 
 set -euo pipefail
 
-# Tests and vet then share their compiled packages with make.
-export GOFLAGS=-trimpath
+# With -trimpath, tests and vet share their compiled packages with make. The compiler,
+# vet and the linker take a quarter less time without a garbage collector, for the same output.
+export GOFLAGS="-trimpath '-toolexec=env GOGC=off GOMEMLIMIT=1GiB GOMAXPROCS=1'"
 
 # die MESSAGE: fail the step.
 die() {
@@ -12,7 +13,8 @@ die() {
 	exit 1
 }
 
-# need PACKAGE...: install those Debian packages that are missing.
+# need PACKAGE...: install those Debian packages that are missing. 00-prepare
+# installs at once all that the steps name at the start of a line.
 need() {
 	local package missing=()
 	for package; do
@@ -20,14 +22,35 @@ need() {
 	done
 	[ ${#missing[@]} -gt 0 ] || return 0
 	echo "installing ${missing[*]}"
-	local apt=(flock /run/lock/xfab-ci-apt env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+	local apt=(flock /run/lock/xfab-ci-apt env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 -o DPkg::Options::=--force-unsafe-io)
 	"${apt[@]}" update
 	"${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # need_headers: install what the cgo back ends are compiled against.
+headers=(libibverbs-dev librdmacm-dev libfabric-dev)
 need_headers() {
-	need libibverbs-dev librdmacm-dev libfabric-dev
+	need "${headers[@]}"
+}
+
+# go_tests FLAGS PACKAGE...: run "go test -v" with the flags, which are one word. Step
+# 20-build has vetted. A package whose tests fill the machine runs alone, and the others,
+# which mostly wait, two at a time.
+go_tests() {
+	local flags=$1 package status=0 alone=() paired=()
+	shift
+	for package in $(go list "$@"); do
+		case $package in
+		*/fabric/test/conformance | */fabric/test/faults) alone+=("$package") ;;
+		*/fabric/test/networks) paired=("$package" "${paired[@]}") ;; # the longest goes first
+		*) paired+=("$package") ;;
+		esac
+	done
+	# shellcheck disable=SC2086 # several flags
+	go test -v -count=1 -vet=off -p 2 $flags "${paired[@]}" || status=1
+	# shellcheck disable=SC2086
+	go test -v -count=1 -vet=off -p 1 $flags "${alone[@]}" || status=1
+	return $status
 }
 
 # checked_tests COMMAND...: run a command that prints "go test -v" output. Show

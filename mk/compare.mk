@@ -21,7 +21,7 @@ endif
 UCX_VERSION := 1.22.0
 UCX_HOME := $(TOOLS)/ucx-$(UCX_VERSION)
 
-compare: $(if $(shell command -v micromamba),$(UCX_HOME)/bin/ucx_perftest)
+compare tools: $(if $(shell command -v micromamba),$(UCX_HOME)/bin/ucx_perftest)
 
 $(UCX_HOME)/bin/ucx_perftest:
 	micromamba create -qy -p $(UCX_HOME) -c conda-forge ucx=$(UCX_VERSION)

@@ -21,8 +21,12 @@ test-provider-libfabric2: provider ## run the C tests and fi_pingpong in conda-f
 
 MPICH := $(TOOLS)/mpich
 
-test-provider-mpich: provider ## run MPI programs under conda-forge's MPICH (root, micromamba)
-	[ -x $(MPICH)/bin/mpiexec ] || micromamba create -q -y -p $(MPICH) -c conda-forge 'mpich>=5,<6'
+$(MPICH)/bin/mpiexec:
+	micromamba create -q -y -p $(MPICH) -c conda-forge 'mpich>=5,<6'
+
+tools: $(if $(shell command -v micromamba),$(MPICH)/bin/mpiexec)
+
+test-provider-mpich: provider $(MPICH)/bin/mpiexec ## run MPI programs under conda-forge's MPICH (root, micromamba)
 	CGO_ENABLED=0 $(GO) test -tags provider -count=1 -run TestMPICH $(TESTFLAGS) ./cmd/libxfab-fi/test -mpich $(MPICH)
 
 bin/mpi-pingpong: bench/compare/mpi/pingpong.c
