@@ -178,6 +178,41 @@ TEST(accept_then_leave_is_no_rejection)
 	close_side(&s);
 }
 
+TEST(buffers_end_with_their_connection)
+{
+	struct side s;
+	struct sockaddr_in name;
+	struct fid_pep *pep = prepare(&s, &name);
+	char buf[3][8];
+	if (near) {
+		OK(fi_setopt(&s.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &(size_t){4}, sizeof(size_t)));
+		for (int i = 0; i < 3; i++) {
+			struct fi_msg m = {&(struct iovec){buf[i], 8}, NULL, 1, .context = CONTEXT(i)};
+			OK(fi_recvmsg(s.ep, &m, FI_MULTI_RECV));
+		}
+		OK(fi_connect(s.ep, &name, NULL, 0));
+		for (int i = 0; i < 3; i++)
+			EQ(*(int *)DONE(&s, i / 2).buf, i);
+		int released = 0;
+		for (int i = 0; i < 2; i++) {
+			struct fi_cq_err_entry e = {0};
+			EQ(fi_cq_sread(s.cq, &e, 1, NULL, TIMEOUT_MS), -FI_EAVAIL);
+			EQ(fi_cq_readerr(s.cq, &e, 0), 1);
+			CHECK(e.err == FI_ECONNRESET && e.flags & FI_MULTI_RECV);
+			released |= (uintptr_t)e.op_context;
+		}
+		EQ(released, 1 | 2);
+	} else {
+		accept_one(&s);
+		for (int i = 0; i < 3; i++)
+			OK(fi_inject(s.ep, &i, sizeof i, 0));
+		OK(fi_shutdown(s.ep, 0));
+		OK(fi_close(&pep->fid));
+	}
+	meet();
+	close_side(&s);
+}
+
 TEST(a_request_waits_for_a_slow_program)
 {
 	struct side s;
