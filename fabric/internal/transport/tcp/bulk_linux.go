@@ -248,6 +248,7 @@ func (t *Transport) NextCopy() transport.Copy {
 	t.readClock()
 	for next := t.runnable.First(); next != nil; next = t.runnable.First() {
 		if next.link.Remove(); next.copier.prepare() {
+			next.link.Remove() // The engine may have called Retry meanwhile.
 			next.running, next.possible, t.activeAt = true, false, t.now
 			return next.copier
 		}
