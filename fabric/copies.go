@@ -64,7 +64,9 @@ func (d *driver) copier() {
 			c = d.bulk.NextCopy()
 		}
 		if c == nil {
-			d.copiers--
+			if d.copiers--; !d.stopped {
+				d.checkAlarm() // A copy sets the timer that finds a stall.
+			}
 			d.leave()
 			return
 		}

@@ -27,7 +27,7 @@ const (
 	noticeOffer
 	// noticeWritten has a subflow's number, and 8 bytes that count what was written to it.
 	noticeWritten
-	// noticeRetired has a subflow's number, a reasonKind, an errno, and whether it took any chunk.
+	// noticeRetired has a subflow's number, a reasonKind, an errno, and whether chunks may be lost.
 	// With the number zero it says why there is no offer.
 	noticeRetired
 
@@ -111,9 +111,9 @@ func (b *bulk) refuse(why reason) {
 	b.tellRetired(0, why, false)
 }
 
-func (b *bulk) tellRetired(number uint32, why reason, used bool) {
+func (b *bulk) tellRetired(number uint32, why reason, lost bool) {
 	notice := append(le.AppendUint32([]byte{noticeRetired}, number), byte(why.kind), byte(why.errno), 0)
-	if used {
+	if lost {
 		notice[len(notice)-1] = 1
 	}
 	b.events.Tell(notice)

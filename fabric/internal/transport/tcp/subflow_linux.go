@@ -226,7 +226,11 @@ func (f *subflow) expired() {
 	if in.total != f.readBefore || in.waiting || in.running || in.link.Linked() {
 		f.readBefore, f.movedAt, f.usedAt = in.total, now, now
 	}
-	missing, unreported := in.total < f.expected, f.out.total != f.reported
+	written := f.out.total
+	if f.out.count > 0 && !f.out.possible && !f.out.running {
+		written++ // If only acknowledgements are lost, the reader has all the others.
+	}
+	missing, unreported := in.total < f.expected, written > f.reported
 	if f.open && (missing || f.out.count > 0) {
 		f.ready(readable | writable) // No event follows a call that stopped short at memory that faults.
 	}
@@ -236,7 +240,7 @@ func (f *subflow) expired() {
 	case missing && now.Sub(f.movedAt) > f.stallTimeout():
 		f.retire(reason{kind: stalled})
 	case unreported:
-		f.reported, f.usedAt = f.out.total, now
+		f.reported, f.usedAt = written, now
 		f.expireAfter(reportEvery)
 		f.bulk.events.Tell(le.AppendUint64(le.AppendUint32([]byte{noticeWritten}, f.number), f.reported))
 	case missing:
@@ -258,13 +262,14 @@ func (f *subflow) retire(why reason) {
 	if f.unneeded || why.kind == idle {
 		why, b.demand = reason{kind: idle, theirs: true}, 0
 	}
+	wasOpen := f.open
 	if f.close(); f.rail != nil {
 		f.rail.failed(f.t.now, why)
 	}
 	if b.note(why); why.theirs {
 		why = reason{kind: unknownSubflow} // It knows why.
 	}
-	b.tellRetired(f.number, why, f.out.used)
+	b.tellRetired(f.number, why, f.out.used || wasOpen && !b.Ready()) // or else those that wait would wait for ever
 }
 
 func (f *subflow) close() {
