@@ -47,9 +47,10 @@ type bulk struct {
 	key                   sessionKey
 
 	subflows []*subflow
-	// rails and lastNumber are the dialer's.
-	rails      []*rail
+	rails    []*rail // the dialer's
+	// lastNumber is the highest of a subflow. At the listener bit i of taken stands for the one i below it.
 	lastNumber uint32
+	taken      uint64
 	why        reason
 	traffic    transport.Traffic
 }
@@ -121,7 +122,7 @@ func (b *bulk) tellRetired(number uint32, why reason, lost bool) {
 
 // note keeps why for Describe, and logs each new kind of trouble.
 func (b *bulk) note(why reason) {
-	if why.kind > unknownSubflow {
+	if why.kind > unknownSubflow && !b.Ready() {
 		b.why = why
 	}
 	if why.kind > declined && why.kind != b.t.logged && !b.closed {
@@ -137,7 +138,9 @@ func (b *bulk) Told(notice []byte) bool {
 		}
 		return true
 	}
+	b.t.readClock() // This comes from another transport's Poll.
 	switch kind, body := notice[0], notice[1:]; {
+	case b.closed:
 	case b.t.off:
 		b.events.Tell(nil)
 	case kind == noticeWant && !b.dialer:
@@ -163,6 +166,8 @@ func (b *bulk) Told(notice []byte) bool {
 		why := reason{reasonKind(body[4]), syscall.Errno(body[5]), true}
 		if f := b.find(le.Uint32(body)); f != nil {
 			f.retire(why)
+		} else if why.kind == idle {
+			b.tellRetired(le.Uint32(body), reason{kind: unknownSubflow}, false) // It waits for this side to close.
 		} else if why.kind != wasReset { // which may only echo this side's closing
 			b.note(why)
 		}
@@ -182,12 +187,14 @@ func (b *bulk) find(number uint32) *subflow {
 	return nil
 }
 
-func (b *bulk) hasRoomFor(number uint32) bool {
-	if b.t.subflows.Len() >= b.t.maxSubflows {
-		b.note(reason{kind: tooMany})
-		return false
+// takeNumber reports whether no hello has had that number before, so that one cannot be replayed.
+func (b *bulk) takeNumber(number uint32) bool {
+	if number > b.lastNumber {
+		b.taken, b.lastNumber = b.taken<<(number-b.lastNumber), number
 	}
-	return len(b.subflows) < maxSessionSubflows && b.find(number) == nil
+	bit, before := uint64(1)<<(b.lastNumber-number), b.taken
+	b.taken |= bit
+	return b.taken != before
 }
 
 func (b *bulk) Ready() bool {
@@ -216,7 +223,7 @@ func (b *bulk) Close() {
 	for len(b.subflows) > 0 {
 		b.subflows[0].close()
 	}
-	if b.conn = nil; b.t.offers[b.id] == b {
+	if b.conn, b.rails = nil, nil; b.t.offers[b.id] == b {
 		delete(b.t.offers, b.id)
 	}
 }

@@ -120,6 +120,8 @@ type stranger struct {
 	remote netip.AddrPort
 	hello  hello
 	have   int
+	// refused says that its session has been told that there is no room.
+	refused bool
 }
 
 func (s *stranger) expired() {
@@ -129,6 +131,12 @@ func (s *stranger) expired() {
 
 func (s *stranger) ready(events uint32) {
 	t, h := s.t, &s.hello
+	if s.refused {
+		if events&broken != 0 {
+			s.reset()
+		}
+		return
+	}
 	s.have = s.fill(h[:], s.have)
 	switch b := t.offers[h.session()]; {
 	case s.have < helloSize && events&broken == 0:
@@ -136,10 +144,14 @@ func (s *stranger) ready(events uint32) {
 		s.expired()
 	case h.purpose() == forPackets && t.takesSessions:
 		t.tunnel.accept(s.socket, s.remote)
-	case h.purpose() == forChunks && b != nil && b.key.signed(h[:], nil) && b.hasRoomFor(h.number()):
+	case h.purpose() != forChunks || b == nil || !b.key.signed(h[:], nil) || !b.takeNumber(h.number()):
+		s.expired()
+	case t.subflows.Len() >= t.maxSubflows || len(b.subflows) == maxSessionSubflows:
+		s.refused = true // The dialer closes it. A reset would come first, and pass for a firewall's.
+		b.note(reason{kind: tooMany})
+		b.tellRetired(h.number(), reason{kind: tooMany}, false)
+	default:
 		s.joinSession()
 		b.accept(s.socket, h)
-	default:
-		s.expired()
 	}
 }

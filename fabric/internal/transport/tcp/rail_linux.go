@@ -51,10 +51,10 @@ func (b *bulk) planRails(port uint16, theirs []netip.Addr) {
 func (b *bulk) dial() {
 	t := b.t
 	for _, r := range b.rails {
-		if r.subflow != nil || b.closed {
+		if r.subflow != nil {
 			continue
 		}
-		if t.readClock(); t.now < r.dialAt {
+		if t.readClock(); t.now < r.dialAt || b.closed {
 			continue
 		}
 		if t.subflows.Len() >= t.maxSubflows {
