@@ -87,7 +87,8 @@ func parseOptions(cfg *transport.Config) (o options, err error) {
 		return o, transport.SystemFault("list the network interfaces", err)
 	}
 	for _, name := range names {
-		ip, _ := netip.ParseAddr(strings.Trim(name, "[]")) // or else it names an interface
+		addr, _, _ := strings.Cut(name, "/")
+		ip, _ := netip.ParseAddr(strings.Trim(addr, "[]")) // or else it names an interface
 		at := slices.IndexFunc(all, func(r localRail) bool { return r.device == name || r.prefix.Addr() == ip.Unmap() })
 		if at < 0 {
 			return o, invalid("the rail %.80q is neither an address of this host nor an interface that has one", name).
