@@ -12,12 +12,15 @@
 //	setup            back end                          where                            needs
 //	udp              udp                               loopback                         nothing
 //	shm, shm-secret  shm, without and with a Secret    likewise                         nothing
+//	tcp              tcp                               likewise                         nothing
 //	xdp              xdp                               a namespace for each side, on a  root, nft
 //	                                                   bridge
 //	auto             auto, with an agent on each host  likewise                         likewise
 //	ring             the same, with the agents in tc   likewise                         likewise
 //	                 mode
 //	secret           auto, with a Secret               likewise                         likewise
+//
+// On tcp, auto and secret a dialer first moves its bulk to TCP. On ring that happens in mid-test.
 //
 // # On hardware
 //

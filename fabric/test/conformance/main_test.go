@@ -65,12 +65,12 @@ func setups(t *testing.T) []multiproc.Setup {
 	}
 	all := []multiproc.Setup{
 		{Name: "udp", Backend: "udp"},
-		{Name: "secret", Backend: "auto", Lab: true, Secret: []byte("the conformance suite's own secret")},
+		{Name: "secret", Backend: "auto", Lab: true, Warm: true, Secret: []byte("the conformance suite's own secret")},
 		{Name: "shm", Backend: "shm"},
 		{Name: "shm-secret", Backend: "shm", Secret: []byte("the conformance suite's own secret")},
-		{Name: "tcp", Backend: "tcp"},
+		{Name: "tcp", Backend: "tcp", Warm: true},
 		{Name: "xdp", Backend: "xdp", Lab: true},
-		{Name: "auto", Backend: "auto", Lab: true},
+		{Name: "auto", Backend: "auto", Lab: true, Warm: true},
 		{Name: "ring", Backend: "auto", Lab: true, TC: true},
 	}
 	for i := range all {

@@ -16,6 +16,7 @@ import (
 	"github.com/xfab-io/xfab/fabric/internal/poller"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/fabric/internal/transport/shm"
+	"github.com/xfab-io/xfab/fabric/internal/transport/tcp"
 	"github.com/xfab-io/xfab/fabric/internal/transport/udp"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
 	"github.com/xfab-io/xfab/internal/mono"
@@ -42,7 +43,9 @@ func newEarlyDialer(s *side) *earlyDialer {
 	d, c := new(earlyDialer), &s.Config
 	family, _, _ := strings.Cut(c.Backend, ":")
 	open := transport.Lookup(family)
-	if open == nil {
+	if family == "tcp" {
+		open = tcp.Open
+	} else if open == nil {
 		open = shm.Over(udp.Open)
 	}
 	sleeper, err := poller.New()

@@ -62,7 +62,27 @@ func (s *Side) Accept() *fabric.Peer {
 // Dial connects to side 0.
 func (s *Side) Dial() *fabric.Peer {
 	s.Helper()
-	return s.Connect(s.Address(0), nil)
+	p := s.Connect(s.Address(0), nil)
+	if s.Warm && s.dials.Add(1) <= maxWarmed {
+		s.WarmUp(p)
+	}
+	return p
+}
+
+// maxWarmed spares the tests that dial a crowd.
+const maxWarmed = 4
+
+// WarmUp returns once chunks go to p, or p is on this host. It needs nothing of p's program,
+// since it writes with a key that p refuses.
+func (s *Side) WarmUp(p *fabric.Peer) {
+	s.Helper()
+	data := make([]byte, 256*KiB)
+	r := s.Register(data, rma.Write)
+	key := r.Key()
+	s.Must(r.Close())
+	for p.Stats().SentTCP == 0 && p.Path().Bulk != "shm" {
+		s.Refused(p.Write(s.Ctx, key, 0, data), rma.ErrBadKey)
+	}
 }
 
 // Connect connects to addr. It calls Open if no endpoint is open.

@@ -45,6 +45,7 @@ type Side struct {
 	open     []*fabric.Endpoint
 	notes    Notes
 	requests atomic.Int32
+	dials    atomic.Int32
 	writing  sync.Mutex
 }
 

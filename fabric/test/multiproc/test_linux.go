@@ -29,6 +29,8 @@ type Setup struct {
 	Lab bool
 	// TC runs the lab's agents in tc mode, so that "auto" receives by a ring.
 	TC bool
+	// Warm has Dial move its peer's bulk to TCP, which otherwise takes 256 KiB of long transfers.
+	Warm bool
 	// Far starts a program on another machine, where every host but the first
 	// then is. With neither Lab nor Far, all sides share this machine's loopback.
 	Far *Far
