@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/xfab-io/xfab/fabric/internal/engine"
-	"github.com/xfab-io/xfab/fabric/internal/hook"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 )
 
@@ -155,9 +154,10 @@ type tally struct {
 	closedChildren, closedServices engine.Counts
 }
 
-func init() {
-	hook.CountWithParent = func(service any) {
-		e := service.(*Endpoint)
+// CountWithParent makes a service count in the Stats of the endpoint that it was opened
+// from. A library calls it for a service that it hides from the program, as streams do.
+func (e *Endpoint) CountWithParent() {
+	if e.valid() {
 		e.driver.lock()
 		defer e.driver.unlock()
 		e.countsWith = e.parent

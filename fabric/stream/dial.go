@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/hook"
 )
 
 // Dial connects to the listener at addr, "host:port/name" or "host/name". The
@@ -23,7 +22,7 @@ func Dial(ctx context.Context, ep *fabric.Endpoint, addr string) (net.Conn, erro
 	if err != nil {
 		return nil, err
 	}
-	hook.CountWithParent(private)
+	private.CountWithParent()
 	release := func() { _ = private.Close() } // its only peer has said what there was to say
 	peer, err := private.Connect(ctx, addr, []byte(greeting))
 	if err == nil && string(peer.Hello()) != greeting {

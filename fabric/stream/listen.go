@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"github.com/xfab-io/xfab/fabric"
-	"github.com/xfab-io/xfab/fabric/internal/hook"
 )
 
 // Listen accepts streams as the service of that name on ep, which must have been
@@ -30,7 +29,7 @@ func Listen(ep *fabric.Endpoint, name string) (net.Listener, error) {
 		if s.ep, err = ep.Service(name, s.admit); err != nil {
 			return nil, err
 		}
-		hook.CountWithParent(s.ep)
+		s.ep.CountWithParent()
 		services.open[key] = s
 		go s.run()
 	}

@@ -26,6 +26,8 @@ var (
 type Loss string //nolint:errname // like Fault
 
 // The causes of a lost peer.
+//
+//nolint:errname // they read as causes
 const (
 	LostSilent   Loss = "silent"   // it did not answer in time
 	LostGone     Loss = "gone"     // its process has ended or restarted
