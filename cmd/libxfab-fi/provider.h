@@ -46,6 +46,7 @@ struct xfab_object {
 	};
 	uintptr_t handle;
 	uint32_t api_version;
+	uint64_t drained_at; // of a completion queue: when the last read took all there was, or 0
 	struct fi_info *info; // of a passive endpoint: the pattern of its connection requests
 	struct {
 		uint64_t defaults; // the flags of calls that take none

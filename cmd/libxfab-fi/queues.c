@@ -2,6 +2,8 @@
 
 // Completion queues, event queues, counters and poll sets, each passed on to queues.go.
 
+#include <time.h>
+
 #include "_cgo_export.h"
 
 static bool can_wait_on(enum fi_wait_obj wait)
@@ -46,9 +48,28 @@ static ssize_t cq_sread(struct fid_cq *cq, void *buf, size_t count, const void *
 	return cq_sreadfrom(cq, buf, count, NULL, cond, timeout);
 }
 
+static uint64_t nanoseconds(void)
+{
+	struct timespec t;
+	clock_gettime(CLOCK_MONOTONIC, &t);
+	return t.tv_sec * 1000000000ULL + t.tv_nsec;
+}
+
+// MPI reads until the queue is empty before it acts on what it read. A read that comes
+// straight after one that emptied the queue is therefore spared the call into Go.
 static ssize_t cq_readfrom(struct fid_cq *cq, void *buf, size_t count, fi_addr_t *from)
 {
-	return cq_sreadfrom(cq, buf, count, from, NULL, 0);
+	enum { STRAIGHT_AFTER_NS = 500 };
+	uint64_t *drained_at = &OBJECT(cq)->drained_at, then = __atomic_load_n(drained_at, __ATOMIC_RELAXED);
+	if (then) {
+		__atomic_store_n(drained_at, 0, __ATOMIC_RELAXED);
+		if (nanoseconds() - then < STRAIGHT_AFTER_NS)
+			return -FI_EAGAIN;
+	}
+	ssize_t n = cq_sreadfrom(cq, buf, count, from, NULL, 0);
+	if (n > 0 && (size_t)n < count)
+		__atomic_store_n(drained_at, nanoseconds(), __ATOMIC_RELAXED);
+	return n;
 }
 
 static ssize_t cq_read(struct fid_cq *cq, void *buf, size_t count) { return cq_readfrom(cq, buf, count, NULL); }
