@@ -44,7 +44,7 @@ func (cq *CompletionQueue) pop() {
 // Read fills out with entries, and sources, unless it is nil, with their senders.
 func (cq *CompletionQueue) Read(out []byte, sources []uint64, timeout time.Duration) (n int, err error) {
 	cq.domain.mu.Lock()
-	if !cq.poll() && timeout != 0 {
+	if !cq.pollAWhile() && timeout != 0 {
 		cq.wait(timeout, func() bool { return cq.poll() || cq.signaled })
 		cq.signaled = cq.signaled && cq.first != nil
 	}
@@ -65,6 +65,18 @@ func (cq *CompletionQueue) Read(out []byte, sources []uint64, timeout time.Durat
 	}
 	cq.unlockAfterRead(n == 0) // a program may spin on the errors of FI_PEEK, too
 	return n, err
+}
+
+// pollAWhile is poll, repeated for about a microsecond if the program has just begun
+// to spin. An answer is likeliest then, and a call from C costs as much as two polls.
+func (cq *CompletionQueue) pollAWhile() bool {
+	const firstReads, polls = 16, 8
+	for n := 1; !cq.poll(); n++ {
+		if n == polls || cq.emptyReads == 0 || cq.emptyReads > firstReads {
+			return false
+		}
+	}
+	return true
 }
 
 // poll reports whether there is a completion, after looking for one if need be.
