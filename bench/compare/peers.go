@@ -102,10 +102,8 @@ func microseconds(us float64) time.Duration { return time.Duration(us * float64(
 func fiPingpong(name, provider, endpoint string, size int) row {
 	r := row{name: name, headline: median, needs: map[string]string{"fi_pingpong": "libfabric-bin"}}
 	r.run = func(m *trial) (bench.Result, error) {
-		n, port := m.iterations(2, size), strconv.Itoa(m.port)
-		if endpoint == "rdm" {
-			n *= 2 // it has no warm-up, and times the first message's connecting too
-		}
+		// It has no warm-up, and so runs longer: it times a connection's first 40 ms too.
+		n, port := 4*m.iterations(2, size), strconv.Itoa(m.port)
 		args := []string{"fi_pingpong", "-p", provider, "-e", endpoint, "-S", strconv.Itoa(size), "-I", strconv.Itoa(n)}
 		out, err := m.runPrograms(m.providerPath(), slices.Concat(args, []string{"-B", port}), slices.Concat(args, []string{"-P", port, m.server.IPv4.String()}))
 		if err != nil {

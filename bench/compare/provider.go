@@ -22,6 +22,11 @@ func onProvider(r row) row {
 	return r
 }
 
+func withoutAgent(r row) row {
+	r.attach = false
+	return r
+}
+
 // providerPath is the variable that shows libfabric the provider, to the rows that use it.
 func (m *trial) providerPath() (env []string) {
 	if m.row.binary != providerLibrary {

@@ -48,7 +48,7 @@ var targets = slices.Concat([]target{
 	{"provider/msg", "fi_pingpong -e msg at 64 B, on xfab ÷ on tcp", mean.of("lat/libfabric-xfab"), mean.of("lat/libfabric-tcp"), atMost(0.6)},
 	{"provider/rdm", "the same with -e rdm", mean.of("lat/libfabric-xfab-rdm"), mean.of("lat/libfabric-tcp-rdm"), atMost(0.6)},
 	{"provider-bulk/msg", "fi_pingpong -e msg at 1 MiB, its bandwidth on xfab ÷ on tcp", rate.of("lat/libfabric-xfab-1MiB"), rate.of("lat/libfabric-tcp-1MiB"), atLeast(0.95)},
-	{"provider-bulk/rdm", "the same with -e rdm", rate.of("lat/libfabric-xfab-rdm-1MiB"), rate.of("lat/libfabric-tcp-rdm-1MiB"), atLeast(0.95)},
+	{"provider-bulk/rdm", "the same with -e rdm, both beside the XDP program", rate.of("lat/libfabric-xfab-rdm-1MiB"), rate.of("lat/libfabric-tcp-rdm-1MiB"), atLeast(0.95)},
 	{"mpi/pingpong", "Open MPI ping-pong at 64 B, on xfab ÷ on its own TCP", mean.of("lat/mpi-xfab"), mean.of("lat/mpi-tcp"), atMost(0.7)},
 	{"mpi-shm/pingpong", "the same within a host, on xfab ÷ on its own shared memory", mean.of("lat/mpi-xfab-shm"), mean.of("lat/mpi-vader"), atMost(1.5)},
 
