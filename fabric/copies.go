@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"math"
 	"runtime"
 
 	"github.com/xfab-io/xfab/fabric/internal/transport"
@@ -9,9 +10,13 @@ import (
 // Bulk over TCP is copied, checked and encrypted without the lock. While one peer has the
 // endpoint to itself the poller does that between its rounds, which spares a hand-off.
 // Otherwise, and for further connections, goroutines do it, so that no peer waits behind another's copy.
+// With a single processor that would gain nothing, and the poller does short copies instead.
 
-// copiesPerRound allows for a first copy that brings no more than a header.
-const copiesPerRound = 2
+const (
+	// copiesPerRound allows for a first copy that brings no more than a header.
+	copiesPerRound = 2
+	shortCopy      = 64 << 10
+)
 
 // copyBulk has w, which may be nil, do copies, and reports whether it has done any. It releases the lock meanwhile.
 func (d *driver) copyBulk(w *waiter, most int) (copied bool) {
@@ -19,9 +24,13 @@ func (d *driver) copyBulk(w *waiter, most int) (copied bool) {
 }
 
 func (d *driver) startCopies(w *waiter, most int) (copied bool) {
+	size := math.MaxInt
 	if d.engine.Shared() {
-		d.addCopiers(max(1, runtime.GOMAXPROCS(0)-1))
-		return false
+		if spare := runtime.GOMAXPROCS(0) - 1; spare > 0 {
+			d.addCopiers(spare)
+			return false
+		}
+		most, size = 1, shortCopy
 	}
 	for turn := 0; turn < most && !d.stopped && (w == nil || !w.ready); turn++ {
 		c := d.bulk.NextCopy()
@@ -31,14 +40,14 @@ func (d *driver) startCopies(w *waiter, most int) (copied bool) {
 		if copied = true; d.bulk.Copies() > 0 {
 			d.addCopiers(runtime.GOMAXPROCS(0)/2 - 1)
 		}
-		d.runCopy(c)
+		d.runCopy(c, size)
 	}
 	return copied
 }
 
-func (d *driver) runCopy(c transport.Copy) {
+func (d *driver) runCopy(c transport.Copy, size int) {
 	d.unlock()
-	c.Run()
+	c.Run(size)
 	d.lock()
 	if !d.stopped {
 		c.Finish()
@@ -49,16 +58,14 @@ func (d *driver) runCopy(c transport.Copy) {
 func (d *driver) addCopiers(limit int) {
 	for waiting := d.bulk.Copies(); waiting > 0 && d.copiers < limit; waiting-- {
 		d.copiers++
-		d.contenders.Add(1)
 		go d.copier()
 	}
 }
 
-// copier copies until nothing waits. It counts as a contender whenever it needs a processor.
+// copier copies until nothing waits.
 func (d *driver) copier() {
 	for {
 		d.lock()
-		d.contenders.Add(-1)
 		var c transport.Copy
 		if !d.stopped {
 			c = d.bulk.NextCopy()
@@ -70,9 +77,7 @@ func (d *driver) copier() {
 			d.leave()
 			return
 		}
-		d.runCopy(c)
-		d.contenders.Add(1)
+		d.runCopy(c, math.MaxInt)
 		d.leave()
-		runtime.Gosched()
 	}
 }

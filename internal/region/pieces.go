@@ -23,23 +23,22 @@ func (ps Pieces) Len() int {
 	return ps[len(ps)-1].End - ps.start()
 }
 
-// Index finds the piece that holds the byte at offset, or else the last.
-func (ps Pieces) Index(offset int) int {
+// Seek moves the index i to the piece that holds the byte at offset, or else to the last.
+func (ps Pieces) Seek(i, offset int) int {
 	offset += ps.start()
-	low, high := 0, len(ps)-1
-	for low < high {
-		if middle := (low + high) / 2; ps[middle].End > offset {
-			high = middle
-		} else {
-			low = middle + 1
-		}
+	for i > 0 && ps[i-1].End > offset {
+		i--
 	}
-	return low
+	for i < len(ps)-1 && ps[i].End <= offset {
+		i++
+	}
+	return i
 }
 
-// At returns the bytes from offset to the end of their piece.
-func (ps Pieces) At(offset int) []byte {
-	p := &ps[ps.Index(offset)]
+// At returns the bytes from offset to the end of their piece, to which it moves the cursor.
+func (ps Pieces) At(offset int, cursor *int) []byte {
+	*cursor = ps.Seek(*cursor, offset)
+	p := &ps[*cursor]
 	return p.Buf[len(p.Buf)-(p.End-ps.start()-offset):]
 }
 

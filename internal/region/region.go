@@ -59,10 +59,10 @@ type Region struct {
 // Len counts r's bytes.
 func (r *Region) Len() int { return len(r.Bytes) + r.Pieces.Len() }
 
-// At returns as many of r's bytes from offset on as are contiguous.
-func (r *Region) At(offset int) []byte {
+// At returns as many of r's bytes from offset on as are contiguous. cursor is for Pieces.At.
+func (r *Region) At(offset int, cursor *int) []byte {
 	if r.Pieces != nil {
-		return r.Pieces.At(offset)
+		return r.Pieces.At(offset, cursor)
 	}
 	return r.Bytes[offset:]
 }

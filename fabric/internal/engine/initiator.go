@@ -267,7 +267,7 @@ func (p *Peer) abandon(op *Op, err error) {
 		return
 	}
 	if r.Err, r.InDoubt = err, t.touched; op.whole != nil {
-		op.piece += op.Pieces.Index(t.moved)
+		op.piece += op.Pieces.Seek(t.piece, t.moved)
 	}
 	if t.place == inSlot {
 		if p.slots[t.slot].op = nil; r.Verb != transport.Read {

@@ -60,6 +60,8 @@ type transfer struct {
 	touched bool // some bytes may have reached their destination
 	// moved counts the bytes sent, or those that have arrived without a gap.
 	length, moved int
+	// piece and extent are those last used.
+	piece, extent int
 	queue         *transfers
 	link          container.Link[transfer] // in queue, or among those without a slot
 	chunkState
@@ -89,11 +91,14 @@ const (
 )
 
 // extentAt finds the extent that holds the byte at offset, or else the last.
-func (t *transfer) extentAt(offset int) (i int) {
-	for i < len(t.extents)-1 && t.extents[i].end <= offset {
-		i++
+func (t *transfer) extentAt(offset int) int {
+	if t.extent > 0 && t.extents[t.extent-1].end > offset {
+		t.extent = 0
 	}
-	return i
+	for t.extent < len(t.extents)-1 && t.extents[t.extent].end <= offset {
+		t.extent++
+	}
+	return t.extent
 }
 
 // memory returns as much of t's memory from offset on as is contiguous, and the
@@ -103,7 +108,7 @@ func (p *Peer) memory(t *transfer, offset int) (run []byte, owner any) {
 		if op.rma.Buf != nil {
 			return op.rma.Buf[offset:], t
 		}
-		run = op.Pieces.At(offset)
+		run = op.Pieces.At(offset, &t.piece)
 		return run[:min(len(run), t.length-offset)], t
 	}
 	x := &t.extents[t.extentAt(offset)]
@@ -117,8 +122,21 @@ func (p *Peer) memory(t *transfer, offset int) (run []byte, owner any) {
 		r.User = p.engine
 	}
 	left := x.end - offset
-	run = r.At(int(x.offset) + x.length - left)
+	run = r.At(int(x.offset)+x.length-left, &t.piece)
 	return run[:min(len(run), left)], r
+}
+
+// nextRun is memory for the bytes that move next. While they do, those of the following
+// piece are fetched, where the processor would not look by itself.
+func (p *Peer) nextRun(t *transfer) (run []byte, owner any) {
+	run, owner = p.memory(t, t.moved)
+	if after := t.moved + len(run); after < t.length && len(run) <= transport.MaxData {
+		piece, extent := t.piece, t.extent
+		following, _ := p.memory(t, after)
+		region.Prefetch(following)
+		t.piece, t.extent = piece, extent
+	}
+	return run, owner
 }
 
 func (p *Peer) queueTransfer(t *transfer) {
@@ -148,7 +166,7 @@ func (p *Peer) sendData() {
 			p.queueChunks(t)
 			continue
 		}
-		source, owner := p.memory(t, t.moved)
+		source, owner := p.nextRun(t)
 		if source == nil {
 			p.endServing(t, region.BadKey, 0)
 			continue
@@ -238,7 +256,7 @@ func (p *Peer) placeData(t *transfer, data []byte) (verdict region.Verdict, thei
 		p.bulk.Demand(len(data))
 	}
 	for len(data) > 0 {
-		run, _ := p.memory(t, t.moved)
+		run, _ := p.nextRun(t)
 		if run == nil {
 			return region.BadKey, false
 		}

@@ -14,8 +14,8 @@ type Bulk interface {
 
 // Copy moves a bounded amount of one peer's data. Several may run at once.
 type Copy interface {
-	// Run needs no lock, and waits for nothing but memory.
-	Run()
+	// Run moves up to so many bytes. It needs no lock, and waits for nothing but memory.
+	Run(most int)
 	// Finish follows Run, under the lock. It may raise events.
 	Finish()
 }

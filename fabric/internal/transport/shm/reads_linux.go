@@ -120,7 +120,9 @@ func (c *conn) serveReads() {
 	s := &c.reads
 	for left, turns := readTurn, s.short.Len(); left > 0 && turns > 0; turns-- {
 		r := s.short.Pop()
-		left -= len(r.op.Buf) - r.copied
+		if left -= len(r.op.Buf) - r.copied; turns > 1 {
+			s.short.At(0).prefetch()
+		}
 		c.advance(&r)
 		c.complete(r)
 	}
@@ -130,6 +132,13 @@ func (c *conn) serveReads() {
 	if r := s.long.At(0); r.op == nil || c.advance(r) {
 		s.longEnded++
 		c.complete(s.long.Pop())
+	}
+}
+
+func (r *read) prefetch() {
+	if r.from.file != nil {
+		region.Prefetch(r.from.file[r.op.Offset:][:len(r.op.Buf)])
+		region.Prefetch(r.op.Buf)
 	}
 }
 

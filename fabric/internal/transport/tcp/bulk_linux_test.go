@@ -91,7 +91,7 @@ func (s *testSide) visit(parts ...[]byte) (theirs int) {
 
 func (s *testSide) copyAll() {
 	for c := s.t.NextCopy(); c != nil; c = s.t.NextCopy() {
-		c.Run()
+		c.Run(transport.MaxChunk)
 		c.Finish()
 	}
 }
@@ -121,7 +121,7 @@ func TestACopyIsHandedOutOnce(t *testing.T) {
 	must(t, err)
 	s.t.look()
 	reading := s.t.NextCopy()
-	reading.Run()
+	reading.Run(transport.MaxChunk)
 	reading.Finish()
 	if s.t.NextCopy() != reading {
 		t.Fatal("the chunk is not read")

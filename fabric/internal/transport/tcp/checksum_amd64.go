@@ -20,16 +20,16 @@ var (
 // shift returns x^(8n-33) modulo the polynomial.
 func shift(n int) uint64 { return uint64(^crc32.Update(^uint32(1), castagnoli, make([]byte, n-8))) }
 
-// checksumBlocks sums as much of p as it can do faster than package crc32.
-func checksumBlocks(sum uint32, p []byte) (_ uint32, rest []byte) {
+// checksumBlocks sums as much of p as it can do faster than package crc32, and prefetches the start of next.
+func checksumBlocks(sum uint32, p, next []byte) (_ uint32, rest []byte) {
 	n := len(p) - len(p)%blockSize
 	if !haveVectors || n < 4*blockSize {
 		return sum, p
 	}
-	return ^foldBlocks(^sum, p[:n], &blockShift, new([blockSize]byte)), p[n:]
+	return ^foldBlocks(^sum, p[:n], &next[0], &blockShift, new([blockSize]byte)), p[n:]
 }
 
 // foldBlocks adds the whole blocks of p to the remainder. It works in last, which must be zero.
 //
 //go:noescape
-func foldBlocks(remainder uint32, p []byte, shift *[2]uint64, last *[blockSize]byte) uint32
+func foldBlocks(remainder uint32, p []byte, next *byte, shift *[2]uint64, last *[blockSize]byte) uint32

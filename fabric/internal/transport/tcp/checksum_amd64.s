@@ -19,37 +19,42 @@
 	VPCLMULQDQ $0x00, Z6, sum, sum \
 	VPTERNLOGQ $0x96, Z4, Z5, sum
 
-// func foldBlocks(remainder uint32, p []byte, shift *[2]uint64, last *[blockSize]byte) uint32
-TEXT ·foldBlocks(SB), NOSPLIT, $0-52
+// func foldBlocks(remainder uint32, p []byte, next *byte, shift *[2]uint64, last *[blockSize]byte) uint32
+TEXT ·foldBlocks(SB), NOSPLIT, $0-60
 	MOVL            remainder+0(FP), AX
 	MOVQ            p_base+8(FP), SI
 	MOVQ            p_len+16(FP), CX
-	MOVQ            shift+32(FP), DX
-	MOVQ            last+40(FP), DI
+	MOVQ            shift+40(FP), DX
+	MOVQ            last+48(FP), DI
+	MOVQ            next+32(FP), R9
 	ADDQ            SI, CX
+	LEAQ            2048(SI), R8
 	VBROADCASTI32X4 (DX), Z6
 	VPXORQ          Z0, Z0, Z0
 	VPXORQ          Z1, Z1, Z1
 	VPXORQ          Z2, Z2, Z2
 	VPXORQ          Z3, Z3, Z3
 
-next:
-	// The processor does not prefetch past the end of a page.
-	PREFETCHT0 2048(SI)
-	PREFETCHT0 2112(SI)
-	PREFETCHT0 2176(SI)
-	PREFETCHT0 2240(SI)
-	PREFETCHT0 2304(SI)
-	PREFETCHT0 2368(SI)
-	PREFETCHT0 2432(SI)
-	PREFETCHT0 2496(SI)
+block:
+	// The processor does not prefetch past the end of a page, nor know what follows p.
+	CMPQ       R8, CX
+	CMOVQEQ    R9, R8
+	PREFETCHT0 (R8)
+	PREFETCHT0 64(R8)
+	PREFETCHT0 128(R8)
+	PREFETCHT0 192(R8)
+	PREFETCHT0 256(R8)
+	PREFETCHT0 320(R8)
+	PREFETCHT0 384(R8)
+	PREFETCHT0 448(R8)
 	FOLD(0, Z0)
 	FOLD(128, Z1)
 	FOLD(256, Z2)
 	FOLD(384, Z3)
+	ADDQ $512, R8
 	ADDQ $512, SI
 	CMPQ SI, CX
-	JB   next
+	JB   block
 
 	VMOVDQU64 Z0, 64(DI)
 	VMOVDQU64 Z1, 192(DI)
@@ -65,5 +70,5 @@ word:
 	ADDQ   $8, DI
 	CMPQ   DI, CX
 	JB     word
-	MOVL   AX, ret+48(FP)
+	MOVL   AX, ret+56(FP)
 	RET

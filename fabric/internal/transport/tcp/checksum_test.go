@@ -11,8 +11,8 @@ import (
 func TestChecksumIsCRC32CAtEveryLength(t *testing.T) {
 	data := make([]byte, 5000)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
-	for n := range len(data) - 64 {
-		if p, start := data[n%64:][:n], uint32(n*n); checksum(start, p) != crc32.Update(start, castagnoli, p) {
+	for n := 3; n < len(data)-64; n++ {
+		if p, start := data[n%64:][:n], uint32(n*n); checksum(start, n, p[:n/3], p[n/3:]) != crc32.Update(start, castagnoli, p) {
 			t.Fatalf("wrong for %d bytes", n)
 		}
 	}
@@ -21,7 +21,7 @@ func TestChecksumIsCRC32CAtEveryLength(t *testing.T) {
 func BenchmarkChecksum(b *testing.B) {
 	chunk := make([]byte, transport.MaxChunk)
 	for name, sum := range map[string]func(){
-		"ours":  func() { checksum(0, chunk) },
+		"ours":  func() { checksum(0, len(chunk), chunk) },
 		"crc32": func() { crc32.Update(0, castagnoli, chunk) },
 	} {
 		b.Run(name, func(b *testing.B) {

@@ -80,32 +80,29 @@ func (r *receiver) divert() {
 	r.rest = r.buffers
 }
 
-func (r *receiver) Run() {
+func (r *receiver) Run(most int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.moved = 0; r.f.closed {
 		return
 	}
-	if r.vector.add(r.rest...) {
-		r.vector.add(r.next[r.have:])
-	}
+	r.vector.add(most, r.rest...)
+	r.vector.add(most, r.next[r.have:])
 	r.moved, r.exhausted, r.errno = r.vector.transfer(unix.SYS_RECVMSG, r.f.fd)
 	n := min(r.moved, r.left)
 	r.have, r.left = r.have+r.moved-n, r.left-n
 	switch {
 	case r.spare != nil:
-		if r.rest = skip(r.rest, n, nil); r.left == 0 && r.wanted && r.intact {
+		if r.rest = skip(r.rest, n); r.left == 0 && r.wanted && r.intact {
 			r.intact = r.decrypt()
 		}
-	case r.errno == unix.EFAULT || region.Guard(func() { r.rest = skip(r.rest, n, r.addToSum) }) != region.OK:
+	case r.errno == unix.EFAULT || region.Guard(func() { r.sum = checksum(r.sum, n, r.rest...) }) != region.OK:
 		r.errno, r.intact = 0, false
 		r.divert()
-	case r.left == 0:
-		r.intact = r.sum == r.header.sum
+	default:
+		r.rest, r.intact = skip(r.rest, n), r.left > 0 || r.sum == r.header.sum
 	}
 }
-
-func (r *receiver) addToSum(b []byte) { r.sum = checksum(r.sum, b) }
 
 // decrypt places a chunk only once it is known to be the peer's.
 func (r *receiver) decrypt() bool {

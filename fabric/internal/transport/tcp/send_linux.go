@@ -48,7 +48,7 @@ func (s *sender) prepare() bool {
 	return size > 0
 }
 
-func (s *sender) Run() {
+func (s *sender) Run(most int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.moved = 0; s.f.closed || s.errno != 0 {
@@ -57,9 +57,9 @@ func (s *sender) Run() {
 	if !s.sealed {
 		s.seal()
 	}
-	s.vector.add(s.rest...)
+	s.vector.add(most, s.rest...)
 	s.moved, s.exhausted, s.errno = s.vector.transfer(unix.SYS_SENDMSG, s.f.fd)
-	s.rest = skip(s.rest, s.moved, nil)
+	s.rest = skip(s.rest, s.moved)
 }
 
 // seal fills rest. A chunk whose memory faults, or has been revoked, goes without its data.
@@ -70,11 +70,7 @@ func (s *sender) seal() {
 		c := &s.chunks[i]
 		var h header
 		if g.next(); g.cipher == nil {
-			h.missing = len(c.Data) == 0 || region.OK != region.Guard(func() {
-				for _, run := range c.Data {
-					h.sum = checksum(h.sum, run)
-				}
-			})
+			h.missing = len(c.Data) == 0 || region.OK != region.Guard(func() { h.sum = checksum(0, c.Length, c.Data...) })
 			g.putHeader(s.headers[i][:], c, h)
 			if rest = append(rest, s.headers[i][:]); !h.missing {
 				rest = append(rest, c.Data...)

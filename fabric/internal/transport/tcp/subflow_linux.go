@@ -115,14 +115,11 @@ func (k *task) finish() bool {
 	return !f.closed
 }
 
-// skip drops the first n bytes of rest, which it shows to each.
-func skip(rest [][]byte, n int, each func([]byte)) [][]byte {
+// skip drops the first n bytes of rest.
+func skip(rest [][]byte, n int) [][]byte {
 	for n > 0 {
-		first := rest[0][:min(n, len(rest[0]))]
-		if n -= len(first); each != nil {
-			each(first)
-		}
-		if rest[0] = rest[0][len(first):]; len(rest[0]) == 0 {
+		first := min(n, len(rest[0]))
+		if rest[0], n = rest[0][first:], n-first; len(rest[0]) == 0 {
 			rest[0], rest = nil, rest[1:]
 		}
 	}

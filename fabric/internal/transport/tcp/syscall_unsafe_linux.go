@@ -25,17 +25,17 @@ type vector struct {
 	length  int
 }
 
-// add reports whether there was room for all the buffers.
-func (v *vector) add(buffers ...[]byte) bool {
+// add appends as much of the buffers as the kernel takes and leaves v within most bytes.
+func (v *vector) add(most int, buffers ...[]byte) {
 	for _, b := range buffers {
-		if len(v.buffers) == maxBuffers {
-			return false
+		if len(v.buffers) == maxBuffers || v.length == most {
+			return
 		}
+		b = b[:min(len(b), most-v.length)]
 		iovec := unix.Iovec{Base: unsafe.SliceData(b)}
 		iovec.SetLen(len(b))
 		v.buffers, v.length = append(v.buffers, iovec), v.length+len(b)
 	}
-	return true
 }
 
 // transfer is sendmsg or recvmsg, and empties v. exhausted says that the socket has no more room or data.

@@ -171,7 +171,7 @@ func (l *link) write() {
 		return
 	}
 	l.t.expecting = true
-	l.tunnel.vector.add(l.out)
+	l.tunnel.vector.add(len(l.out), l.out)
 	n, _, errno := l.tunnel.vector.transfer(unix.SYS_SENDMSG, l.fd)
 	if l.out = l.out[:copy(l.out, l.out[n:])]; l.errno == 0 {
 		l.errno = errno
@@ -204,7 +204,7 @@ func (p *tunnel) Receive() []netio.Arrival {
 func (l *link) read(room []byte) int {
 	p := l.tunnel
 	have := copy(room, l.partial)
-	p.vector.add(room[have:])
+	p.vector.add(len(room), room[have:])
 	n, exhausted, errno := p.vector.transfer(unix.SYS_RECVMSG, l.fd)
 	if l.unreadLink.Remove(); !exhausted || l.ending && n > 0 {
 		p.unread.Push(&l.unreadLink, l)

@@ -125,7 +125,7 @@ func (g *protection) putHeader(b []byte, c *transport.Chunk, h header) {
 		return
 	}
 	b = le.AppendUint64(le.AppendUint32(b, h.sum), g.count)
-	le.AppendUint32(b, checksum(0, b))
+	le.AppendUint32(b, checksum(0, len(b), b))
 }
 
 // parseHeader begins the next chunk c, if b is its header. It overwrites b, and c points into that.
@@ -135,7 +135,7 @@ func (g *protection) parseHeader(b *[headerSize]byte, c *transport.Chunk) (h hea
 		ok = err == nil
 	} else {
 		const end = headerSize - 4
-		h.sum, ok = le.Uint32(b[fieldsSize:]), le.Uint64(b[fieldsSize+4:]) == g.count && le.Uint32(b[end:]) == checksum(0, b[:end])
+		h.sum, ok = le.Uint32(b[fieldsSize:]), le.Uint64(b[fieldsSize+4:]) == g.count && le.Uint32(b[end:]) == checksum(0, end, b[:])
 	}
 	offset, length := le.Uint32(b[8:]), le.Uint32(b[12:])
 	c.Label, c.Offset, c.Length, h.missing = le.Uint64(b[:]), int(offset), int(length&^noData), length&noData != 0

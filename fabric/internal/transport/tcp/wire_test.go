@@ -71,7 +71,7 @@ func FuzzHeader(f *testing.F) {
 			g.cipher.Seal(b[:0], g.nonceFor(0), b[:fieldsSize], nil)
 		} else {
 			le.PutUint64(b[fieldsSize+4:], g.count)
-			le.PutUint32(b[headerSize-4:], checksum(0, b[:headerSize-4]))
+			le.PutUint32(b[headerSize-4:], checksum(0, headerSize-4, b[:]))
 		}
 		var c, again transport.Chunk
 		h, ok := guard(encrypted).parseHeader(&b, &c)
