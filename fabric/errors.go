@@ -83,3 +83,14 @@ func (e *OpError) Is(target error) bool { return e.InDoubt && target == ErrInDou
 func waitedFor(cause error, what string) error {
 	return transport.Faultf(cause, "%v while waiting for %s", cause, what)
 }
+
+// ErrMessagesOnly is no failure. An Admit that returns it accepts the dialer, with
+// the reply, for messages alone: that peer's accesses fail whatever key it holds.
+var ErrMessagesOnly = engine.ErrMessagesOnly
+
+// RejectReason returns the text of the error with which a listener's Admit
+// refused a Connect, and whether err is such a refusal. Unprintable bytes are escaped.
+func RejectReason(err error) (reason string, ok bool) {
+	rejection, ok := errors.AsType[transport.RejectionError](err)
+	return rejection.Reason, ok
+}

@@ -31,7 +31,6 @@ type Queue struct {
 	// The driver's lock covers the rest.
 	closed  bool
 	pending int
-	posts   uint64
 	all     []*posted                // those that are pending, and those in spare
 	byID    *container.Index[posted] // kept from the first Cancel on
 	done    completions
@@ -41,7 +40,7 @@ type Queue struct {
 
 // posted is an Op that has not ended.
 type posted struct {
-	id, order uint64
+	id        uint64
 	queue     *Queue
 	nextSpare *posted
 	op        engine.Op
@@ -132,8 +131,7 @@ func (q *Queue) post(op *Op) {
 	if op.Pieces != nil {
 		p.op.SetPieces(len(op.Pieces), func(i int) region.Piece { return op.Pieces[i].inner() })
 	}
-	q.pending, q.posts, p.order = q.pending+1, q.posts+1, q.posts
-	if q.byID != nil {
+	if q.pending++; q.byID != nil {
 		q.index(p)
 	}
 	q.endpoint.service.Post(&p.op)
@@ -306,7 +304,7 @@ func (q *Queue) Close() error {
 // oldestFirst returns the pending operations.
 func (q *Queue) oldestFirst() []*posted {
 	ops := slices.DeleteFunc(slices.Clone(q.all), func(p *posted) bool { return !p.op.Pending() })
-	slices.SortFunc(ops, func(a, b *posted) int { return cmp.Compare(a.order, b.order) })
+	slices.SortFunc(ops, func(a, b *posted) int { return cmp.Compare(a.op.Order(), b.op.Order()) })
 	return ops
 }
 

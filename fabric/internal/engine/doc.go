@@ -27,10 +27,11 @@ package engine
 //	6       notify                 tag, ref, offset, the write as a   a small WriteNotify
 //	                               text, the message
 //	7       placed                 verdict                            answers a notify
-//	8       rendezvous             tag, length, ref                   a message for the receiver to read
-//	9       taken                  message number, outcome            0 it was read, 2 its memory
-//	                                                                  faulted, otherwise it could not be
-//	                                                                  read
+//	8       rendezvous             tag, length, bits, ref             a message for the receiver to
+//	                                                                  read; bit 1 in pieces, 2 pushed
+//	9       taken                  message number, outcome            0 it was read, 3 and in time for a
+//	                                                                  push, 2 its memory faulted,
+//	                                                                  otherwise it could not be read
 //	10      withdraw               message number                     the rendezvous is cancelled
 //	11, 12  flush, flushed         number                             the answer covers every flush up
 //	                                                                  to that number
@@ -53,6 +54,10 @@ package engine
 //	26      next message           bytes                              a message without a word of data,
 //	                                                                  whose tag is that of the last
 //	                                                                  frame of kind 5, or else 0
+//	27, 28  write list, read list  slot, start, label or 0, and up    an access in pieces or in chunks,
+//	                               to 60 of ref, offset, length       whose data begins at start
+//	29      dropped                message number                     its push has been discarded
+//	30      bulk                   a notice of package tcp            if empty, this side has no bulk
 //	31      served                 accesses, the direct among them,   since the last, for the target's
 //	                               bytes read, bytes written          counts of what it did not see
 //
@@ -77,12 +82,15 @@ package engine
 // An access other than a notify frame holds one of 256 slots until its done frame, and further
 // ones wait. The verdicts are 0 done, 1 bad key, 2 denied, 3 out of range, 4 misaligned and 5
 // the memory faulted. The value is what an atomic found. After a failed write, its bit 1 says
-// that some bytes were placed, and bit 2 that the initiator's own memory failed.
+// that some bytes were placed, and bit 2 that the initiator's own memory failed. Bit 4 asks
+// for the rest of a write again, and bit 8 that it come in frames. The value's higher bits then
+// count the bytes that have arrived, and otherwise give the extent that failed.
 //
 // Long data is sent straight from the program's memory and placed as it comes. The oldest
 // transfer sends every other frame, and all take turns for the rest. When an operation is
 // cancelled or a region closed, the transport skips the bytes that the peer still lacks, so
-// neither waits for the peer.
+// neither waits for the peer. bulk.go says how long data leaves the stream for chunks, and push.go
+// how a lone message does so unasked.
 //
 // RDMA hardware, and the XDP program for some small ones, carry out accesses without these
 // frames.
@@ -95,7 +103,7 @@ package engine
 // and answers taken.
 //
 // The receiver always reads at least one byte. So a sender that cancels knows, if nobody has
-// shown the region's token, that the message was not received. A receive whose message was
+// shown the region's token and no push is under way, that the message was not received. A receive whose message was
 // withdrawn goes back to waiting, and a message whose receive was cancelled goes back to its
 // place.
 //

@@ -113,6 +113,9 @@ const (
 // Pending tells whether op has been posted and has not ended.
 func (op *Op) Pending() bool { return op.stage != idle }
 
+// Order is op's place among all operations.
+func (op *Op) Order() uint64 { return op.order }
+
 // Post starts op, whose Peer must be nil or one of s's. It may end at once.
 func (s *Service) Post(op *Op) {
 	e := s.engine
