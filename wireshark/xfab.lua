@@ -184,7 +184,16 @@ local function dissect_frame(range, tree, notes)
 			r.varint(f[field])
 		end
 	end
-	r.add(f.data)
+	while name:find("List$") and r.left() > 0 do
+		r.add(f.region, 4)
+		r.skip(16)
+		r.varint(f.offset)
+		r.varint(f.length)
+	end
+	-- A bulk frame may hold the key of the session's TCP connections.
+	if name ~= "Bulk" then
+		r.add(f.data)
+	end
 	notes[#notes + 1] = name
 end
 

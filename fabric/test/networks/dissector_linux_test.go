@@ -94,10 +94,11 @@ func converse(t *testing.T, a, b *lab.Host, listen string, secret []byte) int {
 	listener := open(t, b.Namespace, fabric.Config{Backend: "udp", Listen: listen, Secret: secret})
 	go serve(listener)
 	c := connect(t, open(t, a.Namespace, fabric.Config{Backend: "udp", Secret: secret}), listener.Addr())
-	region, err := listener.Alloc(4096, rma.Write|rma.Atomic)
+	region, err := listener.Alloc(4096, rma.Read|rma.Write|rma.Atomic)
 	labtest.Must(t, err)
 	labtest.Must(t, c.round())
 	labtest.Must(t, c.Write(ctx, region.Key(), 1234, []byte("written")))
+	labtest.Must(t, c.Read(ctx, region.Key(), 0, make([]byte, 8)))
 	_, err = c.FetchAdd(ctx, region.Key(), 808, 4242)
 	labtest.Must(t, err)
 	_, err = c.CompareSwap(ctx, region.Key(), 808, 777, 999)
@@ -137,7 +138,7 @@ func TestDissector(t *testing.T) {
 	want := map[string][]string{
 		"xfab.type":       {"16", "17", "18", "19", "21", "1", "2", "3"},
 		"xfab.by_program": {"1"},
-		"xfab.frame":      {"1", "2", "4", "5", "13", "18", "19", "20", "21", "22", "24", "25"},
+		"xfab.frame":      {"1", "2", "4", "5", "13", "18", "19", "20", "21", "22", "24", "25", "27", "28"},
 		"xfab.option":     {"2", "3", "4", "5", "6", "7", "16", "19", "20", "32", "36"},
 		"xfab.range.end":  {"200", "400"},
 		"xfab.abort":      {"2"},

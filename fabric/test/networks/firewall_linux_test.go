@@ -46,10 +46,10 @@ func TestStatefulFirewall(t *testing.T) {
 		server(t, b.Namespace, "auto")
 		c := dial(t, a.Namespace, "auto", addr(b))
 		for _, n := range []*lab.Namespace{a.Namespace, nw.Middle, b.Namespace} {
-			c.expect(both)
+			c.expect(both.bulkBy("udp"))
 			c.during(func() { forget(t, n) })
 		}
-		c.expect(fast)
+		c.expect(fast.because("cannot connect by TCP"))
 	})
 }
 
@@ -57,7 +57,7 @@ func TestNATBetween(t *testing.T) {
 	families(t, func(t *testing.T, addr func(*lab.Host) netip.Addr) {
 		nw := labtest.Routed(t, 2, lab.LinkOptions{})
 		a, b := upAll(t, nw)
-		listener := server(t, b.Namespace, "auto")
+		listener := serverWithoutTCP(t, b.Namespace)
 		// The NAT needs a choice of ports: what the listener sends to one that it has
 		// forgotten makes a flow of its own, which keeps that port from the dialer.
 		const ports = 100
@@ -67,14 +67,14 @@ func TestNATBetween(t *testing.T) {
 		}
 		translate(20100)
 		c := dial(t, a.Namespace, "auto", addr(b))
-		c.expect(both)
+		c.expect(both.bulkBy("udp"))
 		if from := netip.MustParseAddrPort(listener.Peers()[0].Addr()); from.Port() < 20100 || from.Port() >= 20100+ports || from.Addr() == addr(a) {
 			t.Errorf("the listener has its peer at %v, which is not the NAT", from)
 		}
 		c.during(func() { translate(20200) })
-		c.expect(both)
+		c.expect(both.bulkBy("udp"))
 		c.during(func() { forget(t, nw.Middle) })
-		c.expect(both)
+		c.expect(both.bulkBy("udp"))
 
 		// While the dialer is silent, the NAT refuses what the listener sends.
 		translate(20300)
@@ -82,7 +82,7 @@ func TestNATBetween(t *testing.T) {
 		labtest.Must(t, listener.Peers()[0].Send(ctx, tagEcho, nil))
 		_, err := c.endpoint.Recv(ctx, fabric.Match{From: c.Peer, Tag: tagEcho}, nil)
 		labtest.Must(t, err)
-		c.expect(both)
+		c.expect(both.bulkBy("udp"))
 	})
 }
 

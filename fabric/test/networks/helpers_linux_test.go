@@ -115,6 +115,14 @@ func server(t testing.TB, n *lab.Namespace, backend string) *fabric.Endpoint {
 	return e
 }
 
+// serverWithoutTCP is a server that keeps bulk in UDP's batches.
+func serverWithoutTCP(t testing.TB, n *lab.Namespace) *fabric.Endpoint {
+	t.Helper()
+	e := open(t, n, fabric.Config{Listen: fmt.Sprint(":", fabric.DefaultPort), Options: map[string]string{"tcp_listen": "off"}})
+	go serve(e)
+	return e
+}
+
 // A client is a connection to a server, with a region there.
 type client struct {
 	*fabric.Peer
@@ -187,13 +195,14 @@ type want struct {
 
 var (
 	fast   = want{send: "xdp", receive: "xdp"}
-	both   = want{send: "xdp", receive: "xdp", bulk: "udp"}
+	both   = want{send: "xdp", receive: "xdp", bulk: "tcp"}
 	ring   = want{send: "udp", receive: "ring"}
-	kernel = want{send: "udp", receive: "udp", bulk: "udp"}
+	kernel = want{send: "udp", receive: "udp", bulk: "tcp"}
 )
 
 func (w want) on(device string) want   { w.device = device; return w }
 func (w want) because(why string) want { w.why = why; return w }
+func (w want) bulkBy(link string) want { w.bulk = link; return w }
 func (w want) sized(mtu int) want      { w.mtu = mtu; return w }
 
 // within allows for the 4 bytes of a VLAN tag, which a veth lets through.

@@ -56,8 +56,12 @@ func TestNarrowMiddle(t *testing.T) {
 				if name == "router" {
 					narrow = func(mtu int) { labtest.Must(t, nw.Middle.SetMTU(b.Port, mtu)) }
 				}
-				narrow(4000)
-				server(t, b.Namespace, "auto")
+				// Behind the bridge TCP stalls, so that bulk returns to UDP by itself.
+				if narrow(4000); name == "router" {
+					serverWithoutTCP(t, b.Namespace)
+				} else {
+					server(t, b.Namespace, "auto")
+				}
 				c := dial(t, a.Namespace, "auto", addr(b))
 				c.expect(fast.within(1400, 4000))
 				c.during(func() { narrow(1300) })

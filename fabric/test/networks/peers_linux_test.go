@@ -43,7 +43,7 @@ func TestKernelPeer(t *testing.T) {
 		labtest.Must(t, dialer.endpoint.Close())
 
 		server(t, a.Namespace, "auto")
-		dial(t, b.Namespace, "udp", addr(a)).expect(kernel)
+		dial(t, b.Namespace, "udp", addr(a)).expect(kernel.bulkBy("udp"))
 		counters, err := b.UDPCounters()
 		if labtest.Must(t, err); counters.InErrors > 0 {
 			t.Errorf("the kernel rejected datagrams: %+v", counters)
