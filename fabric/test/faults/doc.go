@@ -7,7 +7,8 @@
 //
 // The tests need nft, tc and ping, and run on udp, xdp, auto and secret; the three costliest on
 // two of these. Faults are made frame by frame in the namespace of the bridge, and a test fails
-// if the counters show that its faults did not happen.
+// if the counters show that its faults did not happen. Loss and its like strike UDP alone, so the
+// tests of every byte decline TCP. Package bulk has the faults of TCP.
 //
 //	fault                                           what must hold
 //

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/fabric/test/multiproc"
+	"github.com/xfab-io/xfab/internal/lab"
 	"github.com/xfab-io/xfab/internal/lab/labtest"
 	"github.com/xfab-io/xfab/rma"
 )
@@ -77,7 +78,7 @@ func TestEverySizeOfEveryOperationSurvivesLoss(t *testing.T) {
 		sizes = append(sizes, 4*mib+1, 64*mib)
 	}
 	sc := multiproc.Test{Long: true, Prepare: impair(labtest.Faults{Loss: 0.05}), Sides: everyOperation(sizes, retransmitted)}
-	runOn(t, sc, auto, xdp)
+	runOn(t, sc, withoutTCP(auto), xdp)
 }
 
 func TestEveryByteSurvivesChaos(t *testing.T) {
@@ -85,12 +86,23 @@ func TestEveryByteSurvivesChaos(t *testing.T) {
 	for n := 1; n < 512*kib; n += n/2 + 1 {
 		sizes = append(sizes, n)
 	}
-	run(t, multiproc.Test{Long: true, Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
+	runOn(t, multiproc.Test{Long: true, Prepare: impair(chaos), Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
 		retransmitted(s, p)
 		if drops := s.E.Stats().Drops; drops["bad_checksum"]+drops["bad_tag"] == 0 {
 			s.Errorf("no flipped bit was counted: %v", drops)
 		}
-	})})
+	})}, withoutTCP(auto), udp, xdp, withoutTCP(secret))
+}
+
+// Chunks then come long before the frames that ask for them, or after.
+func TestChunksMeetTheirRequestsInChaos(t *testing.T) {
+	prepare := func(t testing.TB, nw *lab.Network) { labtest.Impair(t, nw, chaos) }
+	sizes := slices.Repeat([]int{20 * kib, 300 * kib, 100}, 15)
+	runOn(t, multiproc.Test{Long: true, Prepare: prepare, Sides: everyOperation(sizes, func(s *side, p *fabric.Peer) {
+		if retransmitted(s, p); p.Stats().SentTCP == 0 {
+			s.Error("TCP was not used")
+		}
+	})}, auto)
 }
 
 func TestFetchAddsAreExactAndUniqueInChaos(t *testing.T) {

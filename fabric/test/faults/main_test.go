@@ -20,6 +20,12 @@ var (
 	secret = multiproc.Setup{Name: "secret", Backend: "auto", Lab: true, Secret: []byte("the fault tests' own secret")}
 )
 
+// withoutTCP keeps bulk in packets, which alone the faults of impair strike.
+func withoutTCP(setup multiproc.Setup) multiproc.Setup {
+	setup.Name, setup.Options = setup.Name+"-no-tcp", map[string]string{"tcp_listen": "off"}
+	return setup
+}
+
 type side = multiproc.Side
 
 const (

@@ -77,15 +77,17 @@ func renice(s *side, niceness int) {
 	}
 }
 
-func eachLink(b *testing.B, f func(*testing.B, multiproc.Setup)) {
-	for _, setup := range []multiproc.Setup{auto, xdp} {
+func eachLink(b *testing.B, f func(*testing.B, multiproc.Setup)) { eachOf(b, f, auto, xdp) }
+
+func eachOf(b *testing.B, f func(*testing.B, multiproc.Setup), setups ...multiproc.Setup) {
+	for _, setup := range setups {
 		b.Run(setup.Name, func(b *testing.B) { f(b, setup) })
 	}
 }
 
 // At 1% loss, bulk should keep 70% of its loss-free rate.
 func BenchmarkBulkThroughLoss(b *testing.B) {
-	eachLink(b, func(b *testing.B, setup multiproc.Setup) {
+	eachOf(b, func(b *testing.B, setup multiproc.Setup) {
 		var clean float64
 		b.Run("clean", func(b *testing.B) {
 			clean = bulkRates(b, setup, 1, 0, 0)[0]
@@ -96,7 +98,7 @@ func BenchmarkBulkThroughLoss(b *testing.B) {
 			b.ReportMetric(lossy/1e6, "Mbit/s")
 			b.ReportMetric(lossy/clean, "of-clean")
 		})
-	})
+	}, withoutTCP(auto), xdp)
 }
 
 // Eight senders should get 85% of the link together, and none under half its share.
