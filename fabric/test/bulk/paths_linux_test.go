@@ -2,9 +2,11 @@ package bulk
 
 import (
 	"errors"
+	"log/slog"
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xfab-io/xfab/fabric"
 	"github.com/xfab-io/xfab/internal/lab"
@@ -159,5 +161,21 @@ func TestARailIsCutAndReturns(t *testing.T) {
 			mend()
 			useRail()
 		})
+	}
+}
+
+// An idle connection still has the old route's MTU, which is how a policy for UDP alone would look.
+func TestASmallerMTUIsNotTakenForIPsec(t *testing.T) {
+	t.Parallel()
+	n := labtest.Namespace(t, "host")
+	var log strings.Builder
+	dialer := open(t, n, fabric.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	s := connect(t, dialer, open(t, n, fabric.Config{Listen: address}), address)
+	s.useTCP()
+	time.Sleep(150 * time.Millisecond) // for which the last check holds
+	labtest.Run(t, n, "ip", strings.Fields("route replace local 127.0.0.1 dev lo table local mtu 9000")...)
+	s.useTCP()
+	if labtest.Must(t, dialer.Close()); strings.Contains(log.String(), "wraps UDP") {
+		t.Error(&log)
 	}
 }

@@ -19,6 +19,10 @@ func (f *subflow) mayCarry() bool {
 	if t.cfg.Secret != nil || t.now.Sub(f.checkedAt) < policyTerm {
 		return true
 	}
+	why := reason{kind: unprotected}
+	if f.checkedAt != 0 {
+		why.kind = unknownSubflow // It may only have an old route's MTU, so the next subflow decides.
+	}
 	f.checkedAt = t.now
 	session := f.bulk.conn.Info()
 	peer, _ := unix.Getpeername(f.fd) // fails only if the connection has
@@ -42,7 +46,7 @@ func (f *subflow) mayCarry() bool {
 		return err
 	})
 	if tcpMTU, err := unix.GetsockoptInt(f.fd, level, option); err == nil && 0 < udpMTU && udpMTU < tcpMTU {
-		f.retire(reason{kind: unprotected})
+		f.retire(why)
 	}
 	return !f.closed
 }
