@@ -116,7 +116,9 @@ func (o *benchOptions) declare(cmd *cobra.Command) {
 		if _, err := strconv.Atoi(text); err == nil {
 			text = ":" + text
 		}
-		o.config.Listen = text
+		if o.config.Listen = text; strings.Contains(text, "/") {
+			return fmt.Errorf("%q has a '/'; give host, host:port or port", text)
+		}
 		return nil
 	})
 	add(serverSide, "memory", "the `SIZE` that all clients together may make the server allocate (default 1088MiB)", func(text string) (err error) {

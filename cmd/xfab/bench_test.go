@@ -29,6 +29,7 @@ func TestBenchNamesEachMistake(t *testing.T) {
 		"host --option a=1 --option a=2": "already set",
 		"host --listen :1":               "--listen is for the server",
 		"host --local":                   "leave out",
+		"--listen host/name":             "give host, host:port or port",
 		"--spin 50":                      "needs a unit",
 		"--verify":                       "--verify is for the client",
 		"--local --device eth0":          "leave out --device",
