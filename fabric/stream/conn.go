@@ -79,7 +79,10 @@ func (c *Conn) leave(sent func()) error {
 	defer giveUp.Stop()
 	c.out.turn <- struct{}{}
 	c.out.ending = true
-	err := c.flush(context.Background())
+	err := c.drain()
+	if err == nil {
+		err = c.flush(context.Background())
+	}
 	<-c.out.turn
 	if err == nil {
 		sent()
@@ -87,6 +90,7 @@ func (c *Conn) leave(sent func()) error {
 	if missed := c.peer.Close(); err == nil {
 		err = missed
 	}
+	c.in.discard()
 	if errors.Is(err, fabric.ErrPeerClosed) {
 		return nil // a side that has closed wants no more
 	}

@@ -12,6 +12,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -276,12 +277,13 @@ func TestAStreamCutShortIsNoEOF(t *testing.T) {
 	}
 }
 
-// TestFormat speaks the stream's format by hand. It is kept for good.
+// TestFormat speaks the stream's format by hand.
 func TestFormat(t *testing.T) {
 	type piece struct {
 		tag  uint64
 		text string
 	}
+	long := strings.Repeat("x", 1<<20)
 	for _, c := range []struct {
 		pieces []piece
 		want   string
@@ -291,9 +293,13 @@ func TestFormat(t *testing.T) {
 		{[]piece{{0, "ab"}, {0, "ab"}, {0, "a"}, {1, "bc"}, {2 | 1<<63, "cd"}}, "abcd", false},
 		{[]piece{{0, "ab"}, {3, "d"}}, "ab", true},
 		{[]piece{{0, string(make([]byte, 16<<10+1))}}, "", true},
+		{[]piece{{1 << 62, ""}, {1 << 62, long}, {1<<20 | 1<<63, "z"}}, long + "z", false},
+		{[]piece{{1 << 62, "a"}, {2 | 1<<62 | 1<<63, "x"}, {1 | 1<<62, "b"}, {2 | 1<<63, "c"}}, "abc", false},
+		{[]piece{{1 << 62, "a"}, {2, "c"}}, "a", true},
+		{[]piece{{1 << 62, ""}, {1 << 62, long + "z"}}, "", true},
 	} {
 		r := loopback(t, fabric.Config{})
-		peer, err := r.client.Connect(t.Context(), r.listener.Addr().String(), []byte("xfab stream 1"))
+		peer, err := r.client.Connect(t.Context(), r.listener.Addr().String(), []byte("xfab stream 2"))
 		must(t, err)
 		conn, err := r.listener.Accept()
 		must(t, err)
@@ -304,7 +310,7 @@ func TestFormat(t *testing.T) {
 			return err
 		})
 		if got, err := io.ReadAll(conn); string(got) != c.want || (err != nil) != c.broken {
-			t.Errorf("read %q, %v; want %q", got, err, c.want)
+			t.Errorf("read %.40q, %v; want %.40q", got, err, c.want)
 		}
 		wait()
 		_, err = conn.Write([]byte("hi"))

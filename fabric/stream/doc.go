@@ -21,16 +21,28 @@
 // call's time on itself and gains less. For its sake a Read that follows a short piece with no
 // Write in between yields before it polls.
 //
-// A connection has buffers of 16 KiB for short reads and for held writes.
+// A Write of 128 KiB or more goes in long pieces, on the fabric's path for bulk. Where the reader
+// takes them at once they are sent from the caller's memory. Otherwise Write copies them, and
+// they wait at the writer. Close sends those that a slow reader has left as short pieces, which
+// wait in the reader's endpoint.
+//
+// # Memory
+//
+// A connection has buffers of 16 KiB for short reads and for held writes. While long pieces are
+// under way, each direction has up to 8 MiB more at either end. Once a process has 256 MiB of
+// those, a direction gets only one piece of 1 MiB at a time.
 //
 // # Format
 //
-// The format is kept for good, and TestFormat holds it. A connection is one peer of the
+// TestFormat holds the format. A connection is one peer of the
 // listener's service.
 //
-//   - The dialer's hello and the listener's reply are both the text "xfab stream 1".
-//   - Each message is a piece of at most 16 KiB. Its tag is the piece's offset in the stream,
+//   - The dialer's hello and the listener's reply are both the text "xfab stream 2".
+//   - Each message is a piece of the stream. Its tag is the piece's offset in the stream,
 //     and bit 63 marks the last piece, which may be empty.
 //   - A piece may start before the end of the previous one, because a send that timed out in
-//     doubt is repeated. The reader drops the bytes that it already has. A gap is an error.
+//     doubt is repeated. The reader drops the bytes that it already has.
+//   - Bit 62 marks a provisional piece, which the writer may withdraw and send again. One that
+//     follows a gap is dropped. Before any other piece a gap is an error.
+//   - A piece has at most 16 KiB, or 1 MiB if it follows a provisional one.
 package stream

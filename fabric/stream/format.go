@@ -1,14 +1,14 @@
 package stream
 
-// The format is kept for good. The dialer's hello and the listener's reply are
-// both the greeting. Every message then holds a piece of the stream, and its tag
-// is the offset of that piece. A piece may repeat bytes that the reader has,
-// because a send that timed out in doubt is made again.
+// The package's documentation gives the format.
 const (
-	greeting = "xfab stream 1"
-	// lastPiece is set in the tag of the piece that ends the stream.
-	lastPiece = 1 << 63
+	greeting = "xfab stream 2"
+	// A tag is a piece's offset and these flags. lastPiece ends the stream. A provisional
+	// piece may be withdrawn, or follow one that was, and the piece after it may be long.
+	lastPiece   = 1 << 63
+	provisional = 1 << 62
 	// maxPiece is the longest message that a fabric sends ahead of its receive, so
 	// that a writer can run ahead of its reader as it can with TCP.
-	maxPiece = 16 << 10
+	maxPiece     = 16 << 10
+	maxLongPiece = 1 << 20
 )

@@ -64,7 +64,7 @@ type service struct {
 
 func (s *service) admit(p *fabric.Peer) ([]byte, error) {
 	if string(p.Hello()) != greeting {
-		return nil, errors.New("this service takes streams of version 1; connect with stream.Dial")
+		return nil, errors.New("this service takes streams of version 2; connect with stream.Dial")
 	}
 	services.Lock()
 	defer services.Unlock()

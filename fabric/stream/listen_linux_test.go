@@ -151,7 +151,7 @@ func TestAStreamsDialerReachesNoRegion(t *testing.T) {
 	r, ctx := loopback(t, fabric.Config{}), t.Context()
 	region, err := r.server.Alloc(64<<10, rma.Read|rma.Write|rma.Atomic)
 	must(t, err)
-	p, err := r.client.Connect(ctx, r.listener.Addr().String(), []byte("xfab stream 1"))
+	p, err := r.client.Connect(ctx, r.listener.Addr().String(), []byte("xfab stream 2"))
 	must(t, err)
 	key, buf := region.Key(), make([]byte, 64<<10)
 	_, err = p.FetchAdd(ctx, key, 0, 1)

@@ -34,12 +34,13 @@ type writer struct {
 
 	// turn is a lock that a deadline can stop waiting for. It covers the rest.
 	turn     chan struct{}
-	offset   uint64 // how many bytes are known to be sent
-	held     []byte // what follows them: counted by Write, but not sent or sent in doubt
-	flushing bool   // a goroutine is on its way to send held
-	ending   bool   // nothing follows held
-	ended    bool   // and the last piece is sent
-	err      error  // why nothing more can be sent
+	offset   uint64      // how many bytes are known to be sent, or are in the window
+	held     []byte      // what follows them: counted by Write, but not sent or sent in doubt
+	flushing bool        // a goroutine is on its way to send held
+	ending   bool        // nothing follows held
+	ended    bool        // and the last piece is sent
+	err      error       // why nothing more can be sent
+	long     *sendWindow // nil until the first long Write
 
 	streak    int           // small writes in quick succession
 	lastWrite time.Duration // since epoch
@@ -128,6 +129,9 @@ func (c *Conn) write(ctx context.Context, p []byte) (n int, err error) {
 		w.held = append(w.held, p...)
 		return len(p), nil
 	}
+	if len(p) >= longWrite && (buffered.Load() < sharedBytes || c.reap()) {
+		return c.writeLong(ctx, p)
+	}
 	for n < len(p) && err == nil {
 		piece := p[n:min(n+maxPiece, len(p))]
 		switch err = c.send(ctx, 0, piece); {
@@ -183,11 +187,28 @@ func (c *Conn) flush(ctx context.Context) error {
 
 func (c *Conn) send(ctx context.Context, flags uint64, piece []byte) error {
 	w := &c.out
-	err := c.peer.Send(ctx, w.offset|flags, piece)
-	switch {
-	case err == nil:
+	if c.reap() {
+		defer w.long.post()
+		return c.enqueue(ctx, flags, piece, false)
+	}
+	err := c.sendNow(ctx, w.offset|flags, piece)
+	if err == nil {
 		w.offset += uint64(len(piece))
-	case !errors.Is(err, context.Canceled):
+	}
+	return err
+}
+
+// sendNow sends a short piece past the window.
+func (c *Conn) sendNow(ctx context.Context, tag uint64, piece []byte) error {
+	w := &c.out
+	if w.err != nil {
+		return w.err
+	}
+	err := c.peer.Send(ctx, tag, piece)
+	if w.long != nil {
+		w.long.announced = err == nil && tag&provisional != 0
+	}
+	if err != nil && !errors.Is(err, context.Canceled) {
 		w.err = err
 	}
 	return err

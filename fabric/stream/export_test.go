@@ -1,0 +1,4 @@
+package stream
+
+// Buffered is the bytes in all windows.
+func Buffered() int64 { return buffered.Load() }
