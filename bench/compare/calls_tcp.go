@@ -60,7 +60,8 @@ func serveTCPCalls(ctx context.Context, o task, ready func()) error {
 			defer conn.Close()
 			var body, out []byte
 			var err error
-			for r, id := bufio.NewReaderSize(conn, callBuffer(o)), uint32(0); err == nil; {
+			for r := bufio.NewReaderSize(conn, callBuffer(o)); err == nil; {
+				var id uint32
 				if id, body, err = readCall(r, body); err != nil {
 					return
 				}

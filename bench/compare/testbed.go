@@ -41,7 +41,7 @@ type side struct {
 type topology int
 
 const (
-	vethPair topology = iota
+	_ topology = iota // one veth pair
 	// bridged gives each fan-in client a host, and so an AF_XDP queue, of its own.
 	bridged
 	// delayed is two hosts with a round trip of longRoundTrip.

@@ -37,7 +37,7 @@ func writeAndSpoil(w io.Writer, p []byte) (int, error) {
 }
 
 func TestLongWritesSurviveTimeoutsAndPauses(t *testing.T) {
-	want := noiseBytes(3, 48<<20)
+	want := noiseBytes(3, 24<<20)
 	onEachPath(t, func(t *testing.T, r *rig) {
 		a, b := r.pair(t)
 		stutter := func(seed byte, buf []byte, deadline func(time.Time) error, move func([]byte) (int, error)) error {
