@@ -37,9 +37,10 @@ need_headers() {
 # 20-build has vetted. A package whose tests fill the machine runs alone, and the others,
 # which mostly wait, two at a time.
 go_tests() {
-	local flags=$1 package status=0 alone=() paired=()
+	local flags=$1 packages package status=0 alone=() paired=()
 	shift
-	for package in $(go list "$@"); do
+	packages=$(go list "$@") || return
+	for package in $packages; do
 		case $package in
 		*/fabric/test/conformance | */fabric/test/faults) alone+=("$package") ;;
 		*/fabric/test/networks) paired=("$package" "${paired[@]}") ;; # the longest goes first
