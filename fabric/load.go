@@ -15,7 +15,7 @@ const (
 	preempted = 500 * time.Microsecond
 	// maxLost is how much of that stops the spinning. Undisturbed spinning makes up
 	// for it at half its length, so that a stray daemon changes nothing.
-	maxLost = 10 * time.Millisecond
+	maxLost = 20 * time.Millisecond
 	// Spinning is tried again after so much waiting, and each failure lengthens that.
 	minRespite, maxRespite = 50 * time.Millisecond, 2 * time.Second
 	// longestBlock is about one turn of the kernel's scheduler. Each timer that fires
@@ -79,7 +79,7 @@ func (l *hostLoad) restart() { l.last = 0 }
 // slept is restart after a sleep, which counts as one wait however long it was.
 func (l *hostLoad) slept() {
 	l.restart()
-	l.left -= whileQuiet
+	l.left = max(l.left-whileQuiet, 0)
 }
 
 // yielded is restart after other goroutines have run, and other threads for away.
@@ -112,8 +112,9 @@ func (l *hostLoad) account(gap time.Duration) {
 		return
 	}
 	// One long stop, as of the whole process, is no sign of a busy host.
-	if l.lost += min(gap, maxLost/3); l.lost >= maxLost {
+	if l.lost += min(gap, longestBlock); l.lost >= maxLost {
 		l.respite = min(max(8*l.respite, minRespite), maxRespite)
-		l.lost, l.left = maxLost, l.respite
+		// The next try has half the allowance, as two ends that have blocked tend to share a core at first.
+		l.lost, l.left = maxLost/2, l.respite
 	}
 }

@@ -36,7 +36,7 @@ func TestSpinningStopsWhileItDoesNotPay(t *testing.T) {
 	}{
 		{"with a daemon", 30 * ms, 4 * ms, 0.99, 1.1},
 		{"that stops the process", 100 * ms, time.Second, 0.99, 1.1},
-		{"with a busy loop on each core", 3 * ms, 3 * ms, 0, 0.02},
+		{"with a busy loop on each core", 3 * ms, 3 * ms, 0, 0.05},
 		{"that is idle again", time.Hour, 0, 0.8, 1},
 	} {
 		if share := spunShare(&l, c.run, c.gap); share < c.least || share > c.most {
