@@ -43,7 +43,7 @@ func newServer(ep *fabric.Endpoint) (*server, error) {
 
 // serve answers calls until ctx ends, and then finishes those in hand.
 func (s *server) serve(ctx context.Context) error {
-	context.AfterFunc(ctx, func() { s.rpc.Shutdown(context.Background()) })
+	context.AfterFunc(ctx, func() { _ = s.rpc.Shutdown(context.Background()) }) // fails only when its context ends
 	return s.rpc.Serve(context.Background())
 }
 

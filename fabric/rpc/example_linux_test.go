@@ -15,8 +15,6 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer ep.Close()
-
 	server, err := rpc.NewServer(ep, "greeter")
 	if err != nil {
 		log.Fatal(err)
@@ -24,10 +22,11 @@ func Example() {
 	server.Handle("greet", func(_ context.Context, _ *fabric.Peer, request, reply []byte) ([]byte, error) {
 		return fmt.Appendf(reply, "hello, %s", request), nil
 	})
-	go server.Serve(ctx)
+	go func() { log.Print(server.Serve(ctx)) }()
 
 	client := rpc.NewClient(ep, ep.Addr(), "greeter")
 	reply, err := client.Call(ctx, "greet", []byte("world"), nil)
 	fmt.Println(string(reply), err)
+	ep.Close()
 	// Output: hello, world <nil>
 }

@@ -22,7 +22,8 @@ const (
 	// maxBatch replies fill a packet or two. Holding more would keep the client idle.
 	maxBatch = 32
 
-	lookEvery = time.Millisecond
+	// lookEvery is long, as on a busy host each look lets the kernel run something else.
+	lookEvery = 4 * time.Millisecond
 	// overdue is how long a handler has held the receiver when watch steps in.
 	overdue = 200 * time.Microsecond
 	// idleLooks in a row that find no new call put watch to sleep.
