@@ -45,6 +45,7 @@ func (t *Transport) adopt(fd int, o owner) (*socket, error) {
 	}
 	if err != nil {
 		_ = unix.Close(fd)
+		t.closeIdleEpoll()
 		return nil, err
 	}
 	s.timer.Item, t.sockets[int32(fd)], t.expecting = s, s, true
@@ -65,6 +66,14 @@ func (t *Transport) openEpoll() error {
 	}
 	t.epoll = epoll
 	return nil
+}
+
+func (t *Transport) closeIdleEpoll() {
+	if t.epoll >= 0 && len(t.sockets) == 0 {
+		t.cfg.Poller.Remove(t.epoll)
+		_ = unix.Close(t.epoll)
+		t.epoll = -1
+	}
 }
 
 func (t *Transport) inNamespace(f func() error) error {
@@ -173,4 +182,5 @@ func (s *socket) close() {
 	// A child between fork and exec would keep it in the epoll.
 	_ = unix.EpollCtl(s.t.epoll, unix.EPOLL_CTL_DEL, s.fd, nil)
 	_ = unix.Close(s.fd)
+	s.t.closeIdleEpoll()
 }

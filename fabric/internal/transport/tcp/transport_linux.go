@@ -1,7 +1,6 @@
 package tcp
 
 import (
-	"cmp"
 	"crypto/rand"
 	"net/netip"
 	"time"
@@ -32,7 +31,7 @@ type Transport struct {
 	// namespace is where the sockets belong, or nil if that could not be held.
 	namespace *agent.Namespace
 
-	// epoll holds the sockets, or is -1 until the first.
+	// epoll holds the sockets, or is -1 while there are none.
 	epoll   int
 	sockets map[int32]*socket
 	serial  int32
@@ -218,10 +217,6 @@ func (t *Transport) Close() (err error) {
 	}
 	for _, s := range t.sockets {
 		s.close()
-	}
-	if t.epoll >= 0 {
-		t.cfg.Poller.Remove(t.epoll)
-		err = cmp.Or(err, unix.Close(t.epoll))
 	}
 	if t.namespace != nil {
 		t.namespace.Close()

@@ -190,7 +190,7 @@ func (p *tunnel) Flush() {
 
 func (p *tunnel) Receive() []netio.Arrival {
 	p.arrivals, p.errors = append(p.arrivals[:0], p.errors...), p.errors[:0]
-	if p.buffer == nil {
+	if p.buffer == nil && p.unread.Len() > 0 {
 		p.buffer = make([]byte, readSize)
 	}
 	room := p.buffer
