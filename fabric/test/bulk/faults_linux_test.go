@@ -35,26 +35,22 @@ func TestFlippedBytesAreCaught(t *testing.T) {
 	inEveryWay(t, func(t *testing.T, from string, kind fabric.OpKind) {
 		t.Parallel()
 		for name, secret := range map[string][]byte{"plain": nil, "secret": secret} {
-			t.Run(name, func(t *testing.T) {
-				s, r := relayed(t, secret)
-				receiver := s.listener
-				if s.ends[from].flow(kind) == toDialer {
-					receiver = s.dialer
-				}
-				// Byte 9 of a header is in its offset, which would misplace good data.
-				for _, c := range []struct {
-					at   int
-					drop string
-				}{{9, "tcp_bad_header"}, {5000, "tcp_bad_chunk"}} {
-					s.useTCP()
-					struck := r.plan(flip, s.ends[from].flow(kind), c.at)
+			// Byte 9 of a header is in its offset, which would misplace good data.
+			for drop, at := range map[string]int{"tcp_bad_header": 9, "tcp_bad_chunk": 5000} {
+				t.Run(name+"-"+drop, func(t *testing.T) {
+					s, r := relayed(t, secret)
+					receiver, flow := s.listener, s.ends[from].flow(kind)
+					if flow == toDialer {
+						receiver = s.dialer
+					}
+					struck := r.plan(flip, flow, at)
 					s.start(s.ends[from], kind, long/2, 0).succeeds()
 					s.await(struck)
-					if drops := receiver.Stats().Drops; drops[c.drop] != 1 {
-						t.Fatalf("the drops are %v, want one %s", drops, c.drop)
+					if drops := receiver.Stats().Drops; drops[drop] != 1 {
+						t.Fatalf("the drops are %v", drops)
 					}
-				}
-			})
+				})
+			}
 		}
 	})
 }

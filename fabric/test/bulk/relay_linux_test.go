@@ -1,7 +1,6 @@
 package bulk
 
 import (
-	"fmt"
 	"net"
 	"slices"
 	"sync"
@@ -24,6 +23,9 @@ const (
 // The directions of a connection.
 const toListener, toDialer = 0, 1
 
+// greetingSize is how many bytes precede the first chunk. They are never harmed.
+var greetingSize = [...]int{toListener: 36, toDialer: 32}
+
 // A relay stands between the TCP port of a listener and those who dial it.
 type relay struct {
 	mu      sync.Mutex
@@ -40,8 +42,8 @@ type relay struct {
 	inForce          harm
 }
 
-// relaySource is the one address from which the listener's port is reached directly.
-var relaySource = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 3)}
+// direct dials from the one address that reaches the listener's port, and not the relay.
+var direct = net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 3)}}
 
 func newRelay(t *testing.T, n *lab.Namespace) *relay {
 	r := &relay{passed: map[net.Conn]int{}}
@@ -51,9 +53,9 @@ func newRelay(t *testing.T, n *lab.Namespace) *relay {
 		l, err = net.Listen("tcp", "127.0.0.1:7001")
 		return err
 	}))
-	labtest.Run(t, n, "nft", fmt.Sprintf(`table ip relay {
-		chain out { type nat hook output priority -100; ip saddr != %v tcp dport 7000 redirect to :7001; }
-	}`, relaySource.IP))
+	labtest.Run(t, n, "nft", `table ip relay {
+		chain out { type nat hook output priority -100; ip saddr != 127.0.0.3 tcp dport 7000 redirect to :7001; }
+	}`)
 	t.Cleanup(func() {
 		l.Close()
 		r.mend()
@@ -63,8 +65,11 @@ func newRelay(t *testing.T, n *lab.Namespace) *relay {
 	})
 	go func() {
 		for in, err := l.Accept(); err == nil; in, err = l.Accept() {
-			out, err := dialDirectly(n)
-			if err != nil {
+			var out net.Conn
+			if n.Do(func() (err error) {
+				out, err = direct.Dial("tcp", address)
+				return err
+			}) != nil {
 				in.Close()
 				continue
 			}
@@ -76,14 +81,6 @@ func newRelay(t *testing.T, n *lab.Namespace) *relay {
 		}
 	}()
 	return r
-}
-
-func dialDirectly(n *lab.Namespace) (c net.Conn, err error) {
-	err = n.Do(func() (err error) {
-		c, err = (&net.Dialer{LocalAddr: relaySource}).Dial("tcp", address)
-		return err
-	})
-	return c, err
 }
 
 // plan returns a channel that is closed when the harm has struck.
@@ -117,8 +114,10 @@ func (r *relay) pass(from, to net.Conn, direction int) {
 	for buf, first := make([]byte, 64*kib), true; ; first = false {
 		n, err := from.Read(buf)
 		r.mu.Lock()
-		if first && direction == toListener {
-			r.hellos = append(r.hellos, slices.Clone(buf[:n]))
+		if first {
+			if r.passed[from] = -greetingSize[direction]; direction == toListener {
+				r.hellos = append(r.hellos, slices.Clone(buf[:n]))
+			}
 		}
 		if at := r.after - r.passed[from]; r.planned != 0 && direction == r.direction && at < n {
 			r.strike(&buf[at])

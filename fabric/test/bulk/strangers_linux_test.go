@@ -27,41 +27,46 @@ func TestStrangersGetNothing(t *testing.T) {
 	used, live := r.hellos[0], r.hellos[len(r.hellos)-1]
 	r.mu.Unlock()
 
-	knock := func(hello []byte) net.Conn {
-		c, err := dialDirectly(n)
-		labtest.Must(t, err)
-		t.Cleanup(func() { c.Close() })
-		labtest.Must(t, c.SetDeadline(time.Now().Add(hangTimeout/2)))
-		_, err = c.Write(hello)
-		labtest.Must(t, err)
-		return c
+	knock := func(hellos ...[]byte) (conns []net.Conn) {
+		labtest.Must(t, n.Do(func() error {
+			for _, hello := range hellos {
+				c, err := direct.Dial("tcp", address)
+				if err != nil {
+					return err
+				}
+				t.Cleanup(func() { c.Close() })
+				conns = append(conns, c)
+				if _, err = c.Write(hello); err != nil {
+					return err
+				}
+			}
+			return nil
+		}))
+		return conns
 	}
-	closedUnanswered := func(c net.Conn, what string) {
+	turnedAway := func(what string, conns []net.Conn) {
 		t.Helper()
-		if got, err := c.Read(make([]byte, 1)); got > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
-			t.Fatalf("%s was not turned away: %d bytes came, and %v", what, got, err)
+		for i, c := range conns {
+			labtest.Must(t, c.SetDeadline(time.Now().Add(hangTimeout/2)))
+			if got, err := c.Read(make([]byte, 1)); got > 0 || errors.Is(err, os.ErrDeadlineExceeded) {
+				t.Fatalf("of %s, number %d was not turned away: %d bytes came, and %v", what, i, got, err)
+			}
 		}
 	}
-	closedUnanswered(knock(bytes.Repeat([]byte("GET / HTTP/1.1\r\n"), 5)), "another protocol")
-	closedUnanswered(knock(live), "the hello of a live subflow")
-	closedUnanswered(knock(used), "the hello of a past subflow")
+	turnedAway("other protocols", knock(bytes.Repeat([]byte("GET / HTTP/1.1\r\n"), 5)))
+	turnedAway("the replayed hellos", knock(live, used))
+	var wrong [][]byte
 	for at := range used {
-		wrong := slices.Clone(used)
-		wrong[at] ^= 0x40
-		closedUnanswered(knock(wrong), "a hello with a wrong byte")
+		wrong = append(wrong, slices.Clone(used))
+		wrong[at][at] ^= 0x40
 	}
+	turnedAway("the hellos with a wrong byte", knock(wrong...))
 
 	// The limit is 256. Some say nothing, some too little, and some ask for a session and go no further.
 	const silent, kept = 300, 256
 	before := s.listener.Stats().Drops["tcp_stranger"]
 	openings := [][]byte{nil, used[:10], append([]byte("xfab\x02\x01"), make([]byte, 30)...)}
-	var conns []net.Conn
-	for i := range silent {
-		conns = append(conns, knock(openings[i%len(openings)]))
-	}
-	for _, c := range conns[:silent-kept] {
-		closedUnanswered(c, "an old silent connection")
-	}
+	turnedAway("the oldest silent connections", knock(slices.Repeat(openings, silent/len(openings))...)[:silent-kept])
 	if got := s.listener.Stats().Drops["tcp_stranger"] - before; got != silent-kept {
 		t.Errorf("%d strangers were dropped, want %d", got, silent-kept)
 	}
