@@ -32,6 +32,7 @@ func TestBothSidesCountEveryOperationOnce(t *testing.T) {
 			MessagesReceived: 3 * rounds, Served: accesses + rounds + 1, ServedDirect: direct, BytesSent: in + 8, BytesReceived: out,
 		})
 	}, func(s *side) {
+		s.Warm = false // whose writes would count; bulk moves to TCP in mid-test
 		p, key, buf := s.Dial(), s.Key("key"), make([]byte, long)
 		for range rounds {
 			for _, n := range []int{64, long} {
