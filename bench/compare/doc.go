@@ -13,7 +13,7 @@
 // backwards in the next. Each ratio is taken within a round, and the tables give the median and
 // the range over the rounds. "The faster of" is picked in each round. A row's own figures pool
 // every group in which it ran. Targets that share a name, such as one for each size, are shown
-// by the worst. The report warns if other work keeps the cores busy.
+// by the worst. Slow groups have fewer rounds, as roundLimits says. The report warns if other work keeps the cores busy.
 //
 // Below a -duration of 100ms a run only shows that the rows work, with a fiftieth of the peers
 // and delays, and without the sweep and the 64 MiB rows. The files of a run with -only or -rows
@@ -62,6 +62,7 @@
 //   - fi_pingpong reports only a mean, which stands in for its median, and has no warm-up.
 //     peers/means and the sweep hold it against xfab's mean. Its bandwidth is a ping-pong's.
 //   - The sweep has three rounds, and up to 1 MiB its points run for a quarter of a row's time.
+//   - The pieces rows move 64 MiB in shuffled pieces of the size that they name.
 //   - The rails are two veth pairs, each limited by tbf, in two rounds.
 //   - write/xdp, read/xdp and atomic/xdp use registered memory, which the target's process
 //     serves. The asleep rows use Alloc and a target that never polls.
@@ -85,7 +86,7 @@
 // and a bridge joins them. TCP and udp run in the same layout. All five share the two cores.
 //
 //	rows                what they show                                                           rounds
-//	fan-in/…            the time beside TCP's, and the share of arriving packets that found the  3
+//	fan-in/…            the time beside TCP's, and the share of arriving packets that found the  2
 //	                    server's socket or ring full. The kernel counts a dropped GSO batch
 //	                    once, so read the resent column too
 //	fan-in/…-busy       the peers that either end lost while eight busy loops share the cores    1
@@ -93,7 +94,7 @@
 //	                    messages
 //	idle/…-20000        the CPU time of each end of 20,000 idle connections over 5 s, with       1
 //	                    MaxPeers and Budget raised
-//	lat/…-beside-20000  one more peer's ping-pong beside them, and in lat/…-beside-none without  3
+//	lat/…-beside-20000  one more peer's ping-pong beside them, and in lat/…-beside-none without  2
 //	                    them
 //
 // One lost peer in any round misses its target.

@@ -21,7 +21,12 @@ var (
 )
 
 // roundLimits holds the groups that take too long to run in every round.
-var roundLimits = map[string]int{"fan-in": 3, "stress": 1, "idle-peers": 1, "beside-idle": 3, "long": 2, "sweep": 3, "rails": 2, "pieces": 3, "busy-2": 3, "busy-8": 3}
+var roundLimits = map[string]int{
+	"stress": 1, "idle-peers": 1,
+	"fan-in": 2, "beside-idle": 2, "long": 2, "rails": 2,
+	"sweep": 3, "pieces": 3, "bulk-64MiB": 3, "bulk-beside-xdp-64MiB": 3, "secret-64MiB": 3, "busy-2": 3, "busy-8": 3,
+	"rpc-1": 3, "rpc-64": 3, "rpc-1000": 3, "grpc": 3, "idle": 3, "shm-idle": 3, "ofi": 3, "provider-bulk": 3, "mpi": 3, "mpi-shm": 3,
+}
 
 var targets = slices.Concat([]target{
 	{"send/raw", "64 B send latency ÷ raw AF_XDP's", median.of("lat/xdp"), median.of("lat/raw-xdp"), atMost(1.3)},
