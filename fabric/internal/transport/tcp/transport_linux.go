@@ -138,7 +138,7 @@ func (t *Transport) Poll() (busy bool, now mono.Time) {
 			s.owner.expired()
 		}
 	}
-	if t.sessions != nil && (len(t.tunnel.links) > 0 || t.sessions.Due() != mono.Never) {
+	if t.sessions != nil && min(t.sessions.Due(), t.tunnel.Arm()) != mono.Never {
 		found, _ := t.sessions.Poll()
 		busy = busy || found
 		t.readClock()
