@@ -229,7 +229,7 @@ func (b *bulk) Close() {
 }
 
 func (b *bulk) Describe(info *transport.ConnInfo) {
-	info.Traffic.Add(b.traffic)
+	info.Add(b.traffic)
 	var why string
 	switch down := slices.IndexFunc(b.rails, func(r *rail) bool { return r.why.kind > unknownSubflow }); {
 	case !b.Ready() && b.why.kind != noReason && !b.closed:
