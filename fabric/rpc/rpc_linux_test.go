@@ -39,6 +39,18 @@ func TestEverySizeComesBackAppended(t *testing.T) {
 	}
 }
 
+func TestALongReplySurvivesAGrownBuffer(t *testing.T) {
+	data := make([]byte, 2*maxMessage)
+	rand.Read(data)
+	p := newPair(t, "udp", 0)
+	// The first two grow the slot's buffer past maxMessage, so that the others would fit in it.
+	for _, size := range []int{14000, maxMessage - 100, maxMessage, maxMessage + 1000} {
+		if got, err := p.client.Call(t.Context(), "echo", data[:size], nil); err != nil || !bytes.Equal(got, data[:size]) {
+			t.Errorf("%d bytes came back changed: %v", size, err)
+		}
+	}
+}
+
 func TestErrorsTellWhatRan(t *testing.T) {
 	p, ctx, huge := newPair(t, "udp", 0), t.Context(), make([]byte, MaxSize+1)
 	p.Handle("fail", func(context.Context, *fabric.Peer, []byte, []byte) ([]byte, error) { return nil, errors.New("no\x1b") })

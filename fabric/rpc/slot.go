@@ -89,7 +89,9 @@ func (s *slot) run(r *receiver) (stillReceiver bool) {
 	if r == nil {
 		start = now()
 	}
-	s.setAnswer(s.method.handler(s.ctx, s.from, request, s.answer[1:1]))
+	// A long reply must not fit here, where its length will be written.
+	reply := s.answer[1:1:min(cap(s.answer), maxMessage)]
+	s.setAnswer(s.method.handler(s.ctx, s.from, request, reply))
 	returned = true
 	return false
 }
