@@ -8,7 +8,7 @@ import (
 )
 
 // Stats is a snapshot of an endpoint. Activity and Peers are the endpoint's or
-// service's own, with its streams; the rest is shared by an endpoint and its services.
+// service's own, with its streams and calls; the rest is shared by an endpoint and its services.
 type Stats struct {
 	// Backend is the back end's name, as in Config.
 	Backend string
@@ -155,7 +155,7 @@ type tally struct {
 }
 
 // CountWithParent makes a service count in the Stats of the endpoint that it was opened
-// from. A library calls it for a service that it hides from the program, as streams do.
+// from. A library calls it for a service that it hides from the program, as stream and rpc do.
 func (e *Endpoint) CountWithParent() {
 	if e.valid() {
 		e.driver.lock()

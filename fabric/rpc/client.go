@@ -38,6 +38,7 @@ func NewClient(ep *fabric.Endpoint, addr, service string) *Client {
 	if c.ep, c.err = ep.Service("", nil); service == "" {
 		c.err = errNoService
 	}
+	c.ep.CountWithParent()
 	return c
 }
 

@@ -51,6 +51,16 @@ func TestALongReplySurvivesAGrownBuffer(t *testing.T) {
 	}
 }
 
+func TestCallsCountWithTheirEndpoint(t *testing.T) {
+	p := newPair(t, "udp", 0)
+	must(t, p.call(t.Context(), "echo", ""))
+	for _, ep := range []*fabric.Endpoint{p.near, p.far} {
+		if s := ep.Stats(); s.Peers != 1 || s.MessagesSent != 1 || s.MessagesReceived != 1 {
+			t.Errorf("after one call, an endpoint has %+v", s)
+		}
+	}
+}
+
 func TestErrorsTellWhatRan(t *testing.T) {
 	p, ctx, huge := newPair(t, "udp", 0), t.Context(), make([]byte, MaxSize+1)
 	p.Handle("fail", func(context.Context, *fabric.Peer, []byte, []byte) ([]byte, error) { return nil, errors.New("no\x1b") })

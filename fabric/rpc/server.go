@@ -52,8 +52,8 @@ var (
 )
 
 // NewServer opens the service of that name on ep, which must have been opened with
-// a Listen address. Calls wait for Serve. Anyone who has the endpoint's Secret may
-// call, as its Admit is not asked, but no client reaches the endpoint's regions.
+// a Listen address. Calls wait for Serve. The endpoint's Admit is not asked, so only
+// its Secret keeps strangers from calling. No client reaches the endpoint's regions.
 func NewServer(ep *fabric.Endpoint, service string) (*Server, error) {
 	if service == "" {
 		return nil, &fabric.OpError{Op: "service", Err: errNoService}
@@ -65,6 +65,7 @@ func NewServer(ep *fabric.Endpoint, service string) (*Server, error) {
 	if s.ep, err = ep.Service(service, s.admit); err != nil {
 		return nil, err
 	}
+	s.ep.CountWithParent()
 	s.queue = s.ep.NewQueue()
 	return s, nil
 }
