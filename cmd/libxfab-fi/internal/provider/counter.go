@@ -12,9 +12,11 @@ import (
 // A Counter counts the operations that have ended, whether or not they give a completion.
 type Counter struct {
 	poller
-	successes, failures uint64
-	unseen              bool // it has changed since the program last looked
+	counts
+	seen counts // what the program was last told
 }
+
+type counts struct{ successes, failures uint64 }
 
 // counted are the kinds of operation that a counter can be bound for. They are adjacent bits.
 const counted = fi.Read | fi.Write | fi.Recv | fi.Send
@@ -50,7 +52,7 @@ func (e *Endpoint) bindCounter(c *Counter, flags uint64) error {
 	return nil
 }
 
-func (c *Counter) value(failures bool) *uint64 {
+func (c *counts) value(failures bool) *uint64 {
 	if failures {
 		return &c.failures
 	}
@@ -59,7 +61,6 @@ func (c *Counter) value(failures bool) *uint64 {
 
 func (c *Counter) add(failures bool, n uint64) {
 	*c.value(failures) += n
-	c.unseen = true
 	c.wake()
 }
 
@@ -73,19 +74,19 @@ func (c *Counter) Add(failures bool, n uint64, set bool) {
 	c.add(failures, n)
 }
 
-// look polls, and reports whether either count has changed since the last look.
-func (c *Counter) look() (changed bool) {
+func (c *Counter) poll() {
 	for _, ch := range c.channels {
 		ch.progress()
 	}
-	changed, c.unseen = c.unseen, false
-	return changed
 }
 
 func (c *Counter) Read(failures bool) uint64 {
 	c.domain.mu.Lock()
-	defer c.unlockAfterRead(!c.look())
-	return *c.value(failures)
+	c.poll()
+	n, seen := *c.value(failures), c.seen.value(failures)
+	defer c.unlockAfterRead(n == *seen)
+	*seen = n
+	return n
 }
 
 // Wait waits until threshold operations have succeeded, or one more has failed.
@@ -94,7 +95,7 @@ func (c *Counter) Wait(threshold uint64, timeout time.Duration) error {
 	defer c.domain.mu.Unlock()
 	failures := c.failures
 	ready := func() bool {
-		c.look()
+		c.poll()
 		return c.successes >= threshold || c.failures != failures
 	}
 	if !ready() && timeout != 0 {
@@ -112,7 +113,8 @@ func (c *Counter) Wait(threshold uint64, timeout time.Duration) error {
 func (c *Counter) TryWait() error {
 	c.domain.mu.Lock()
 	defer c.domain.mu.Unlock()
-	if c.look() {
+	if c.poll(); c.counts != c.seen {
+		c.seen = c.counts
 		return fi.ErrAgain
 	}
 	return c.arm()

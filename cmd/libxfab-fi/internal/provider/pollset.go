@@ -38,11 +38,11 @@ func (s *PollSet) Add(o Object, context uintptr) error {
 	case *CompletionQueue:
 		domain, m.hasNews = o.domain, o.poll
 	case *Counter:
-		var reported [2]uint64
+		var reported counts
 		domain, m.hasNews = o.domain, func() bool {
-			o.look()
+			o.poll()
 			before := reported
-			reported = [2]uint64{o.successes, o.failures}
+			reported = o.counts
 			return reported != before
 		}
 	}

@@ -55,6 +55,7 @@ TEST(counters_count_each_kind)
 	meet();
 	OK(fi_inject(s.ep, &word, 8, s.peer));
 	CHECK(readable(&receives->fid, TIMEOUT_MS));
+	EQ(fi_cntr_readerr(receives), 0); // which shows the program nothing of the other count
 	EQ(fi_trywait(s.fabric, (struct fid *[]){&receives->fid}, 1), -FI_EAGAIN);
 	EQ(fi_cntr_read(receives), 1);
 	OK(fi_cntr_wait(sends, 1, TIMEOUT_MS));
