@@ -4,6 +4,7 @@ package provider
 
 import (
 	"context"
+	"time"
 
 	"github.com/xfab-io/xfab/cmd/libxfab-fi/internal/directory"
 	"github.com/xfab-io/xfab/fabric"
@@ -22,6 +23,9 @@ type channel struct {
 	batch    []fabric.Op // not yet posted, because of FI_MORE or to share packets
 	batchFor *queue
 	sleepers int // threads that wait, and others who will not poll
+
+	accesses int  // reads, writes and atomics in the queues
+	attended bool // attend runs
 }
 
 type queue struct {
@@ -37,7 +41,7 @@ type queue struct {
 // behind it in its queue. Under the program's keys a write may fail only to be
 // repeated (see retryStale), so there accesses have a second queue.
 func (c *channel) queueFor(o *operation) *queue {
-	if c.domain.ownKeys || o.inbound() || !o.needsKey() {
+	if c.domain.ownKeys || !o.isAccess() {
 		return c.queues[0]
 	}
 	if len(c.queues) == 1 {
@@ -62,8 +66,29 @@ func (c *channel) add(o *operation, part *fabric.Op) {
 	q.pending++
 	o.parts++
 	o.endpoint.posted++
+	if o.isAccess() {
+		c.accesses++
+		mayRepeat := !c.domain.ownKeys || o.route.exclusive == o
+		if mayRepeat && !c.attended && !c.domain.ManualProgress {
+			c.attended = true
+			go c.attend()
+		}
+	}
 	if c.batch = append(c.batch, *part); len(c.batch) == len(q.ended) {
 		c.flush()
+	}
+}
+
+// attend polls now and then until no access is left, since only a poll repeats one or
+// starts what waits for it. A pump would slow the program that does poll.
+func (c *channel) attend() {
+	for more := true; more; {
+		time.Sleep(time.Millisecond)
+		c.domain.mu.Lock()
+		c.progress()
+		more = c.accesses > 0
+		c.attended = more
+		c.domain.mu.Unlock()
 	}
 }
 

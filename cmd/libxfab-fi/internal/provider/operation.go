@@ -77,10 +77,13 @@ func (o *operation) inbound() bool  { return o.entry.Flags&(fi.Recv|fi.RemoteWri
 func (o *operation) isNotice() bool { return o.entry.Flags&fi.RemoteWrite != 0 }
 func (o *operation) isAtomic() bool { return o.entry.Flags&fi.Atomic != 0 }
 func (o *operation) needsKey() bool { return o.op.Kind != fabric.OpSend }
+func (o *operation) isAccess() bool { return !o.inbound() && o.needsKey() }
 
 // complete takes the completion of one of the operation's parts.
 func (o *operation) complete(c *fabric.Completion) {
-	o.endpoint.posted--
+	if o.endpoint.posted--; o.isAccess() {
+		o.endpoint.channel.accesses--
+	}
 	if o.err == nil {
 		o.err = c.Err
 	}

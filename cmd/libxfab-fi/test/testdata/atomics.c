@@ -203,3 +203,24 @@ TEST(a_send_vouches_for_a_narrow_atomic)
 	OK(fi_close(&mr->fid));
 	close_side(&s);
 }
+
+// The atomic's first guess is wrong, and in the second round so is the key that the
+// near side remembers. Progress is automatic, so that side makes no further call.
+TEST(accesses_are_repeated_without_polling)
+{
+	struct side s = open_rdm(EVERYTHING, 0);
+	for (int round = 0; round < 2; round++) {
+		uint32_t memory = 7;
+		struct fid_mr *mr = expose(&s, &memory, 4, 1);
+		meet();
+		if (near && round == 0)
+			OK(fi_inject_atomic(s.ep, &(uint32_t){9}, 1, s.peer, 0, 1, FI_UINT32, FI_ATOMIC_WRITE));
+		else if (near)
+			OK(fi_inject_write(s.ep, &(uint32_t){9}, 4, s.peer, 0, 1));
+		for (int ms = 0; !near && __atomic_load_n(&memory, __ATOMIC_SEQ_CST) != 9; ms++, usleep(1000))
+			CHECK(ms < TIMEOUT_MS);
+		meet();
+		OK(fi_close(&mr->fid));
+	}
+	close_side(&s);
+}
