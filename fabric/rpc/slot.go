@@ -65,16 +65,19 @@ func (s *slot) run(r *receiver) (stillReceiver bool) {
 		}
 		s.ctx.end()
 		s.method.took(now() - start)
-		if r != nil {
+		switch {
+		case r == nil:
+		case !r.heldSince.CompareAndSwap(int64(start), -int64(start)):
+			s.method.overdue.Add(-1)
+		case returned:
+			stillReceiver = true
+			return
+		default:
 			// After a Goexit this goroutine cannot go on, so it passes the job on either way.
-			if stillReceiver = r.heldSince.CompareAndSwap(int64(start), -int64(start)); !stillReceiver {
-				s.method.overdue.Add(-1)
-			} else if returned {
-				return
-			} else {
-				stillReceiver = false
-				go r.run()
-			}
+			// The reply goes with the job, to leave before the answer to any cancelCall.
+			r.ops = s.appendReply(r.ops)
+			go r.run()
+			return
 		}
 		var ops [2]fabric.Op
 		s.queue.Post(s.appendReply(ops[:0])...)
