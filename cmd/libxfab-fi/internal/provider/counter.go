@@ -13,7 +13,9 @@ import (
 type Counter struct {
 	poller
 	counts
-	seen counts // what the program was last told
+	// How often each has changed, now and when the program last looked. The values
+	// would not tell, since one that is reset may reach the same again.
+	changes, seen counts
 }
 
 type counts struct{ successes, failures uint64 }
@@ -61,6 +63,7 @@ func (c *counts) value(failures bool) *uint64 {
 
 func (c *Counter) add(failures bool, n uint64) {
 	*c.value(failures) += n
+	*c.changes.value(failures)++
 	c.wake()
 }
 
@@ -83,10 +86,10 @@ func (c *Counter) poll() {
 func (c *Counter) Read(failures bool) uint64 {
 	c.domain.mu.Lock()
 	c.poll()
-	n, seen := *c.value(failures), c.seen.value(failures)
-	defer c.unlockAfterRead(n == *seen)
-	*seen = n
-	return n
+	changes, seen := *c.changes.value(failures), c.seen.value(failures)
+	defer c.unlockAfterRead(changes == *seen)
+	*seen = changes
+	return *c.value(failures)
 }
 
 // Wait waits until threshold operations have succeeded, or one more has failed.
@@ -113,8 +116,8 @@ func (c *Counter) Wait(threshold uint64, timeout time.Duration) error {
 func (c *Counter) TryWait() error {
 	c.domain.mu.Lock()
 	defer c.domain.mu.Unlock()
-	if c.poll(); c.counts != c.seen {
-		c.seen = c.counts
+	if c.poll(); c.changes != c.seen {
+		c.seen = c.changes
 		return fi.ErrAgain
 	}
 	return c.arm()

@@ -42,7 +42,7 @@ func (s *PollSet) Add(o Object, context uintptr) error {
 		domain, m.hasNews = o.domain, func() bool {
 			o.poll()
 			before := reported
-			reported = o.counts
+			reported = o.changes
 			return reported != before
 		}
 	}

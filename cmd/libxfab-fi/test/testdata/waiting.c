@@ -118,6 +118,11 @@ TEST(a_poll_set_names_what_has_news)
 	EQ(fi_poll(set, news, 2), 0);
 	OK(fi_cntr_add(counter, 1));
 	CHECK(fi_poll(set, news, 2) == 1 && news[0] == CONTEXT(5));
+	EQ(fi_cntr_read(counter), 1);
+	OK(fi_cntr_set(counter, 0));
+	OK(fi_cntr_add(counter, 1)); // the same value again is news
+	CHECK(fi_poll(set, news, 2) == 1 && news[0] == CONTEXT(5));
+	EQ(fi_trywait(s.fabric, (struct fid *[]){&counter->fid}, 1), -FI_EAGAIN);
 	OK(fi_recv(s.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, CONTEXT(1)));
 	OK(fi_inject(s.ep, NULL, 0, s.peer));
 	while (!fi_poll(set, news, 2))
