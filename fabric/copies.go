@@ -33,21 +33,21 @@ func (d *driver) startCopies(w *waiter, most int) (copied bool) {
 		most, size = 1, shortCopy
 	}
 	for turn := 0; turn < most && !d.stopped && (w == nil || !w.ready); turn++ {
-		c := d.bulk.NextCopy()
+		c := d.bulk.NextCopy(size)
 		if c == nil {
 			break
 		}
 		if copied = true; d.bulk.Copies() > 0 {
 			d.addCopiers(runtime.GOMAXPROCS(0)/2 - 1)
 		}
-		d.runCopy(c, size)
+		d.runCopy(c)
 	}
 	return copied
 }
 
-func (d *driver) runCopy(c transport.Copy, size int) {
+func (d *driver) runCopy(c transport.Copy) {
 	d.unlock()
-	c.Run(size)
+	c.Run()
 	d.lock()
 	if !d.stopped {
 		c.Finish()
@@ -68,7 +68,7 @@ func (d *driver) copier() {
 		d.lock()
 		var c transport.Copy
 		if !d.stopped {
-			c = d.bulk.NextCopy()
+			c = d.bulk.NextCopy(math.MaxInt)
 		}
 		if c == nil {
 			if d.copiers--; !d.stopped {
@@ -77,7 +77,7 @@ func (d *driver) copier() {
 			d.leave()
 			return
 		}
-		d.runCopy(c, math.MaxInt)
+		d.runCopy(c)
 		d.leave()
 	}
 }

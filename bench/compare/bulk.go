@@ -16,7 +16,11 @@ import (
 	"github.com/xfab-io/xfab/internal/lab"
 )
 
-const giant = 64 << 20
+const (
+	giant = 64 << 20
+	// giantDuration has room for a warm-up that touches all the memory, and for dozens of operations.
+	giantDuration = 600 * time.Millisecond
+)
 
 var bulkOps = []bench.Op{bench.Send, bench.Write, bench.Read}
 
@@ -39,6 +43,9 @@ func bulkRows() []row {
 	for _, s := range bulkSizes {
 		add := func(r row) {
 			r.name, r.notInSmoke = "bulk/"+r.name+s.suffix, s.size > large
+			if s.size > large {
+				r.duration = giantDuration
+			}
 			rows = append(rows, r)
 		}
 		send := stream(bench.Send, s.size)

@@ -31,7 +31,7 @@ func piecesRows() (rows []row) {
 			add := func(size, pieces int) {
 				spec := stream(op, giant)
 				spec.Pieces = pieces
-				r := xfab(piecesName(path.name, op, size), "auto", spec, path.vary)
+				r := xfab(piecesName(path.name, op, size), "auto", spec, path.vary, lasting(giantDuration))
 				r.notInSmoke = op != bench.Send || size != pieceSizes[0].size
 				rows = append(rows, r)
 			}

@@ -38,8 +38,8 @@ type fakeChunk struct {
 
 type fakeConn struct{ *fakeBulk }
 
-func (b *fakeBulk) Copies() int              { return 0 }
-func (b *fakeBulk) NextCopy() transport.Copy { return nil }
+func (b *fakeBulk) Copies() int                 { return 0 }
+func (b *fakeBulk) NextCopy(int) transport.Copy { return nil }
 
 func (b *fakeBulk) Attach(_ transport.Conn, _ bool, ev transport.BulkEvents) transport.BulkConn {
 	b.events = ev

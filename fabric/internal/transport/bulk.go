@@ -8,14 +8,14 @@ type Bulk interface {
 	Attach(conn Conn, dialed bool, ev BulkEvents) BulkConn
 	// Copies is how many calls of NextCopy would now find work, at most.
 	Copies() int
-	// NextCopy returns work, or nil. It may raise events.
-	NextCopy() Copy
+	// NextCopy returns work of up to so many bytes, or nil. It may raise events.
+	NextCopy(most int) Copy
 }
 
 // Copy moves a bounded amount of one peer's data. Several may run at once.
 type Copy interface {
-	// Run moves up to so many bytes. It needs no lock, and waits for nothing but memory.
-	Run(most int)
+	// Run needs no lock, and waits for nothing but memory.
+	Run()
 	// Finish follows Run, under the lock. It may raise events.
 	Finish()
 }

@@ -251,9 +251,10 @@ func (b *bulk) Describe(info *transport.ConnInfo) {
 func (t *Transport) Copies() int { return t.runnable.Len() }
 
 // NextCopy implements transport.Bulk.
-func (t *Transport) NextCopy() transport.Copy {
+func (t *Transport) NextCopy(most int) transport.Copy {
 	t.readClock()
 	for next := t.runnable.First(); next != nil; next = t.runnable.First() {
+		next.most = most
 		if next.link.Remove(); next.copier.prepare() {
 			next.link.Remove() // The engine may have called Retry meanwhile.
 			next.running, next.possible, t.activeAt = true, false, t.now

@@ -90,8 +90,8 @@ func (s *testSide) visit(parts ...[]byte) (theirs int) {
 }
 
 func (s *testSide) copyAll() {
-	for c := s.t.NextCopy(); c != nil; c = s.t.NextCopy() {
-		c.Run(transport.MaxChunk)
+	for c := s.t.NextCopy(transport.MaxChunk); c != nil; c = s.t.NextCopy() {
+		c.Run()
 		c.Finish()
 	}
 }
@@ -120,15 +120,15 @@ func TestACopyIsHandedOutOnce(t *testing.T) {
 	_, err := unix.Write(theirs, b[:])
 	must(t, err)
 	s.t.look()
-	reading := s.t.NextCopy()
-	reading.Run(transport.MaxChunk)
+	reading := s.t.NextCopy(transport.MaxChunk)
+	reading.Run()
 	reading.Finish()
-	if s.t.NextCopy() != reading {
+	if s.t.NextCopy(transport.MaxChunk) != reading {
 		t.Fatal("the chunk is not read")
 	}
 	_, err = unix.Write(theirs, []byte("more"))
 	must(t, err)
-	if s.t.look(); s.t.NextCopy() == reading {
+	if s.t.look(); s.t.NextCopy(transport.MaxChunk) == reading {
 		t.Error("two goroutines would read one chunk")
 	}
 }

@@ -80,14 +80,14 @@ func (r *receiver) divert() {
 	r.rest = r.buffers
 }
 
-func (r *receiver) Run(most int) {
+func (r *receiver) Run() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.moved = 0; r.f.closed {
 		return
 	}
-	r.vector.add(most, r.rest...)
-	r.vector.add(most, r.next[r.have:])
+	r.vector.add(r.most, r.rest...)
+	r.vector.add(r.most, r.next[r.have:])
 	r.moved, r.exhausted, r.errno = r.vector.transfer(unix.SYS_RECVMSG, r.f.fd)
 	n := min(r.moved, r.left)
 	r.have, r.left = r.have+r.moved-n, r.left-n

@@ -9,8 +9,13 @@ import (
 	"github.com/xfab-io/xfab/internal/region"
 )
 
-// maxBatch is how many short chunks share a system call.
-const maxBatch = 8
+const (
+	// maxBatch is how many chunks share a system call.
+	maxBatch = 8
+	// longBatch costs the kernel an eighth less than its chunks would one by one. But it would
+	// keep them from other subflows, and a receiver from decrypting meanwhile.
+	longBatch = 4 * transport.MaxChunk
+)
 
 // sender writes one batch of chunks at a time.
 type sender struct {
@@ -36,8 +41,11 @@ func (s *sender) prepare() bool {
 	if s.count > 0 || !s.f.mayCarry() {
 		return !s.f.closed
 	}
-	size := 0
-	for ; s.count < maxBatch && size < transport.MaxChunk && b.events.Fill(&s.chunks[s.count]); s.count++ {
+	size, enough := 0, transport.MaxChunk
+	if len(b.subflows) == 1 && s.protection.cipher == nil {
+		enough = longBatch
+	}
+	for ; s.count < maxBatch && size < min(enough, s.most) && b.events.Fill(&s.chunks[s.count]); s.count++ {
 		size += s.chunks[s.count].Length
 	}
 	if size > 0 {
@@ -48,7 +56,7 @@ func (s *sender) prepare() bool {
 	return size > 0
 }
 
-func (s *sender) Run(most int) {
+func (s *sender) Run() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.moved = 0; s.f.closed || s.errno != 0 {
@@ -57,7 +65,7 @@ func (s *sender) Run(most int) {
 	if !s.sealed {
 		s.seal()
 	}
-	s.vector.add(most, s.rest...)
+	s.vector.add(s.most, s.rest...)
 	s.moved, s.exhausted, s.errno = s.vector.transfer(unix.SYS_SENDMSG, s.f.fd)
 	s.rest = skip(s.rest, s.moved)
 }

@@ -63,6 +63,8 @@ type task struct {
 	link container.Link[task]
 	// possible says that the socket may have room or data, and running that NextCopy has handed it out.
 	possible, running bool
+	// most is how many bytes the next Run may move.
+	most int
 	// total counts the bytes moved.
 	total uint64
 
