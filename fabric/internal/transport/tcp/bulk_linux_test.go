@@ -90,7 +90,7 @@ func (s *testSide) visit(parts ...[]byte) (theirs int) {
 }
 
 func (s *testSide) copyAll() {
-	for c := s.t.NextCopy(transport.MaxChunk); c != nil; c = s.t.NextCopy() {
+	for c := s.t.NextCopy(transport.MaxChunk); c != nil; c = s.t.NextCopy(transport.MaxChunk) {
 		c.Run()
 		c.Finish()
 	}
