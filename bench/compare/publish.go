@@ -21,6 +21,7 @@ var headlineTargets = []string{
 	"bulk/no-agent", "bulk/tc", "bulk-beside-xdp/all", "bulk-64MiB/no-agent", "bulk-64MiB/same-size", "secret/all",
 	"pieces/tcp-32KiB", "pieces/tcp-4KiB", "pieces/shm-32KiB", "pieces/shm-4KiB",
 	"rails/equal", "rails/unequal", "long/send", "mixed/overtake", "stream/echo", "stream/bulk",
+	"rpc-1/rate", "rpc-1000/rate", "busy-2/auto", "busy-8/auto",
 	"shm-lat/libfabric", "shm-rate/ucx", "shm-bulk/send", "provider/msg", "mpi/pingpong", "idle-peers/udp-server",
 }
 
