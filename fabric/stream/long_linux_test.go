@@ -115,3 +115,21 @@ func TestAnIdleWriterKeepsNoBuffers(t *testing.T) {
 	must(t, err)
 	eventually(t, "every buffer is free", func() bool { return stream.Buffered() == 0 })
 }
+
+func TestALongWriteTellsThatThePeerHasGone(t *testing.T) {
+	for _, waiting := range []int{0, 40} { // the latter is more than one Poll takes
+		a, b := loopback(t, fabric.Config{}).pair(t)
+		a.StopReaping()
+		buf := make([]byte, 128<<10)
+		for range 1 + waiting {
+			_, err := a.Write(buf)
+			must(t, err)
+		}
+		must(t, b.Close())
+		a.AwaitEnd()
+		a.ForgetStall()
+		if n, err := a.Write(buf); n != 0 || !errors.Is(err, fabric.ErrPeerClosed) {
+			t.Errorf("behind %d pieces: wrote %d bytes, %v", 1+waiting, n, err)
+		}
+	}
+}

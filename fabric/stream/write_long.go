@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -42,7 +43,7 @@ func (c *Conn) writeLong(ctx context.Context, p []byte) (n int, err error) {
 		w.long = &sendWindow{window: window{queue: c.ep.NewQueue()}}
 	}
 	l := w.long
-	if w.err != nil || !l.announced {
+	if !l.announced {
 		if err := c.sendNow(ctx, w.offset|provisional, nil); err != nil {
 			return 0, err
 		}
@@ -67,7 +68,7 @@ func (c *Conn) writeLong(ctx context.Context, p []byte) (n int, err error) {
 	if l.lent > 0 {
 		c.reclaim()
 	}
-	return n, err
+	return n, cmp.Or(w.err, err)
 }
 
 // mayLend tells whether a piece posted now is likely to be taken well within stallTimeout.
@@ -82,6 +83,9 @@ func (c *Conn) mayLend(now time.Duration) bool {
 // enqueue waits for room, and makes a piece ready to post.
 func (c *Conn) enqueue(ctx context.Context, flags uint64, piece []byte, lend bool) error {
 	w, l := &c.out, c.out.long
+	if w.err != nil {
+		return w.err // a reap may just have discarded the window
+	}
 	for !l.hasRoom() {
 		l.post()
 		if err := c.awaitProgress(ctx, 0); err != nil {
