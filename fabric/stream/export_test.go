@@ -13,3 +13,9 @@ func (c *Conn) ForgetStall() { c.out.long.copyUntil = 0 }
 
 // AwaitEnd waits until the endpoint knows that the peer has gone.
 func (c *Conn) AwaitEnd() { <-c.peer.Done() }
+
+// FailPiece gives the reader a long piece whose receive ended with err.
+func (c *Conn) FailPiece(err error) {
+	c.in.long = &receiveWindow{window: window{queue: c.ep.NewQueue()}}
+	c.in.long.push(slot{done: true, err: err})
+}

@@ -133,3 +133,16 @@ func TestALongWriteTellsThatThePeerHasGone(t *testing.T) {
 		}
 	}
 }
+
+// A receive can fail for the peer's leaving before Peer.Err tells of it.
+func TestAPieceThatFailsAsItsWriterLeavesIsReadAgain(t *testing.T) {
+	for _, cause := range []error{fabric.ErrPeerClosed, fabric.ErrPeerLost} {
+		a, b := loopback(t, fabric.Config{}).pair(t)
+		b.FailPiece(cause)
+		_, err := a.Write([]byte("again"))
+		must(t, errors.Join(err, a.CloseWrite()))
+		if got, err := io.ReadAll(b); err != nil || string(got) != "again" {
+			t.Errorf("read %q, %v", got, err)
+		}
+	}
+}

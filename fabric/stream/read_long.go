@@ -84,7 +84,8 @@ func (c *Conn) takeOldest() {
 	case errors.Is(s.err, fabric.ErrTruncated):
 		r.err = c.fail("read", errBadPiece)
 	case errors.Is(s.err, context.Canceled): // it was withdrawn, and will come again
-	case c.peer.Err() != nil: // it may have come again already; if not, a plain receive reports the end
+	case errors.Is(s.err, fabric.ErrPeerClosed), errors.Is(s.err, fabric.ErrPeerLost), c.peer.Err() != nil:
+		// It may have come again already. If not, a plain receive reports the end.
 	default:
 		r.err = c.fail("read", translate(s.err))
 	}
