@@ -37,10 +37,10 @@ func newConn(ep *fabric.Endpoint, peer *fabric.Peer, local address, release func
 }
 
 // Close ends the connection, and fails the calls that wait on it. It returns once
-// the other side has all that was written, or with an error if that is not known
-// within the endpoint's PeerTimeout. It does not wait if the last Write failed.
-// If it interrupts a Read, it waits only until the endpoint has the last bytes.
-// In each case they stay on offer for a minute, while the endpoint is open.
+// the other side has all that was written, or with an error after the endpoint's
+// PeerTimeout without progress. It does not wait if the last Write failed.
+// If it interrupts a Read, it waits only until the endpoint has the last bytes. In each
+// case they stay on offer until a minute passes without progress, or the endpoint closes.
 func (c *Conn) Close() error {
 	if c.closed.Swap(true) {
 		return c.fail("close", net.ErrClosed)
@@ -59,27 +59,31 @@ func (c *Conn) Close() error {
 			outcome <- nil
 		}
 	}
-	go func() { outcome <- c.leave(sent) }()
+	timeout := c.ep.Limits().PeerTimeout
+	stalled := time.NewTimer(timeout)
+	go func() { outcome <- c.leave(sent, func() { stalled.Reset(timeout) }) }()
 	if abandoned {
 		return nil
 	}
-	timeout := c.ep.Limits().PeerTimeout
 	select {
 	case err := <-outcome:
 		return c.fail("close", err)
-	case <-time.After(timeout):
-		return c.fail("close", fmt.Errorf("the other side has not taken the last bytes in %v: %w", timeout, fabric.ErrInDoubt))
+	case <-stalled.C:
+		return c.fail("close", fmt.Errorf("the other side has taken none of the last bytes for %v: %w", timeout, fabric.ErrInDoubt))
 	}
 }
 
 // leave ends the stream, calls sent if that has succeeded, and ends the connection.
-func (c *Conn) leave(sent func()) error {
+func (c *Conn) leave(sent, progress func()) error {
 	defer c.release()
 	giveUp := time.AfterFunc(linger, func() { _ = c.peer.Close() }) // the send that this fails reports it
 	defer giveUp.Stop()
 	c.out.turn <- struct{}{}
 	c.out.ending = true
-	err := c.drain()
+	err := c.drain(func() {
+		giveUp.Reset(linger)
+		progress()
+	})
 	if err == nil {
 		err = c.flush(context.Background())
 	}

@@ -209,23 +209,28 @@ func (c *Conn) reclaim() {
 
 // drain returns once the other endpoint has all of the window. What its program is
 // slow to read goes as short pieces, which that endpoint keeps for it.
-func (c *Conn) drain() error {
+// It calls progress whenever a piece has gone.
+func (c *Conn) drain(progress func()) error {
 	w, l := &c.out, c.out.long
 	if l == nil {
 		return w.err
 	}
 	defer l.discard()
 	for len(l.slots) > 0 && c.awaitProgress(context.Background(), stallTimeout+4*c.peer.Stats().RTT) == nil {
+		progress()
 	}
 	c.withdraw()
 	for _, s := range l.slots {
 		tag := s.tag &^ provisional
 		for piece := range slices.Chunk(s.data, maxPiece) {
-			_ = c.sendNow(context.Background(), tag&^lastPiece, piece) // w.err keeps the error
+			if err := c.sendNow(context.Background(), tag&^lastPiece, piece); err != nil {
+				return err
+			}
+			progress()
 			tag += uint64(len(piece))
 		}
 		if tag&lastPiece != 0 {
-			_ = c.sendNow(context.Background(), tag, nil) // likewise
+			_ = c.sendNow(context.Background(), tag, nil) // w.err keeps the error
 		}
 	}
 	return w.err
