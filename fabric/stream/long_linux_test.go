@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"testing"
 	"time"
 
@@ -145,4 +146,17 @@ func TestAPieceThatFailsAsItsWriterLeavesIsReadAgain(t *testing.T) {
 			t.Errorf("read %q, %v", got, err)
 		}
 	}
+}
+
+func TestADroppedReaderKeepsNoBuffers(t *testing.T) {
+	a, b, _, err := loopback(t, fabric.Config{}).pipe()
+	must(t, err)
+	_, err = a.Write(make([]byte, 1<<20))
+	must(t, err)
+	_, err = b.Read(make([]byte, 1))
+	must(t, errors.Join(err, a.Close()))
+	eventually(t, "every buffer is free", func() bool {
+		runtime.GC()
+		return stream.Buffered() == 0
+	})
 }

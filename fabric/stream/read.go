@@ -104,6 +104,8 @@ func (c *Conn) receive(ctx context.Context, buf []byte) ([]byte, error) {
 	case m.Tag&provisional != 0:
 		if r.long == nil {
 			r.long = &receiveWindow{window: window{queue: c.ep.NewQueue()}}
+			// Without Close the pieces would count against sharedBytes for good. discard may block.
+			runtime.AddCleanup(c, func(l *receiveWindow) { go l.discard() }, r.long)
 		}
 		r.long.announced = true
 	}
