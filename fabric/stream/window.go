@@ -2,7 +2,6 @@ package stream
 
 import (
 	"math/bits"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -80,7 +79,8 @@ func (w *window) push(s slot) uint64 {
 func (w *window) pop() {
 	w.count(-1 << sizeClass(len(w.slots[0].data)))
 	putBuffer(w.slots[0].buffer)
-	w.slots, w.first = slices.Delete(w.slots, 0, 1), w.first+1
+	w.slots[0] = slot{}
+	w.slots, w.first = w.slots[1:], w.first+1
 }
 
 func (w *window) count(n int) {
