@@ -30,7 +30,7 @@
 //
 // A connection has buffers of 16 KiB for short reads and for held writes. While long pieces are
 // under way, each direction has up to 8 MiB more at either end. Once a process has 256 MiB of
-// those, a direction gets only one piece of 1 MiB at a time.
+// those, each end holds one piece at a time, and a writer that holds none sends short pieces.
 //
 // # Format
 //

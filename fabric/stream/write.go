@@ -46,8 +46,8 @@ type writer struct {
 	lastWrite time.Duration // since epoch
 }
 
-// Write implements net.Conn. It waits only while the other side holds as much
-// unread data as it has room for. Concurrent writes do not interleave.
+// Write implements net.Conn. It waits while too much is unread, and a long one also
+// while the reader is taking its bytes. Concurrent writes do not interleave.
 func (c *Conn) Write(p []byte) (n int, err error) {
 	w := &c.out
 	w.unfinished.Add(1)
