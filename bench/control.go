@@ -147,8 +147,11 @@ func (l *flow) slot(buf []byte, i int) []byte { return buf[i*l.spec.Size:][:l.sp
 var errOutOfStep = errors.New("the other side is out of step; run the same version of xfab on both")
 
 // touch makes the kernel back buf with memory, so that no pass pays for it, and
-// so that sending does not read one shared page of zeros.
+// so that sending does not read one shared page of zeros. It asks for huge pages, as ucx_perftest does.
 func touch(buf []byte) []byte {
+	if len(buf) >= 2<<20 {
+		preferHugePages(buf)
+	}
 	for i := 0; i < len(buf); i += 4096 {
 		buf[i] = 0xff
 	}

@@ -46,3 +46,5 @@ func onDescriptor(conn *net.TCPConn, f func(fd int)) {
 		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 	}
 }
+
+func preferHugePages(buf []byte) { _ = unix.Madvise(buf, unix.MADV_HUGEPAGE) } // only tunes

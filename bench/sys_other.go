@@ -16,3 +16,5 @@ func CPUTime() time.Duration { return 0 }
 func tuneTCP(_, _ string, _ syscall.RawConn) error { return nil }
 func congestionControl(*net.TCPConn) string        { return "" }
 func tcpRetransmits(*net.TCPConn) uint64           { return 0 }
+
+func preferHugePages([]byte) {}
