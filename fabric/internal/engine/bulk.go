@@ -137,6 +137,10 @@ type bulkEvents Peer
 
 func (ev *bulkEvents) Tell(b []byte) { (*Peer)(ev).queueAnswer(&frame{kind: frameBulk, body: b}) }
 
+func (ev *bulkEvents) TryTell(b []byte) bool {
+	return !ev.hungUp && (*Peer)(ev).putFrame(&frame{kind: frameBulk, body: b})
+}
+
 func (ev *bulkEvents) Fill(c *transport.Chunk) bool {
 	p := (*Peer)(ev)
 	t := p.bulk.chunks.next()

@@ -68,4 +68,6 @@ type BulkEvents interface {
 	Lost()
 	// Tell sends b to the peer's BulkConn, in order with the connection's frames.
 	Tell(b []byte)
+	// TryTell is Tell unless b would have to wait for room.
+	TryTell(b []byte) bool
 }

@@ -30,9 +30,16 @@ const (
 	// noticeRetired has a subflow's number, a reasonKind, an errno, and whether chunks may be lost.
 	// With the number zero it says why there is no offer.
 	noticeRetired
+	// noticeRead is noticeWritten for what was read.
+	noticeRead
 
+	countSize = 1 + 4 + 8
 	offerSize = 1 + len(sessionID{}) + len(sessionKey{}) + 2
 )
+
+func appendCount(b []byte, kind noticeKind, number uint32, count uint64) []byte {
+	return le.AppendUint64(le.AppendUint32(append(b, kind), number), count)
+}
 
 // bulk is one session's subflows. It is a transport.BulkConn.
 type bulk struct {
@@ -156,7 +163,11 @@ func (b *bulk) Told(notice []byte) bool {
 		b.asked, b.agreed = true, true
 		b.planRails(le.Uint16(notice[offerSize-2:]), rails)
 		b.Demand(minDemand)
-	case kind == noticeWritten && len(body) == 12:
+	case kind == noticeRead && len(notice) == countSize:
+		if f := b.find(le.Uint32(body)); f != nil {
+			f.out.read = le.Uint64(body[4:])
+		}
+	case kind == noticeWritten && len(notice) == countSize:
 		if f := b.find(le.Uint32(body)); f != nil {
 			f.expect(le.Uint64(body[4:]))
 		} else {
@@ -240,6 +251,11 @@ func (b *bulk) Describe(info *transport.ConnInfo) {
 		fallthrough
 	default:
 		info.Bulk = "tcp"
+		for _, f := range b.subflows {
+			if f.out.stagingErr != nil && why == "" {
+				why = fmt.Sprintf("bulk leaves by sendmsg, which is slower (%v)", f.out.stagingErr)
+			}
+		}
 	}
 	if info.Why != "" && why != "" {
 		info.Why += "; "

@@ -19,11 +19,12 @@ import (
 type testSide struct {
 	transport.Movable
 	*testing.T
-	t     *Transport
-	bulk  *bulk
-	told  [][]byte
-	lost  int
-	place func(*transport.Chunk) bool
+	t           *Transport
+	bulk        *bulk
+	told        [][]byte
+	lost        int
+	fill, place func(*transport.Chunk) bool
+	intact      int
 }
 
 func must(t *testing.T, err error) {
@@ -52,11 +53,21 @@ func newSide(t *testing.T, dialer bool) *testSide {
 }
 
 func (s *testSide) Info() transport.ConnInfo      { return transport.ConnInfo{} }
-func (s *testSide) Fill(*transport.Chunk) bool    { return false }
+func (s *testSide) Fill(c *transport.Chunk) bool  { return s.fill != nil && s.fill(c) }
 func (s *testSide) Place(c *transport.Chunk) bool { return s.place(c) }
-func (s *testSide) Placed(*transport.Chunk, bool) {}
 func (s *testSide) Lost()                         { s.lost++ }
 func (s *testSide) Tell(b []byte)                 { s.told = append(s.told, slices.Clone(b)) }
+
+func (s *testSide) TryTell(b []byte) bool {
+	s.Tell(b)
+	return true
+}
+
+func (s *testSide) Placed(_ *transport.Chunk, intact bool) {
+	if intact {
+		s.intact++
+	}
+}
 
 // socket returns one for o, and its other end.
 func (s *testSide) socket(o owner) (ours *socket, theirs int) {
@@ -153,6 +164,7 @@ func FuzzNotices(f *testing.F) {
 		f.Add(dialer, slices.Concat([]byte{0}, written, retired, written, retired))
 		f.Add(dialer, slices.Concat([]byte{1, noticeWant, 1, noticeWant}, retired[:5]))
 		f.Add(dialer, slices.Concat(offer, retired, offer))
+		f.Add(dialer, appendCount([]byte{countSize}, noticeRead, 1, 1<<63))
 	}
 	f.Fuzz(func(t *testing.T, dialer bool, stream []byte) {
 		s := newSide(t, dialer)

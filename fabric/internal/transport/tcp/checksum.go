@@ -8,9 +8,25 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 func checksum(sum uint32, n int, runs ...[]byte) uint32 {
 	for i := 0; n > 0; i++ {
 		run := runs[i][:min(n, len(runs[i]))]
-		n -= len(run)
-		sum, run = checksumBlocks(sum, run, runs[min(i+1, len(runs)-1)])
-		sum = crc32.Update(sum, castagnoli, run)
+		sum, n = copyAndSum(sum, run, run, runs[min(i+1, len(runs)-1)]), n-len(run)
 	}
 	return sum
+}
+
+// appendSummed appends the runs to out, which has the room, and returns their checksum.
+func appendSummed(out []byte, runs [][]byte) (_ []byte, sum uint32) {
+	for i, run := range runs {
+		sum = copyAndSum(sum, out[len(out):][:len(run)], run, runs[min(i+1, len(runs)-1)])
+		out = out[:len(out)+len(run)]
+	}
+	return out, sum
+}
+
+// copyAndSum adds from to the sum, and copies it unless to is the same memory. It prefetches the start of next.
+func copyAndSum(sum uint32, to, from, next []byte) uint32 {
+	sum, n := sumBlocks(sum, to, from, next)
+	if n < len(from) && &to[0] != &from[0] {
+		copy(to[n:], from[n:])
+	}
+	return crc32.Update(sum, castagnoli, to[n:])
 }

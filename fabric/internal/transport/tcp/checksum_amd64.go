@@ -6,13 +6,13 @@ import (
 	"golang.org/x/sys/cpu"
 )
 
-// Package crc32 takes a third as long over a chunk as the kernel takes to send it.
-// With carry-less multiplication in AVX-512 registers it is two to three times as fast.
+// With carry-less multiplication of vectors a sum is twice as fast as package crc32's,
+// and hides in the time that a copy waits for memory.
 
 const blockSize = 512
 
 var (
-	haveVectors = cpu.X86.HasAVX512F && cpu.X86.HasAVX512VPCLMULQDQ
+	haveVectors = cpu.X86.HasAVX2 && cpu.X86.HasVPCLMULQDQ
 	// blockShift moves the low and the high half of 16 bytes one block on.
 	blockShift = [2]uint64{shift(blockSize + 8), shift(blockSize)}
 )
@@ -20,16 +20,16 @@ var (
 // shift returns x^(8n-33) modulo the polynomial.
 func shift(n int) uint64 { return uint64(^crc32.Update(^uint32(1), castagnoli, make([]byte, n-8))) }
 
-// checksumBlocks sums as much of p as it can do faster than package crc32, and prefetches the start of next.
-func checksumBlocks(sum uint32, p, next []byte) (_ uint32, rest []byte) {
-	n := len(p) - len(p)%blockSize
+// sumBlocks is copyAndSum for as many bytes as it can do faster than package crc32.
+func sumBlocks(sum uint32, to, from, next []byte) (_ uint32, n int) {
+	n = len(from) - len(from)%blockSize
 	if !haveVectors || n < 4*blockSize {
-		return sum, p
+		return sum, 0
 	}
-	return ^foldBlocks(^sum, p[:n], &next[0], &blockShift, new([blockSize]byte)), p[n:]
+	return ^foldBlocks(^sum, &to[:n][0], from[:n], &next[0], &blockShift, new([blockSize]byte)), n
 }
 
-// foldBlocks adds the whole blocks of p to the remainder. It works in last, which must be zero.
+// foldBlocks copies whole blocks, and adds the copy to the remainder. It works in last, which must be zero.
 //
 //go:noescape
-func foldBlocks(remainder uint32, p []byte, next *byte, shift *[2]uint64, last *[blockSize]byte) uint32
+func foldBlocks(remainder uint32, to *byte, from []byte, next *byte, shift *[2]uint64, last *[blockSize]byte) uint32

@@ -1,68 +1,101 @@
 #include "textflag.h"
 
 // A block has four quarters. The CRC instruction takes the first 64 bytes of each, and its
-// remainder counts as part of the other 64. Those are summed in a register, which carry-less
+// remainder counts as part of the other 64. Those are summed in two registers, which carry-less
 // multiplication moves on by one block. The two kinds of instruction run side by side.
-#define FOLD(at, sum) \
-	CRC32Q     at+0(SI), AX \
-	CRC32Q     at+8(SI), AX \
-	CRC32Q     at+16(SI), AX \
-	CRC32Q     at+24(SI), AX \
-	CRC32Q     at+32(SI), AX \
-	CRC32Q     at+40(SI), AX \
-	CRC32Q     at+48(SI), AX \
-	CRC32Q     at+56(SI), AX \
-	VMOVD      AX, X4 \
-	XORL       AX, AX \
-	VPXORQ     at+64(SI), Z4, Z4 \
-	VPCLMULQDQ $0x11, Z6, sum, Z5 \
-	VPCLMULQDQ $0x00, Z6, sum, sum \
-	VPTERNLOGQ $0x96, Z4, Z5, sum
+#define FOLD(at, low, high) \
+	CRC32Q at+0(DI), AX \
+	CRC32Q at+8(DI), AX \
+	CRC32Q at+16(DI), AX \
+	CRC32Q at+24(DI), AX \
+	CRC32Q at+32(DI), AX \
+	CRC32Q at+40(DI), AX \
+	CRC32Q at+48(DI), AX \
+	CRC32Q at+56(DI), AX \
+	VMOVD  AX, X10 \
+	XORL   AX, AX \
+	VPXOR  at+64(DI), Y10, Y10 \
+	ADVANCE(low, Y10) \
+	ADVANCE(high, at+96(DI))
 
-// func foldBlocks(remainder uint32, p []byte, next *byte, shift *[2]uint64, last *[blockSize]byte) uint32
-TEXT ·foldBlocks(SB), NOSPLIT, $0-60
-	MOVL            remainder+0(FP), AX
-	MOVQ            p_base+8(FP), SI
-	MOVQ            p_len+16(FP), CX
-	MOVQ            shift+40(FP), DX
-	MOVQ            last+48(FP), DI
-	MOVQ            next+32(FP), R9
-	ADDQ            SI, CX
-	LEAQ            2048(SI), R8
-	VBROADCASTI32X4 (DX), Z6
-	VPXORQ          Z0, Z0, Z0
-	VPXORQ          Z1, Z1, Z1
-	VPXORQ          Z2, Z2, Z2
-	VPXORQ          Z3, Z3, Z3
+#define ADVANCE(sum, data) \
+	VPCLMULQDQ $0x11, Y8, sum, Y9 \
+	VPCLMULQDQ $0x00, Y8, sum, sum \
+	VPXOR      data, Y9, Y9 \
+	VPXOR      Y9, sum, sum
+
+// The processor does not prefetch past the end of a page, nor know what follows the run.
+#define PREFETCH(at) \
+	PREFETCHT0 at+0(R8) \
+	PREFETCHT0 at+64(R8)
+
+#define COPY(at) \
+	VMOVDQU at+0(SI), Y11 \
+	VMOVDQU at+32(SI), Y12 \
+	VMOVDQU at+64(SI), Y13 \
+	VMOVDQU at+96(SI), Y14 \
+	VMOVDQU Y11, at+0(DI) \
+	VMOVDQU Y12, at+32(DI) \
+	VMOVDQU Y13, at+64(DI) \
+	VMOVDQU Y14, at+96(DI)
+
+#define STORE(at, low, high) \
+	VMOVDQU low, at+64(DI) \
+	VMOVDQU high, at+96(DI)
+
+// func foldBlocks(remainder uint32, to *byte, from []byte, next *byte, shift *[2]uint64, last *[blockSize]byte) uint32
+TEXT ·foldBlocks(SB), NOSPLIT, $0-68
+	MOVL           remainder+0(FP), AX
+	MOVQ           to+8(FP), DI
+	MOVQ           from_base+16(FP), SI
+	MOVQ           from_len+24(FP), CX
+	MOVQ           next+40(FP), R9
+	MOVQ           shift+48(FP), DX
+	ADDQ           SI, CX
+	LEAQ           2048(SI), R8
+	VBROADCASTI128 (DX), Y8
+	VPXOR          Y0, Y0, Y0
+	VPXOR          Y1, Y1, Y1
+	VPXOR          Y2, Y2, Y2
+	VPXOR          Y3, Y3, Y3
+	VPXOR          Y4, Y4, Y4
+	VPXOR          Y5, Y5, Y5
+	VPXOR          Y6, Y6, Y6
+	VPXOR          Y7, Y7, Y7
 
 block:
-	// The processor does not prefetch past the end of a page, nor know what follows p.
-	CMPQ       R8, CX
-	CMOVQEQ    R9, R8
-	PREFETCHT0 (R8)
-	PREFETCHT0 64(R8)
-	PREFETCHT0 128(R8)
-	PREFETCHT0 192(R8)
-	PREFETCHT0 256(R8)
-	PREFETCHT0 320(R8)
-	PREFETCHT0 384(R8)
-	PREFETCHT0 448(R8)
-	FOLD(0, Z0)
-	FOLD(128, Z1)
-	FOLD(256, Z2)
-	FOLD(384, Z3)
+	CMPQ    R8, CX
+	CMOVQEQ R9, R8
+	PREFETCH(0)
+	PREFETCH(128)
+	PREFETCH(256)
+	PREFETCH(384)
+	CMPQ    SI, DI
+	JEQ     fold
+	COPY(0)
+	COPY(128)
+	COPY(256)
+	COPY(384)
+
+fold:
+	FOLD(0, Y0, Y1)
+	FOLD(128, Y2, Y3)
+	FOLD(256, Y4, Y5)
+	FOLD(384, Y6, Y7)
 	ADDQ $512, R8
 	ADDQ $512, SI
+	ADDQ $512, DI
 	CMPQ SI, CX
 	JB   block
 
-	VMOVDQU64 Z0, 64(DI)
-	VMOVDQU64 Z1, 192(DI)
-	VMOVDQU64 Z2, 320(DI)
-	VMOVDQU64 Z3, 448(DI)
+	MOVQ last+56(FP), DI
+	STORE(0, Y0, Y1)
+	STORE(128, Y2, Y3)
+	STORE(256, Y4, Y5)
+	STORE(384, Y6, Y7)
 	VZEROUPPER
 
-	// That one block has the same remainder as all of p.
+	// That one block has the same remainder as all of them.
 	LEAQ 512(DI), CX
 
 word:
@@ -70,5 +103,5 @@ word:
 	ADDQ   $8, DI
 	CMPQ   DI, CX
 	JB     word
-	MOVL   AX, ret+56(FP)
+	MOVL   AX, ret+64(FP)
 	RET

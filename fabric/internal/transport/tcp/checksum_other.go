@@ -2,4 +2,4 @@
 
 package tcp
 
-func checksumBlocks(sum uint32, p, _ []byte) (_ uint32, rest []byte) { return sum, p }
+func sumBlocks(sum uint32, _, _, _ []byte) (_ uint32, n int) { return sum, 0 }

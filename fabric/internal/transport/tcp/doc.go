@@ -7,6 +7,7 @@
 //	rail_linux.go       its dialer opens subflows, one or more on each rail
 //	listener_linux.go   the other side takes those that prove the key
 //	send_linux.go       whichever subflow has room takes the next chunk
+//	staging_linux.go    a stream of them is spliced from a ring, which is cheaper than sendmsg
 //	receive_linux.go    which is read straight into its destination, and checked
 //	subflow_linux.go    a subflow that fails or stalls is retired, and the engine told
 //
@@ -34,8 +35,9 @@
 //
 //	subflows of an endpoint           512, or a quarter of "ulimit -n"    bulk stays in frames
 //	subflows of a session             32, on up to 8 further rails
+//	rings of 4 MiB, with a pipe       8                                   further subflows use sendmsg
 //	connections that are not proved   256, for one PeerTimeout            the oldest is closed
 //	an idle subflow                   30 s                                it is closed
 //
-// The kernel's socket buffers, and under a Secret 512 KiB for each copy under way, are outside Budget.
+// The rings, the kernel's socket buffers, and under a Secret 768 KiB for each copy under way, are outside Budget.
 package tcp

@@ -25,6 +25,10 @@ type receiver struct {
 	left                    int
 	sum                     uint32
 	buffers                 [][]byte // the room for rest
+
+	// reported is the count of read bytes that the peer was last told, by notice.
+	reported uint64
+	notice   [countSize]byte
 }
 
 func (r *receiver) retry() {
@@ -137,6 +141,9 @@ func (r *receiver) end() {
 	}
 	forget(&r.chunk)
 	r.reading, r.rest = false, nil
+	if r.total-r.reported >= reportReadEvery && b.events.TryTell(appendCount(r.notice[:0], noticeRead, r.f.number, r.total)) {
+		r.reported = r.total
+	}
 	if r.freeSpare(); r.wanted {
 		r.wanted = false
 		b.events.Placed(&r.chunk, r.intact)

@@ -10,17 +10,18 @@ import (
 )
 
 const (
-	// maxBatch is how many chunks share a system call.
+	// maxBatch is how many chunks are sent together.
 	maxBatch = 8
-	// longBatch costs the kernel an eighth less than its chunks would one by one. But it would
-	// keep them from other subflows, and a receiver from decrypting meanwhile.
-	longBatch = 4 * transport.MaxChunk
+	// longBatch costs an eighth less than its chunks would one by one. But it would keep
+	// them from other subflows, and an idle receiver waiting.
+	longBatch = 2 * transport.MaxChunk
 )
 
 // sender writes one batch of chunks at a time.
 type sender struct {
 	task
-	used bool // it has taken a chunk
+	used       bool // it has taken a chunk
+	backlogged bool // the last batch was full
 
 	chunks  [maxBatch]transport.Chunk
 	headers [maxBatch][headerSize]byte
@@ -28,6 +29,13 @@ type sender struct {
 	// sealed says that rest holds the batch, with its checksums or encrypted.
 	sealed  bool
 	buffers [][]byte // the room for rest
+
+	staging    *staging // or nil
+	stagingErr error    // why that could not be made
+	// staged is the batch's place in that, or nil.
+	staged []byte
+	// read is the count of bytes that the peer last reported.
+	read uint64
 }
 
 func (s *sender) retry() {
@@ -42,13 +50,16 @@ func (s *sender) prepare() bool {
 		return !s.f.closed
 	}
 	size, enough := 0, transport.MaxChunk
-	if len(b.subflows) == 1 && s.protection.cipher == nil {
+	if s.backlogged && len(b.subflows) == 1 {
 		enough = longBatch
 	}
 	for ; s.count < maxBatch && size < min(enough, s.most) && b.events.Fill(&s.chunks[s.count]); s.count++ {
 		size += s.chunks[s.count].Length
 	}
-	if size > 0 {
+	if s.backlogged && size >= minStaged { // A first batch arrives sooner by sendmsg.
+		s.stage()
+	}
+	if s.backlogged = size >= enough; size > 0 {
 		s.used = true
 		b.traffic.SentTCP += uint64(s.count)
 		b.t.traffic.SentTCP += uint64(s.count)
@@ -65,39 +76,55 @@ func (s *sender) Run() {
 	if !s.sealed {
 		s.seal()
 	}
-	s.vector.add(s.most, s.rest...)
-	s.moved, s.exhausted, s.errno = s.vector.transfer(unix.SYS_SENDMSG, s.f.fd)
+	if s.staged != nil {
+		s.moved, s.exhausted, s.errno = s.staging.send(s.f.fd, s.rest[0][:min(len(s.rest[0]), s.most)])
+	} else {
+		s.vector.add(s.most, s.rest...)
+		s.moved, s.exhausted, s.errno = s.vector.transfer(unix.SYS_SENDMSG, s.f.fd)
+	}
 	s.rest = skip(s.rest, s.moved)
 }
 
 // seal fills rest. A chunk whose memory faults, or has been revoked, goes without its data.
 func (s *sender) seal() {
 	g := &s.protection
-	rest, sealed := s.buffers[:0], []byte(nil)
+	rest, out := s.buffers[:0], s.staged
+	if out == nil && g.cipher != nil {
+		out = s.takeSpare()
+	}
 	for i := range s.chunks[:s.count] {
-		c := &s.chunks[i]
-		var h header
-		if g.next(); g.cipher == nil {
-			h.missing = len(c.Data) == 0 || region.OK != region.Guard(func() { h.sum = checksum(0, c.Length, c.Data...) })
-			g.putHeader(s.headers[i][:], c, h)
-			if rest = append(rest, s.headers[i][:]); !h.missing {
-				rest = append(rest, c.Data...)
-			}
-			continue
+		c, head := &s.chunks[i], s.headers[i][:]
+		if out != nil {
+			head, out = out[len(out):][:headerSize], out[:len(out)+headerSize]
 		}
-		at := len(sealed)
-		sealed = s.takeSpare()[:at+headerSize]
+		var h header
+		g.next()
 		h.missing = len(c.Data) == 0 || region.OK != region.Guard(func() {
-			data := c.Data[0]
-			if len(c.Data) > 1 {
-				data = join(sealed[len(sealed):], c.Data)
+			switch {
+			case g.cipher != nil:
+				out = s.encrypt(out, c.Data)
+			case out != nil:
+				out, h.sum = appendSummed(out, c.Data)
+			default:
+				h.sum = checksum(0, c.Length, c.Data...)
 			}
-			sealed = g.cipher.Seal(sealed, g.nonceFor(1), data, nil)
 		})
-		g.putHeader(sealed[at:], c, h)
-		rest = append(rest[:0], sealed)
+		if g.putHeader(head, c, h); out != nil {
+			rest = append(rest[:0], out)
+		} else if rest = append(rest, head); !h.missing {
+			rest = append(rest, c.Data...)
+		}
 	}
 	s.buffers, s.rest, s.sealed = rest, rest, true
+}
+
+// encrypt appends the runs to out. It joins them in the spare buffer, so the ring never holds them in the clear.
+func (s *sender) encrypt(out []byte, runs [][]byte) []byte {
+	data := runs[0]
+	if len(runs) > 1 {
+		data = join(s.takeSpare()[len(out):len(out)], runs)
+	}
+	return s.protection.cipher.Seal(out, s.protection.nonceFor(1), data, nil)
 }
 
 func join(b []byte, runs [][]byte) []byte {
@@ -115,14 +142,14 @@ func (s *sender) Finish() {
 		for i := range s.chunks[:s.count] {
 			forget(&s.chunks[i])
 		}
-		s.count, s.sealed = 0, false
+		s.count, s.sealed, s.staged = 0, false, nil
 		s.freeSpare()
 	}
 	s.retry()
 	s.f.bulk.Demand(s.moved)
 }
 
-// revoke drops the data of owner's chunks, or copies it if their headers may have left.
+// revoke drops the data of owner's chunks, or copies it if their headers may have left and it is no copy yet.
 func (s *sender) revoke(owner any) {
 	for i := range s.chunks[:s.count] {
 		c := &s.chunks[i]
@@ -130,7 +157,7 @@ func (s *sender) revoke(owner any) {
 			continue
 		}
 		s.mu.Lock()
-		if forget(c); s.sealed && s.spare == nil && len(s.rest) > 0 {
+		if forget(c); s.sealed && s.spare == nil && s.staged == nil && len(s.rest) > 0 {
 			var copied []byte
 			if region.Guard(func() { copied = join(s.takeSpare(), s.rest) }) != region.OK {
 				s.errno = unix.EFAULT

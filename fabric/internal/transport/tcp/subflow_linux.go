@@ -83,7 +83,7 @@ type task struct {
 	errno     unix.Errno
 }
 
-type spareBuffer [2*transport.MaxChunk + maxBatch*(headerSize+tagSize)]byte
+type spareBuffer [longBatch + transport.MaxChunk + maxBatch*(headerSize+tagSize)]byte
 
 var spareBuffers = sync.Pool{New: func() any { return new(spareBuffer) }}
 
@@ -241,7 +241,7 @@ func (f *subflow) expired() {
 	case unreported:
 		f.reported, f.usedAt = written, now
 		f.expireAfter(reportEvery)
-		f.bulk.events.Tell(le.AppendUint64(le.AppendUint32([]byte{noticeWritten}, f.number), f.reported))
+		f.bulk.events.Tell(appendCount(nil, noticeWritten, f.number, f.reported))
 	case missing:
 		f.expireAfter(reportEvery)
 	case now.Sub(f.usedAt) >= idleAfter:
@@ -278,6 +278,7 @@ func (f *subflow) close() {
 	f.in.mu.Unlock()
 	f.out.mu.Unlock()
 	f.reset()
+	f.out.closeStaging()
 	f.out.link.Remove()
 	f.in.link.Remove()
 	f.link.Remove()

@@ -58,3 +58,17 @@ func (v *vector) transfer(call uintptr, fd int) (n int, exhausted bool, errno un
 	}
 	return int(moved), int(moved) < wanted, 0
 }
+
+// vmsplice puts the pages of b in a pipe, as far as that has room.
+func vmsplice(pipe int, b []byte) (n int, errno unix.Errno) {
+	iovec := unix.Iovec{Base: unsafe.SliceData(b)}
+	iovec.SetLen(len(b))
+	moved, _, errno := unix.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe), uintptr(unsafe.Pointer(&iovec)), 1, unix.SPLICE_F_NONBLOCK, 0, 0)
+	return max(int(moved), 0), errno
+}
+
+// splice moves up to most bytes from a pipe to a socket. A broken one raises SIGPIPE, which Go ignores.
+func splice(pipe, fd, most int) (n int, errno unix.Errno) {
+	moved, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(pipe), 0, uintptr(fd), 0, uintptr(most), unix.SPLICE_F_NONBLOCK)
+	return max(int(moved), 0), errno
+}

@@ -48,6 +48,7 @@ type Transport struct {
 	offers      map[sessionID]*bulk
 	subflows    container.List[subflow]
 	maxSubflows int
+	stagings    int
 	runnable    container.List[task]
 	traffic     transport.Traffic
 	drops       map[string]uint64
