@@ -96,11 +96,11 @@ func (d *driver) wait(ctx context.Context, w *waiter) (err error) {
 // poll makes w the poller until it is ready, cancelled or displaced, or finds the
 // link quiet for Spin.
 func (d *driver) poll(ctx context.Context, w *waiter) {
+	// A first chunk leaves before the frames that it repeats, and is read before them too.
+	if d.copyBulk(w, 1) && d.stopped {
+		return
+	}
 	if d.engine.Queued() {
-		// The first chunk leaves before the frames that it repeats.
-		if d.copyBulk(w, 1) && d.stopped {
-			return
-		}
 		d.engine.Flush()
 	}
 	if d.spin < 0 {
