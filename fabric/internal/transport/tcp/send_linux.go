@@ -93,9 +93,9 @@ func (s *sender) seal() {
 		out = s.takeSpare()
 	}
 	for i := range s.chunks[:s.count] {
-		c, head := &s.chunks[i], s.headers[i][:]
+		c, head, at := &s.chunks[i], s.headers[i][:], len(out)
 		if out != nil {
-			head, out = out[len(out):][:headerSize], out[:len(out)+headerSize]
+			out = out[:at+headerSize]
 		}
 		var h header
 		g.next()
@@ -110,6 +110,7 @@ func (s *sender) seal() {
 			}
 		})
 		if g.putHeader(head, c, h); out != nil {
+			copy(out[at:], head) // only once sealed, since TCP may still retransmit from here
 			rest = append(rest[:0], out)
 		} else if rest = append(rest, head); !h.missing {
 			rest = append(rest, c.Data...)

@@ -2,6 +2,7 @@ package tcp
 
 import (
 	"bytes"
+	"crypto/cipher"
 	"runtime"
 	"strings"
 	"testing"
@@ -85,6 +86,33 @@ func TestTheRingIsReusedOnlyAsFarAsThePeerHasRead(t *testing.T) {
 	}
 	if w.from.bulk.Close(); w.from.t.stagings != 0 {
 		t.Error("the ring outlives its subflow")
+	}
+}
+
+// watchedCipher calls before with what it is about to seal.
+type watchedCipher struct {
+	cipher.AEAD
+	before func(plain []byte)
+}
+
+func (c watchedCipher) Seal(out, nonce, plain, extra []byte) []byte {
+	c.before(plain)
+	return c.AEAD.Seal(out, nonce, plain, extra)
+}
+
+// TCP retransmits from the ring even what the peer has read, if the acknowledgements are lost.
+func TestTheRingHoldsNothingInTheClearUnderASecret(t *testing.T) {
+	w := newFlow(t)
+	s := w.sender
+	s.protection.encrypt(sessionKey{})
+	w.to.bulk.subflows[0].in.protection.encrypt(sessionKey{})
+	s.protection.cipher = watchedCipher{s.protection.cipher, func(plain []byte) {
+		if s.staged != nil && bytes.Contains(s.staged[:maxStaged], plain) {
+			t.Errorf("the ring holds %d bytes in the clear", len(plain))
+		}
+	}}
+	if w.send(4); w.staged == 0 {
+		t.Error("nothing was spliced")
 	}
 }
 
