@@ -87,6 +87,7 @@ func (g *staging) close() {
 
 // send is vector.transfer for b, which lies in the ring and starts with the bytes in the pipe.
 func (g *staging) send(fd int, b []byte) (n int, exhausted bool, errno unix.Errno) {
+	mask := blockSIGPIPE()
 	for n < len(b) && errno == 0 {
 		if g.piped == 0 {
 			g.piped, errno = vmsplice(g.pipe[1], b[n:min(n+maxPiped, len(b))])
@@ -98,8 +99,9 @@ func (g *staging) send(fd int, b []byte) (n int, exhausted bool, errno unix.Errn
 		}
 		n, g.piped = n+moved, g.piped-moved
 	}
-	if errno == unix.EAGAIN || errno == unix.EINTR {
-		return n, errno == unix.EAGAIN, 0
+	if exhausted = errno == unix.EAGAIN; exhausted || errno == unix.EINTR {
+		errno = 0
 	}
-	return n, false, errno
+	restoreSignals(&mask, errno != 0)
+	return n, exhausted, errno
 }

@@ -3,6 +3,8 @@ package tcp
 import (
 	"bytes"
 	"crypto/cipher"
+	"os"
+	"os/signal"
 	"runtime"
 	"strings"
 	"testing"
@@ -113,6 +115,22 @@ func TestTheRingHoldsNothingInTheClearUnderASecret(t *testing.T) {
 	}}
 	if w.send(4); w.staged == 0 {
 		t.Error("nothing was spliced")
+	}
+}
+
+// It would kill a C program that has restored the signal's default action.
+func TestSplicingToABrokenSocketRaisesNoSIGPIPE(t *testing.T) {
+	f, _ := newSide(t, false).subflow(1)
+	must(t, unix.Shutdown(f.fd, unix.SHUT_WR))
+	g, err := newStaging()
+	must(t, err)
+	defer g.close()
+	raised := make(chan os.Signal, 1)
+	signal.Notify(raised, unix.SIGPIPE)
+	_, _, errno := g.send(f.fd, g.memory[:minStaged])
+	signal.Stop(raised) // waits for those under way
+	if errno != unix.EPIPE || len(raised) > 0 {
+		t.Errorf("it fails with %q and %d signals", errno, len(raised))
 	}
 }
 

@@ -1,6 +1,7 @@
 package tcp
 
 import (
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -67,8 +68,30 @@ func vmsplice(pipe int, b []byte) (n int, errno unix.Errno) {
 	return max(int(moved), 0), errno
 }
 
-// splice moves up to most bytes from a pipe to a socket. A broken one raises SIGPIPE, which Go ignores.
+// splice moves up to most bytes from a pipe to a socket. A broken one raises SIGPIPE.
 func splice(pipe, fd, most int) (n int, errno unix.Errno) {
 	moved, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(pipe), 0, uintptr(fd), 0, uintptr(most), unix.SPLICE_F_NONBLOCK)
 	return max(int(moved), 0), errno
+}
+
+var onlySIGPIPE = func() (set unix.Sigset_t) {
+	set.Val[0] = 1 << (unix.SIGPIPE - 1)
+	return set
+}()
+
+// blockSIGPIPE stands in for MSG_NOSIGNAL until restoreSignals. In a C program the signal may be fatal.
+func blockSIGPIPE() (before unix.Sigset_t) {
+	runtime.LockOSThread()
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &onlySIGPIPE, &before) // fails only for bad arguments
+	return before
+}
+
+// restoreSignals first discards the SIGPIPE that a failed call may have raised.
+func restoreSignals(mask *unix.Sigset_t, failed bool) {
+	if failed {
+		const setSize = 8 // the kernel's
+		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGTIMEDWAIT, uintptr(unsafe.Pointer(&onlySIGPIPE)), 0, uintptr(unsafe.Pointer(new(unix.Timespec))), setSize, 0, 0)
+	}
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, mask, nil)
+	runtime.UnlockOSThread()
 }
