@@ -12,6 +12,7 @@ import (
 type PollSet struct {
 	domain  *Domain
 	members []*member
+	next    int // where Poll starts, so that a short contexts starves no member
 }
 
 type member struct {
@@ -68,11 +69,13 @@ func (s *PollSet) Remove(o Object) error {
 func (s *PollSet) Poll(contexts []uintptr) (n int) {
 	s.domain.mu.Lock()
 	defer s.domain.mu.Unlock()
-	for _, m := range s.members {
-		if n < len(contexts) && m.hasNews() {
+	for left := len(s.members); left > 0 && n < len(contexts); left-- {
+		s.next %= len(s.members)
+		if m := s.members[s.next]; m.hasNews() {
 			contexts[n] = m.context
 			n++
 		}
+		s.next++
 	}
 	return n
 }

@@ -137,6 +137,34 @@ TEST(a_poll_set_names_what_has_news)
 	close_side(&s);
 }
 
+TEST(a_poll_set_starves_no_member)
+{
+	struct side s = open_rdm(FI_MSG, 0);
+	struct fid_cntr *counters[3];
+	struct fid_poll *set;
+	void *news;
+	OK(fi_poll_open(s.domain, &(struct fi_poll_attr){0}, &set));
+	EQ(fi_poll(set, &news, 1), 0);
+	for (int i = 0; i < 3; i++) {
+		OK(fi_cntr_open(s.domain, &(struct fi_cntr_attr){0}, &counters[i], CONTEXT(i)));
+		OK(fi_poll_add(set, &counters[i]->fid, 0));
+	}
+	for (int turn = 0; turn < 6; turn++) {
+		for (int i = 0; i < 3; i++)
+			OK(fi_cntr_add(counters[i], 1));
+		CHECK(fi_poll(set, &news, 1) == 1 && news == CONTEXT(turn % 3));
+	}
+	for (int i = 0; i < 3; i++) {
+		OK(fi_cntr_add(counters[2], 1));
+		OK(fi_poll_del(set, &counters[i]->fid, 0));
+		OK(fi_close(&counters[i]->fid));
+		EQ(fi_poll(set, &news, 1), i < 2);
+	}
+	OK(fi_close(&set->fid));
+	meet();
+	close_side(&s);
+}
+
 TEST(a_program_writes_events)
 {
 	struct side s;
