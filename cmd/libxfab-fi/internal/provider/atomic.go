@@ -140,7 +140,7 @@ func (o *operation) continueAtomic(found uint64) bool {
 		for i := range o.result {
 			o.result[i] = byte(found >> a.shift >> (8 * i))
 		}
-	} else if o.endpoint.closed {
+	} else if o.canceled || o.endpoint.closed {
 		o.err = errCanceled
 	} else {
 		op.Expect, op.Operand = found, next

@@ -28,6 +28,7 @@ type operationState struct {
 	report    bool   // success gives a completion
 	confirm   bool   // a flush follows, so that it completes when the peer has it
 	discard   bool   // a receive that drops its message
+	canceled  bool   // perhaps too late for the part in the queue, but not for its repeat
 	retried   bool
 	ended     bool
 	parts     int // how many fabric.Ops of it are in the queue

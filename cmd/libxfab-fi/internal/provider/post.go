@@ -349,6 +349,7 @@ func (o *operation) cancel() {
 	e.channel.flush()
 	switch {
 	case o.parts > 0:
+		o.canceled = true
 		e.channel.queueFor(o).Cancel(o.id)
 	case !e.failHeld(errCanceled, func(held *operation) bool { return held == o }):
 		r := o.route

@@ -179,7 +179,8 @@ TEST(a_send_vouches_for_a_narrow_atomic)
 	uint64_t keys[] = {fi_mr_key(mr), fi_mr_key(closed)};
 	swap(keys, sizeof keys);
 	OK(fi_read(s.ep, &(uint32_t){0}, 4, NULL, s.peer, 0, keys[1], CONTEXT(1))); // learns the key
-	DONE(&s, 1);
+	while (fi_cq_read(s.cq, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAGAIN)
+		continue; // a blocking read's poller may outlast it
 	meet();
 	OK(fi_close(&closed->fid));
 	meet();
@@ -222,5 +223,30 @@ TEST(accesses_are_repeated_without_polling)
 		meet();
 		OK(fi_close(&mr->fid));
 	}
+	close_side(&s);
+}
+
+// The first guess is wrong, and only a poll would repeat it. Its answer has come by the time of the cancel.
+TEST(a_cancelled_atomic_is_not_repeated)
+{
+	struct side s;
+	struct fi_info *hints = hints_for(FI_EP_RDM, EVERYTHING);
+	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	open_fabric(&s, hints);
+	open_endpoint(&s, s.info, 0);
+	introduce(&s);
+	uint32_t memory = 7, old;
+	struct fid_mr *mr = expose(&s, &memory, 4, 1);
+	meet();
+	OK(fi_read(s.ep, &old, 4, NULL, s.peer, 0, 1, CONTEXT(1))); // learns the key
+	while (fi_cq_read(s.cq, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAGAIN)
+		continue; // a blocking read's poller may outlast it
+	fetch(&s, 0, FI_UINT32, FI_ATOMIC_WRITE, &(uint32_t){9}, NULL, &old);
+	usleep(50000);
+	OK(fi_cancel(&s.ep->fid, CONTEXT(1)));
+	FAILS(&s, 1, FI_ECANCELED, "");
+	meet();
+	EQ(memory, 7);
+	OK(fi_close(&mr->fid));
 	close_side(&s);
 }
