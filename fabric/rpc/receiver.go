@@ -17,8 +17,8 @@ import (
 const (
 	// receives are kept posted, with the IDs from 0 up. A slot's ID is above them.
 	receives = 128
-	// noSlot is the ID of a notice.
-	noSlot = ^uint64(0)
+	// noticeBit is set in the ID of a notice.
+	noticeBit = 1 << 63
 	// maxBatch replies fill a packet or two. Holding more would keep the client idle.
 	maxBatch = 32
 
@@ -50,9 +50,13 @@ type receiver struct {
 
 	slots, free []*slot
 	// detached has the calls that run on goroutines of their own, for cancelling.
-	detached           map[callKey]*slot
-	spawned            bool // since the last wait
-	longBytes, notices int
+	detached  map[callKey]*slot
+	spawned   bool // since the last wait
+	longBytes int
+
+	notices    map[uint64]*fabric.Peer // the unsent ones, by ID
+	backlog    map[*fabric.Peer]int    // how many of those each client has
+	lastNotice uint64
 
 	// heldSince is when the receiver began to run current, or negative once that has
 	// returned. Whoever swaps its sign is the receiver from then on.
@@ -64,6 +68,7 @@ type receiver struct {
 
 func newReceiver(s *Server, maxCalls int) *receiver {
 	r := &receiver{Server: s, maxCalls: maxCalls, detached: map[callKey]*slot{}, wake: make(chan struct{}, 1)}
+	r.notices, r.backlog = map[uint64]*fabric.Peer{}, map[*fabric.Peer]int{}
 	const stride = maxMessage + 64 // so that their starts do not compete for one set of the cache
 	memory := make([]byte, receives*stride)
 	for i := range r.buffers {
@@ -197,18 +202,33 @@ func (r *receiver) takeSlot() *slot {
 
 // notify sends a message that is only its kind.
 func (r *receiver) notify(k callKey, kind byte) {
-	if r.notices == mostNotices {
-		go k.from.Close() // Clients are not taking their answers, and this one must not wait for ever.
-		return
+	if len(r.notices) >= mostNotices {
+		worst := k.from // which, without a place for its notice, must not wait for ever
+		for p, n := range r.backlog {
+			if n > r.backlog[worst] && len(r.notices) < mostNotices+spareNotices {
+				worst = p
+			}
+		}
+		go worst.Close() // It is not taking its answers.
+		if r.spawned = true; worst == k.from {
+			return
+		}
 	}
-	r.notices++
-	r.ops = append(r.ops, send(noSlot, k.from, k.id, notices[kind:kind+1]))
+	r.lastNotice++
+	id := noticeBit | r.lastNotice
+	r.notices[id] = k.from
+	r.backlog[k.from]++
+	r.ops = append(r.ops, send(id, k.from, k.id, notices[kind:kind+1]))
 }
 
 // sent takes the completion of an answer. One that failed was for a client that is gone.
 func (r *receiver) sent(id uint64) {
-	if id == noSlot {
-		r.notices--
+	if id&noticeBit != 0 {
+		to := r.notices[id]
+		delete(r.notices, id)
+		if r.backlog[to]--; r.backlog[to] == 0 {
+			delete(r.backlog, to)
+		}
 		return
 	}
 	s := r.slots[id-receives]

@@ -112,6 +112,59 @@ func TestMalformedRequestsAreRefused(t *testing.T) {
 	must(t, p.call(t.Context(), "echo", ""))
 }
 
+func TestTheClientWithTheBacklogPays(t *testing.T) {
+	p := newPair(t, "udp", 0)
+	s, err := NewServer(p.far, "unserved")
+	must(t, err)
+	var near, far [2]*fabric.Peer
+	for i := range near {
+		near[i], err = p.near.Connect(t.Context(), s.ep.Addr(), []byte(greeting))
+		must(t, err)
+		far[i], err = s.ep.Accept(t.Context())
+		must(t, err)
+	}
+	const hog, innocent = 0, 1
+	r := newReceiver(s, 1)
+	for range mostNotices {
+		r.notify(callKey{far[hog], 1}, noMethod)
+	}
+	r.notify(callKey{far[innocent], 1}, noMethod)
+	unsent := r.ops[receives:]
+	if unsent[len(unsent)-1].Peer != far[innocent] {
+		t.Fatal("the innocent client gets no answer")
+	}
+	<-near[hog].Done()
+	must(t, far[innocent].Err())
+
+	for range 2 * spareNotices {
+		r.notify(callKey{far[innocent], 1}, noMethod)
+	}
+	if unsent = r.ops[receives:]; receives+2*mostCalls+len(unsent) > p.far.Limits().MaxQueued {
+		t.Errorf("%d notices leave no room for the replies", len(unsent))
+	}
+	for _, op := range unsent {
+		r.sent(op.ID)
+	}
+	if len(r.notices)+len(r.backlog) > 0 {
+		t.Errorf("%d notices and %d clients are left", len(r.notices), len(r.backlog))
+	}
+}
+
+func TestAClientWithAKeyReachesNoRegion(t *testing.T) {
+	for _, backend := range backends {
+		p := newPair(t, backend, 0)
+		region, err := p.far.Alloc(8, rma.Read|rma.Write)
+		must(t, err)
+		peer, err := p.near.Connect(t.Context(), p.ep.Addr(), []byte(greeting))
+		must(t, err)
+		for _, access := range []func(context.Context, rma.Key, int64, []byte) error{peer.Read, peer.Write} {
+			if err := access(t.Context(), region.Key(), 0, make([]byte, 8)); !errors.Is(err, rma.ErrBadKey) {
+				t.Errorf("%s: got %v", backend, err)
+			}
+		}
+	}
+}
+
 // bothWays runs a test with handlers on goroutines of their own, and on the receiver's.
 func bothWays(t *testing.T, test func(t *testing.T, p *pair, handle func(string, Handler))) {
 	t.Run("detached", func(t *testing.T) { p := newPair(t, "udp", 4); test(t, p, p.Handle) })

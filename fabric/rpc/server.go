@@ -16,6 +16,8 @@ const (
 	defaultMaxCalls = 4096
 	// A reply takes up to two of a Queue's 65,536 places, and refusals and other notices have most of the rest.
 	mostCalls, mostNotices = 16 << 10, 30 << 10
+	// spareNotices serve the other clients while the one that has the most is being closed.
+	spareNotices = 1 << 10
 	// maxLongBytes bounds the long requests in flight.
 	maxLongBytes = 1 << 30
 )
