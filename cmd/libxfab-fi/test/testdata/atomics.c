@@ -179,8 +179,7 @@ TEST(a_send_vouches_for_a_narrow_atomic)
 	uint64_t keys[] = {fi_mr_key(mr), fi_mr_key(closed)};
 	swap(keys, sizeof keys);
 	OK(fi_read(s.ep, &(uint32_t){0}, 4, NULL, s.peer, 0, keys[1], CONTEXT(1))); // learns the key
-	while (fi_cq_read(s.cq, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAGAIN)
-		continue; // a blocking read's poller may outlast it
+	DONE(&s, 1);
 	meet();
 	OK(fi_close(&closed->fid));
 	meet();
