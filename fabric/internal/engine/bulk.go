@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xfab-io/xfab/fabric/internal/container"
 	"github.com/xfab-io/xfab/fabric/internal/transport"
 	"github.com/xfab-io/xfab/internal/mono"
 	"github.com/xfab-io/xfab/internal/region"
@@ -52,8 +53,10 @@ type bulkState struct {
 
 type bulkConn struct {
 	transport.BulkConn
-	chunks    transfers
-	pushTimer timer
+	chunks transfers
+	// pushedFetches take the chunks of the peer's pushes.
+	pushedFetches container.List[transfer]
+	pushTimer     timer
 	// expirePush is dropPush, bound once so that a push does not allocate.
 	expirePush func()
 	// recent repeats the bytes of frames that end at the offset recentEnd.
@@ -191,7 +194,7 @@ func (p *Peer) incoming(label uint64) (t *transfer, early bool) {
 			t = &s.op.transfer
 		}
 	case labelPush:
-		t, early = p.pushTo, number > p.counts.Received || number != 0 && number == p.pushed
+		t, early = p.pushedFetch(number), number > p.counts.Received || number != 0 && number == p.pushed
 	}
 	if t == nil || t.label != label {
 		return nil, early
@@ -267,10 +270,8 @@ func (ev *bulkEvents) Lost() {
 			lost = append(lost, t)
 		}
 	}
-	if p.dropPush(); p.pushTo != nil {
-		lost = append(lost, p.pushTo)
-	}
-	for _, t := range lost {
+	p.dropPush()
+	for _, t := range slices.AppendSeq(lost, p.bulk.pushedFetches.All) {
 		if p.state == open {
 			p.restart(t, false)
 		}

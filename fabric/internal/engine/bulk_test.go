@@ -162,6 +162,8 @@ type bulkModel struct {
 	returned [][]byte
 	checks   []func()
 	arrivals map[uint64]int
+	// ahead is how many further sends and receives are under way.
+	ahead int
 }
 
 const longestContent = 3*transport.MaxChunk + 100
@@ -305,12 +307,12 @@ func (m *bulkModel) step(messagesOnly bool) {
 	case action < 8 && !messagesOnly:
 		m.access(side, []Kind{Write, Read}[action%2], content(id))
 	case action < 20:
-		// Only a lone message is pushed.
-		if len(m.peers[side].offered) == 0 || action == 19 {
+		// Unless receives keep ahead, only a lone message is pushed.
+		if len(m.peers[side].offered) <= m.ahead || action == 19 {
 			m.send(side, id)
 		}
 	case action < 40:
-		if m.engines[side].root.pending.Len() < 1+action/39 {
+		if m.engines[side].root.pending.Len() < 1+m.ahead+action/39 {
 			m.receive(side)
 		}
 	case action < 46 && len(m.ops) > 0:
@@ -338,6 +340,7 @@ func TestChunksSurviveEveryFault(t *testing.T) {
 	for seed := range seeds(*bulkSeeds) {
 		m := &bulkModel{world: newWorld(seeded{t, seed}), random: rand.New(rand.NewPCG(seed, 2)), ends: map[*Op]int{}, arrivals: map[uint64]int{}}
 		m.mode, m.cut = plain+mode(seed%2), []int{0, 0, 1400}[seed%3]
+		m.ahead = []int{0, 0, 4, 0, 0, 4, 4}[seed%7]
 		m.bulks = [2]*fakeBulk{{seen: seen}, {seen: seen}}
 		for i, b := range m.bulks {
 			m.wrap = func(device transport.Transport) transport.Transport {
@@ -347,8 +350,10 @@ func TestChunksSurviveEveryFault(t *testing.T) {
 			m.open(Config{})
 		}
 		m.peers[0], m.peers[1] = m.connect(m.engines[0], m.engines[1])
-		for range 1500 {
-			m.step(seed%5 == 0)
+		for range 1500 * (1 + m.ahead/2) {
+			if m.step(seed%5 == 0); m.peers[0].bulk != nil && m.peers[0].bulk.pushedFetches.Len() > 1 {
+				seen["pushed with another"]++
+			}
 		}
 		for side, e := range m.engines {
 			for m.drain(); e.root.Activity().Unreceived > 0; m.drain() {
@@ -361,7 +366,7 @@ func TestChunksSurviveEveryFault(t *testing.T) {
 			}
 		}
 		for _, p := range m.peers {
-			if p.state != open || p.slotsTaken()+p.inDoubt+len(p.offered)+len(p.rendezvous) != 0 || p.pushTo != nil || p.bulk != nil && p.bulk.chunks.unsent != 0 {
+			if p.state != open || p.slotsTaken()+p.inDoubt+len(p.offered)+len(p.rendezvous) != 0 || p.bulk != nil && p.bulk.pushedFetches.Len()+p.bulk.chunks.unsent != 0 {
 				m.Fatalf("a peer is not at rest: %v, %+v", p.err, p.initiator)
 			}
 		}
@@ -379,7 +384,7 @@ func TestChunksSurviveEveryFault(t *testing.T) {
 			m.Fatalf("memory was written after it had been given back")
 		}
 	}
-	for _, fate := range []string{"written", "read", "pushed", "waiting", "discarded", "bad", "lost"} {
+	for _, fate := range []string{"written", "read", "pushed", "pushed with another", "waiting", "discarded", "bad", "lost"} {
 		if seen[fate] == 0 {
 			t.Errorf("no chunk was %s: %v", fate, seen)
 		}

@@ -30,7 +30,8 @@ package engine
 //	8       rendezvous             tag, length, bits, ref             a message for the receiver to
 //	                                                                  read; bit 1 in pieces, 2 pushed
 //	9       taken                  message number, outcome            0 it was read, 3 and in time for a
-//	                                                                  push, 2 its memory faulted,
+//	                                                                  push, 4 by a receive that was
+//	                                                                  waiting, 2 its memory faulted,
 //	                                                                  otherwise it could not be read
 //	10      withdraw               message number                     the rendezvous is cancelled
 //	11, 12  flush, flushed         number                             the answer covers every flush up
@@ -90,7 +91,7 @@ package engine
 // transfer sends every other frame, and all take turns for the rest. When an operation is
 // cancelled or a region closed, the transport skips the bytes that the peer still lacks, so
 // neither waits for the peer. bulk.go says how long data leaves the stream for chunks, and push.go
-// how a lone message does so unasked.
+// how a message does so unasked.
 //
 // RDMA hardware, and the XDP program for some small ones, carry out accesses without these
 // frames.

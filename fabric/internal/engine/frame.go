@@ -89,7 +89,8 @@ const (
 	takenWhole = iota
 	takenFailed
 	takenFaulted // the sender's buffer could not be read
-	takenAwaited // whole, by a receive that came in time for a push
+	takenInTime  // whole, by a receive that came in time for a push
+	takenAtOnce  // or that was waiting
 )
 
 // The bits of a rendezvous frame's code.

@@ -307,7 +307,9 @@ func (p *Peer) abandonAll(why error) {
 	for t := range p.unslotted.All {
 		p.abandon(t.op, why)
 	}
-	if p.pushTo != nil {
-		p.abandon(p.pushTo.op, why)
+	if p.bulk != nil {
+		for t := range p.bulk.pushedFetches.All {
+			p.abandon(t.op, why)
+		}
 	}
 }

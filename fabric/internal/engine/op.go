@@ -64,7 +64,8 @@ type Op struct {
 	after                    uint64 // as an access it waits for those older than this
 	number                   uint64 // of its rendezvous request or its flush
 	yielding                 bool   // its fetch is cancelled in favour of another message
-	pushed, awaited          bool   // its message is pushed; it came in time for a push
+	pushed                   bool   // its message is pushed
+	timeliness               uint8  // the code for its taken frame
 	source                   *region.Region
 	fetching                 *message
 	rma                      transport.RMA

@@ -11,6 +11,7 @@ import (
 // To ask for a long message costs a round trip. So the sender pushes the chunks of a lone one
 // right behind its rendezvous request, if the one before found its receive in time. They
 // wait in the kernel for pushWait, and are then dropped: the message is read like any other.
+// Where receives keep ahead of their messages, it pushes several at a time.
 //
 // Each packet before the first chunk costs microseconds too. So a chunk repeats the latest
 // frames and leaves before them, and its receiver reads whichever copy comes first. In a
@@ -20,6 +21,8 @@ const (
 	pushWait = 5 * time.Millisecond
 	// quickReply is the longest time from a message to a reply that makes an exchange tight.
 	quickReply = 100 * time.Microsecond
+	// After minAhead messages in a row whose receives were waiting, up to maxPushes are under way.
+	minAhead, maxPushes = 4, 64
 )
 
 // noteFrame keeps the frame that has just been sent for repeatFrames, unless it has the program's bytes.
@@ -66,18 +69,51 @@ func (p *Peer) answerTaken(taken frame) {
 type pushState struct {
 	// mayPush is the peer's word that our last long message found its receive in time.
 	mayPush bool
+	// ahead counts the latest ones in a row whose receives were waiting, up to minAhead.
+	ahead uint8
 
+	// arriving is set while a rendezvous request looks for its receive.
+	arriving bool
 	// offeredAt dates the peer's latest rendezvous request.
 	offeredAt mono.Time
 	// pushed is the number of the message whose chunks wait, or zero.
 	pushed uint64
-	// pushTo is the fetch that takes the chunks of a push, or nil.
-	pushTo *transfer
+}
+
+// timeliness is the code for the taken frame of a receive that has just got its message.
+func (p *Peer) timeliness() uint8 {
+	switch {
+	case p.arriving:
+		return takenAtOnce
+	case p.engine.now.Sub(p.offeredAt) < pushWait:
+		return takenInTime
+	}
+	return takenWhole
+}
+
+func (p *Peer) noteTimeliness(code uint64) {
+	p.mayPush, p.ahead = code == takenInTime || code == takenAtOnce, min(p.ahead+1, minAhead)
+	if code != takenAtOnce {
+		p.ahead = 0
+	}
+}
+
+// pushedFetch returns the fetch that takes the chunks of the message with this number, or nil.
+func (p *Peer) pushedFetch(number uint64) *transfer {
+	if p.bulk != nil {
+		for t := range p.bulk.pushedFetches.All {
+			if t.op.fetching.number == number {
+				return t
+			}
+		}
+	}
+	return nil
 }
 
 // pushes tells whether a message of that length, which is about to be offered, will be pushed.
 func (p *Peer) pushes(length int) bool {
-	return p.mayPush && length >= minBulk && len(p.offered) == 0 && p.bulk != nil && p.bulk.Ready()
+	room := len(p.offered) == 0 || p.ahead == minAhead && len(p.offered) < maxPushes
+	return p.mayPush && length >= minBulk && room && p.bulk != nil && p.bulk.Ready()
 }
 
 func (p *Peer) push(op *Op) {
@@ -88,7 +124,7 @@ func (p *Peer) push(op *Op) {
 
 // onDropped takes the word that the push of a message has not delivered it, and never will.
 func (p *Peer) onDropped(f *frame) {
-	p.mayPush = false
+	p.mayPush, p.ahead = false, 0
 	if op := p.offered[f.number]; op != nil && op.pushed {
 		op.pushed = false
 		p.stopTransfer(&op.transfer)
@@ -120,19 +156,20 @@ func (p *Peer) takePush(op *Op, m *message) bool {
 	if m.number != p.pushed {
 		return false
 	}
-	if p.pushTo != nil || op.Len() < m.length {
+	if p.bulk.pushedFetches.Len() == maxPushes || op.Len() < m.length {
 		p.dropPush()
 		return false
 	}
 	op.transfer = transfer{op: op, place: inPush, length: m.length, chunkState: chunkState{label: newLabel(labelPush, 0, m.number)}}
-	p.pushed, p.pushTo = 0, &op.transfer
+	p.pushed = 0
+	p.bulk.pushedFetches.Push(&op.transfer.link, &op.transfer)
 	p.engine.stopTimer(&p.bulk.pushTimer)
 	p.bulk.Retry()
 	return true
 }
 
 func (p *Peer) endPush(t *transfer) {
-	if p.pushTo = nil; t.moved < t.length {
+	if t.moved < t.length {
 		_, _, number := splitLabel(t.label)
 		p.answer(frame{kind: frameDropped, number: number})
 	}

@@ -72,7 +72,9 @@ func (p *Peer) onRendezvous(f *frame) {
 	if p.rendezvous[m.number], p.offeredAt = m, p.engine.now; f.code&offerPushed != 0 {
 		p.expectPush(m)
 	}
+	p.arriving = true
 	p.service.place(m)
+	p.arriving = false
 }
 
 // fetch starts to read the offered message m for op.
@@ -81,7 +83,7 @@ func (p *Peer) fetch(op *Op, m *message) {
 	if length == 0 {
 		length, buf = 1, m.scratch[:]
 	}
-	op.stage, op.fetching, m.fetching, op.awaited = fetching, m, true, p.engine.now.Sub(p.offeredAt) < pushWait
+	op.stage, op.fetching, m.fetching, op.timeliness = fetching, m, true, p.timeliness()
 	op.rma = transport.RMA{Verb: transport.Read, Ref: m.ref, Buf: buf, Once: true, Owner: op}
 	if !m.claimed {
 		p.watchFetch(op)
@@ -109,10 +111,8 @@ func (p *Peer) fetched(op *Op) {
 		p.answered()
 		p.counts.BytesReceived += uint64(m.length)
 		p.pass(op, m.order)
-		found, taken := m.describe(), frame{kind: frameTaken, number: m.number}
-		if m.discard(); op.awaited {
-			taken.code = takenAwaited
-		}
+		found, taken := m.describe(), frame{kind: frameTaken, number: m.number, code: uint64(op.timeliness)}
+		m.discard()
 		p.answerTaken(taken)
 		op.finish(op.received(p, found.Tag, found.Data, found.Len))
 		return
@@ -164,9 +164,9 @@ func (p *Peer) onTaken(f *frame) {
 		return // it was withdrawn meanwhile
 	}
 	var err error
-	if p.mayPush = f.code == takenAwaited; f.code == takenFaulted {
+	if p.noteTimeliness(f.code); f.code == takenFaulted {
 		err = transport.ErrBuffer
-	} else if f.code != takenWhole && f.code != takenAwaited {
+	} else if f.code != takenWhole && !p.mayPush {
 		err = transport.Faultf(transport.ErrPeerLost, "the peer could not read the message").Try("send it again")
 	} else {
 		p.counts.BytesSent += uint64(op.messageLen())
@@ -184,7 +184,7 @@ func (p *Peer) onWithdraw(f *frame) {
 	if m == nil {
 		return // it was taken meanwhile
 	}
-	if t := p.pushTo; t != nil && t.op.fetching == m {
+	if t := p.pushedFetch(m.number); t != nil {
 		p.restart(t, true)
 	} else if p.pushed == m.number {
 		p.dropPush()

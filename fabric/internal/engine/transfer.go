@@ -63,7 +63,7 @@ type transfer struct {
 	// piece and extent are those last used.
 	piece, extent int
 	queue         *transfers
-	link          container.Link[transfer] // in queue, or among those without a slot
+	link          container.Link[transfer] // in queue, or among those without a slot or the pushed fetches
 	chunkState
 
 	// The peer's access is to this memory.
