@@ -18,6 +18,9 @@ func NewKey(ref Ref, length uint64, access Access) Key {
 // Parts is the inverse of NewKey.
 func (k *Key) Parts() (ref Ref, length uint64, access Access) { return k.ref, k.length, k.access }
 
+// Ref is the first of the Parts, without a copy.
+func (k *Key) Ref() *Ref { return &k.ref }
+
 // Handle is the owner's hold on a region. It is the underlying type of
 // rma.Region, so its fields are hidden. Unlike the rest of the package it
 // needs no lock.

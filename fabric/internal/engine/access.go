@@ -18,13 +18,11 @@ var verbs = [...]transport.Verb{
 
 // prepareAccess fills op.rma, unless the key itself shows that the peer would refuse.
 func (op *Op) prepareAccess() error {
-	ref, _, _ := op.Key.Parts()
-	verb, buf, n := verbs[op.Kind], op.Buf, len(op.Buf)
-	if verb.Needs() == region.Atomic {
-		buf, n = nil, region.WordSize
-	}
-	op.rma = transport.RMA{
-		Verb: verb, Ref: ref, Offset: uint64(op.Offset), Buf: buf, Operand: op.Operand, Expect: op.Expect, Owner: op,
+	r, verb, n := &op.rma, verbs[op.Kind], len(op.Buf)
+	*r = transport.RMA{} // A full literal would be built aside and copied, which stalls the processor.
+	r.Verb, r.Offset, r.Buf, r.Operand, r.Expect, r.Owner = verb, uint64(op.Offset), op.Buf, op.Operand, op.Expect, op
+	if r.Ref = *op.Key.Ref(); verb.Needs() == region.Atomic {
+		r.Buf, n = nil, region.WordSize
 	}
 	if op.Pieces == nil {
 		return checkAccess(&op.Key, op.Offset, n, verb.Needs())

@@ -237,7 +237,7 @@ func (f *frame) parse(h header, b []byte) bool {
 		f.code = r.uvarint()
 	}
 	if has&withRef != 0 {
-		f.ref = r.ref()
+		r.ref(&f.ref)
 	}
 	if has&withOffset != 0 {
 		f.offset = r.uvarint()
@@ -264,11 +264,10 @@ func (r *fieldReader) bytes(n uint64) (b []byte) {
 	return b
 }
 
-func (r *fieldReader) ref() (ref region.Ref) {
+func (r *fieldReader) ref(into *region.Ref) {
 	if b := r.bytes(4 + 16); b != nil {
-		ref = region.Ref{ID: le.Uint32(b), Token: [16]byte(b[4:])}
+		into.ID, into.Token = le.Uint32(b), [16]byte(b[4:])
 	}
-	return ref
 }
 
 func (r *fieldReader) uvarint() uint64 {

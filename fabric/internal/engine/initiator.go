@@ -118,8 +118,7 @@ func (p *Peer) requestList(op *Op) {
 	} else {
 		for i := range op.Pieces {
 			piece := &op.Pieces[i]
-			ref, _, _ := piece.Key.Parts()
-			f.body = appendExtent(f.body, &ref, uint64(piece.Offset), len(piece.Buf))
+			f.body = appendExtent(f.body, piece.Key.Ref(), uint64(piece.Offset), len(piece.Buf))
 		}
 	}
 	if p.engine.scratch = f.body; t.length-t.moved >= minBulk && !t.framesOnly && p.hasBulk() {

@@ -108,7 +108,9 @@ func (p *Peer) serveList(f *frame) {
 	t, list := p.beginServing(f.slot, need), fieldReader{rest: f.body}
 	counts := f.number == 0 // or else it goes on with an access that was counted
 	for len(list.rest) > 0 {
-		ref, offset, length := list.ref(), list.uvarint(), list.uvarint()
+		var ref region.Ref
+		list.ref(&ref)
+		offset, length := list.uvarint(), list.uvarint()
 		if list.short || len(t.extents) == maxListed || length > uint64(MaxSize-t.length) {
 			p.violated(malformedRequest)
 			return
