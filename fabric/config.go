@@ -31,7 +31,8 @@ type Config struct {
 	// Admit decides on each dialer, and nil admits all. The dialer gets reply as
 	// its Peer's Hello, or ErrRejected with the text of err. Admit runs on a goroutine
 	// of its own, several at once, and has PeerTimeout to answer. It may keep the
-	// Peer, but operations on it wait until Admit has returned.
+	// Peer, but operations on it wait until Admit has returned. It is not asked about
+	// the dialers of a service, such as a stream or rpc: Secret guards those.
 	Admit func(*Peer) (reply []byte, err error)
 	// PeerTimeout is the silence after which a peer is given up. The default is 5 s.
 	PeerTimeout time.Duration

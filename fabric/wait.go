@@ -103,6 +103,11 @@ func (d *driver) poll(ctx context.Context, w *waiter) {
 	if d.engine.Queued() {
 		d.engine.Flush()
 	}
+	if w.ready { // so no round follows
+		d.unpolled++
+		d.checkAlarm()
+		return
+	}
 	if d.spin < 0 {
 		d.checkAlarm()
 		d.summon()
