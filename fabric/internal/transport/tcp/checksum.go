@@ -22,11 +22,13 @@ func appendSummed(out []byte, runs [][]byte) (_ []byte, sum uint32) {
 	return out, sum
 }
 
-// copyAndSum adds from to the sum, and copies it unless to is the same memory. It prefetches the start of next.
-func copyAndSum(sum uint32, to, from, next []byte) uint32 {
-	sum, n := sumBlocks(sum, to, from, next)
-	if n < len(from) && &to[0] != &from[0] {
-		copy(to[n:], from[n:])
+// copyAndSumPlainly adds from to the sum, and copies it unless to is the same memory.
+func copyAndSumPlainly(sum uint32, to, from []byte) uint32 {
+	if len(from) == 0 {
+		return sum
 	}
-	return crc32.Update(sum, castagnoli, to[n:])
+	if &to[0] != &from[0] {
+		copy(to, from)
+	}
+	return crc32.Update(sum, castagnoli, to)
 }

@@ -4,19 +4,19 @@
 // remainder counts as part of the other 64. Those are summed in two registers, which carry-less
 // multiplication moves on by one block. The two kinds of instruction run side by side.
 #define FOLD(at, low, high) \
-	CRC32Q at+0(DI), AX \
-	CRC32Q at+8(DI), AX \
-	CRC32Q at+16(DI), AX \
-	CRC32Q at+24(DI), AX \
-	CRC32Q at+32(DI), AX \
-	CRC32Q at+40(DI), AX \
-	CRC32Q at+48(DI), AX \
-	CRC32Q at+56(DI), AX \
+	CRC32Q at+0(SI), AX \
+	CRC32Q at+8(SI), AX \
+	CRC32Q at+16(SI), AX \
+	CRC32Q at+24(SI), AX \
+	CRC32Q at+32(SI), AX \
+	CRC32Q at+40(SI), AX \
+	CRC32Q at+48(SI), AX \
+	CRC32Q at+56(SI), AX \
 	VMOVD  AX, X10 \
 	XORL   AX, AX \
-	VPXOR  at+64(DI), Y10, Y10 \
+	VPXOR  at+64(SI), Y10, Y10 \
 	ADVANCE(low, Y10) \
-	ADVANCE(high, at+96(DI))
+	ADVANCE(high, at+96(SI))
 
 #define ADVANCE(sum, data) \
 	VPCLMULQDQ $0x11, Y8, sum, Y9 \
@@ -29,15 +29,16 @@
 	PREFETCHT0 at+0(R8) \
 	PREFETCHT0 at+64(R8)
 
+// Ordinary stores would first fetch each line from the cache of whoever last read it.
 #define COPY(at) \
-	VMOVDQU at+0(SI), Y11 \
-	VMOVDQU at+32(SI), Y12 \
-	VMOVDQU at+64(SI), Y13 \
-	VMOVDQU at+96(SI), Y14 \
-	VMOVDQU Y11, at+0(DI) \
-	VMOVDQU Y12, at+32(DI) \
-	VMOVDQU Y13, at+64(DI) \
-	VMOVDQU Y14, at+96(DI)
+	VMOVDQU  at+0(SI), Y11 \
+	VMOVDQU  at+32(SI), Y12 \
+	VMOVDQU  at+64(SI), Y13 \
+	VMOVDQU  at+96(SI), Y14 \
+	VMOVNTDQ Y11, at+0(DI) \
+	VMOVNTDQ Y12, at+32(DI) \
+	VMOVNTDQ Y13, at+64(DI) \
+	VMOVNTDQ Y14, at+96(DI)
 
 #define STORE(at, low, high) \
 	VMOVDQU low, at+64(DI) \
@@ -88,6 +89,7 @@ fold:
 	CMPQ SI, CX
 	JB   block
 
+	SFENCE
 	MOVQ last+56(FP), DI
 	STORE(0, Y0, Y1)
 	STORE(128, Y2, Y3)

@@ -2,4 +2,4 @@
 
 package tcp
 
-func sumBlocks(sum uint32, _, _, _ []byte) (_ uint32, n int) { return sum, 0 }
+func copyAndSum(sum uint32, to, from, _ []byte) uint32 { return copyAndSumPlainly(sum, to, from) }
