@@ -269,6 +269,9 @@ func (t *clientTest) result(p pass, before, after fabric.Traffic) Result {
 		return r
 	}
 	path := t.peer.Path()
+	if s.Size <= t.ep.Limits().MaxEager {
+		path.Bulk = "" // which has played no part
+	}
 	r.Backend, r.PathDetail = t.ep.Stats().Backend, path.String()
 	r.PacketsXDP = after.SentXDP + after.ReceivedXDP - before.SentXDP - before.ReceivedXDP
 	r.PacketsKernel = after.SentKernel + after.ReceivedKernel - before.SentKernel - before.ReceivedKernel
