@@ -129,28 +129,32 @@ func (s *session) grantShare(now mono.Time) {
 	}
 }
 
-// renewGrant returns the Grant field for a packet that is leaving. A peer without
-// a backlog gets a part of the budget that is spare, so that it need not ask.
-func (s *session) renewGrant(now mono.Time) uint16 {
+// grantSpare grants a peer without a backlog a part of the budget that is spare, so that it need not ask.
+func (s *session) grantSpare(now mono.Time) {
 	g, c := &s.grant, &s.t.scheduler
+	kept, most := c.budget/2, maxGrant
+	if s.life.idle {
+		kept += c.budget / 4 // for the peers that are at work
+	}
+	if len(s.t.sessions) > fewSessions {
+		// New and idle peers would take it all from those at work.
+		if most = spareGrant; s.life.idle || s.seen < newPackets {
+			most = 0
+		}
+	}
+	spare := max(c.budget-c.granted+g.charged-kept, 0)
+	g.size = min(int(uint32(spare/4+g.packetSize-1)/uint32(g.packetSize)), most)
+	s.setGrant(now, g.size)
+}
+
+// renewGrant returns the Grant field for a packet that is leaving.
+func (s *session) renewGrant(now mono.Time) uint16 {
+	g, othersWait := &s.grant, s.t.scheduler.waiting.Len() > 0
 	switch {
-	case g.backlog == 0 && s.unusedGrant() > max(g.size*7/8, spareGrant) && !s.life.idle && c.waiting.Len() == 0:
-	case g.backlog == 0:
-		kept, most := c.budget/2, maxGrant
-		if s.life.idle {
-			kept += c.budget / 4 // for the peers that are at work
-		}
-		if len(s.t.sessions) > fewSessions {
-			// New and idle peers would take it all from those at work.
-			if most = spareGrant; s.life.idle || s.seen < newPackets {
-				most = 0
-			}
-		}
-		spare := max(c.budget-c.granted+g.charged-kept, 0)
-		g.size = min(int(uint32(spare/4+g.packetSize-1)/uint32(g.packetSize)), most)
-		s.setGrant(now, g.size)
-	case c.waiting.Len() == 0:
+	case g.backlog > 0 && !othersWait:
 		s.grantShare(now)
+	case g.backlog == 0 && (othersWait || s.life.idle || s.unusedGrant() <= max(g.size*7/8, spareGrant)):
+		s.grantSpare(now)
 	}
 	return uint16(max(g.limit, s.seen))
 }
