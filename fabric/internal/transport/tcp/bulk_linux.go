@@ -14,6 +14,8 @@ import (
 const (
 	// minDemand is how much long data makes a connection worth its making.
 	minDemand = 256 << 10
+	// listenAgainAfter is how much more must pass before a listener that failed is tried again.
+	listenAgainAfter = 64 << 20
 	// maxSessionSubflows bounds those of one session.
 	maxSessionSubflows = 32
 )
@@ -94,6 +96,7 @@ func (b *bulk) offer() {
 	if b.asked = true; t.listeners == nil {
 		if err := t.listen(); err != nil {
 			b.refuse(failure(cannotListen, err))
+			b.asked, b.demand = false, -listenAgainAfter
 			return
 		}
 	}

@@ -117,6 +117,20 @@ func TestLosingAnUnusedSubflowIsTold(t *testing.T) {
 	}
 }
 
+func TestAListenerThatFailedIsTriedAgain(t *testing.T) {
+	s, owner := newSide(t, false), newSide(t, false)
+	must(t, owner.t.listen())
+	s.t.port = owner.t.port
+	s.bulk.Demand(minDemand)
+	s.t.port = 0
+	if s.bulk.Demand(minDemand); len(s.told) != 1 || s.told[0][0] != noticeRetired {
+		t.Fatalf("with its port taken it has told %x", s.told)
+	}
+	if s.bulk.Demand(listenAgainAfter); len(s.told) != 2 || s.told[1][0] != noticeOffer {
+		t.Errorf("with a free port it has told %x", s.told)
+	}
+}
+
 // The frames in a header can make the engine call Retry from within Place.
 func TestACopyIsHandedOutOnce(t *testing.T) {
 	s := newSide(t, false)
