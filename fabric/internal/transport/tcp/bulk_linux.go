@@ -154,7 +154,7 @@ func (b *bulk) Told(notice []byte) bool {
 	case b.t.off:
 		b.events.Tell(nil)
 	case kind == noticeWant && !b.dialer:
-		if !b.asked {
+		if !b.asked && b.demand >= 0 { // It is below zero for a while after a failure to listen.
 			b.offer()
 		}
 	case kind == noticeOffer && b.dialer && !b.agreed && len(notice) >= offerSize && (len(notice)-offerSize)%16 == 0:

@@ -123,6 +123,7 @@ func TestAListenerThatFailedIsTriedAgain(t *testing.T) {
 	s.t.port = owner.t.port
 	s.bulk.Demand(minDemand)
 	s.t.port = 0
+	s.bulk.Told([]byte{noticeWant})
 	if s.bulk.Demand(minDemand); len(s.told) != 1 || s.told[0][0] != noticeRetired {
 		t.Fatalf("with its port taken it has told %x", s.told)
 	}
