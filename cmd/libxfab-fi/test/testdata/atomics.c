@@ -147,12 +147,9 @@ TEST(narrow_atomics_lose_nothing_to_wide_ones)
 TEST(ordered_atomics_take_effect_in_order)
 {
 	enum { COUNT = 50 };
-	struct side s;
 	struct fi_info *hints = hints_for(FI_EP_RDM, EVERYTHING);
 	hints->tx_attr->msg_order = ORDERED;
-	open_fabric(&s, hints);
-	open_endpoint(&s, s.info, 0);
-	introduce(&s);
+	struct side s = open_with(hints);
 	for (int round = 0; round < 2; round++) {
 		uint64_t memory = 0, operands[COUNT], old[COUNT];
 		struct fid_mr *mr = expose(&s, &memory, 8, 1);
@@ -228,12 +225,9 @@ TEST(accesses_are_repeated_without_polling)
 // The first guess is wrong, and only a poll would repeat it. Its answer has come by the time of the cancel.
 TEST(a_cancelled_atomic_is_not_repeated)
 {
-	struct side s;
 	struct fi_info *hints = hints_for(FI_EP_RDM, EVERYTHING);
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-	open_fabric(&s, hints);
-	open_endpoint(&s, s.info, 0);
-	introduce(&s);
+	struct side s = open_with(hints);
 	uint32_t memory = 7, old;
 	struct fid_mr *mr = expose(&s, &memory, 4, 1);
 	meet();

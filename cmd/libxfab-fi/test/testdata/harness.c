@@ -77,15 +77,20 @@ void introduce(struct side *s)
 	EQ(fi_av_insert(s->av, &name, 1, &s->peer, 0, NULL), 1);
 }
 
-struct side open_rdm(uint64_t caps, int mr_mode)
+struct side open_with(struct fi_info *hints)
 {
 	struct side s;
-	struct fi_info *hints = hints_for(FI_EP_RDM, caps);
-	hints->domain_attr->mr_mode = mr_mode;
 	open_fabric(&s, hints);
 	open_endpoint(&s, s.info, 0);
 	introduce(&s);
 	return s;
+}
+
+struct side open_rdm(uint64_t caps, int mr_mode)
+{
+	struct fi_info *hints = hints_for(FI_EP_RDM, caps);
+	hints->domain_attr->mr_mode = mr_mode;
+	return open_with(hints);
 }
 
 void close_side(struct side *s)

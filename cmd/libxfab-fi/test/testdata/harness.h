@@ -53,7 +53,8 @@ struct fi_info *hints_for(enum fi_ep_type type, uint64_t caps);
 void open_fabric(struct side *s, struct fi_info *hints); // frees hints
 void open_endpoint(struct side *s, struct fi_info *info, uint64_t bind_flags);
 void introduce(struct side *s);
-struct side open_rdm(uint64_t caps, int mr_mode); // all three of the above
+struct side open_with(struct fi_info *hints); // all three of the above
+struct side open_rdm(uint64_t caps, int mr_mode);
 void close_side(struct side *s);
 
 void swap(void *value, size_t size); // trades a value with the other side

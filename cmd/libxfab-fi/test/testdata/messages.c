@@ -399,13 +399,10 @@ TEST(a_secret_must_match)
 
 TEST(ipv6)
 {
-	struct side s;
 	struct fi_info *hints = hints_for(FI_EP_RDM, MESSAGES);
 	fi_addr_t from;
 	hints->addr_format = FI_SOCKADDR_IN6;
-	open_fabric(&s, hints);
-	open_endpoint(&s, s.info, 0);
-	introduce(&s);
+	struct side s = open_with(hints);
 	OK(fi_inject(s.ep, NULL, 0, s.peer));
 	OK(fi_recv(s.ep, NULL, 0, NULL, s.peer, CONTEXT(1)));
 	DONE_FROM(&s, 1, &from);
