@@ -13,7 +13,8 @@
 // backwards in the next. Each ratio is taken within a round, and the tables give the median and
 // the range over the rounds. "The faster of" is picked in each round. A row's own figures pool
 // every group in which it ran. Targets that share a name, such as one for each size, are shown
-// by the worst. Slow groups have fewer rounds, as roundLimits says. The report warns if other work keeps the cores busy.
+// by the worst. Slow groups have fewer rounds, as roundLimits says. The report warns if other
+// work keeps the cores busy.
 //
 // Below a -duration of 100ms a run only shows that the rows work, with a fiftieth of the peers
 // and delays, and without the sweep and the 64 MiB rows. The files of a run with -only or -rows

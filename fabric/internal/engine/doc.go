@@ -104,9 +104,9 @@ package engine
 // and answers taken.
 //
 // The receiver always reads at least one byte. So a sender that cancels knows, if nobody has
-// shown the region's token and no push is under way, that the message was not received. A receive whose message was
-// withdrawn goes back to waiting, and a message whose receive was cancelled goes back to its
-// place.
+// shown the region's token and no push is under way, that the message was not received. A receive
+// whose message was withdrawn goes back to waiting, and a message whose receive was cancelled
+// goes back to its place.
 //
 // A sender that is silent for 100 ms during a read counts as stalled until it is heard again.
 // Receives from any peer then pass over its long messages, and cancel such a read when another
